@@ -11,12 +11,19 @@ namespace qemu {
 namespace {
 
 std::string_view without_sign(std::string_view text) {
-    text.remove_prefix(std::min(text.size(), text.find_first_not_of(" \t\n")));
+    text.remove_prefix(std::min(text.size(), text.find_first_not_of(" \t\n\v\f\r")));
     return text.starts_with('+') ? text.substr(1) : text;
 }
 
 bool is_hex(std::string_view text) {
     return text.starts_with("0x") || text.starts_with("0X");
+}
+
+std::optional<std::uint64_t> number_in_any_base(std::string_view text) {
+    if (is_hex(text)) {
+        return prealloc::parse_number(text.substr(2), 16);
+    }
+    return prealloc::parse_number(text, text.starts_with('0') ? 8 : 10);
 }
 
 /// The bytes that the digits after a point stand for, to the nearest byte.
@@ -27,7 +34,7 @@ std::optional<std::uint64_t> fraction_bytes(std::string_view digits, std::uint64
     const std::string decimal = "0." + std::string(digits) + "0";
     double fraction = 0;
     std::from_chars(decimal.data(), decimal.data() + decimal.size(), fraction);
-    if ((unit == 1 && fraction != 0) || fraction >= 1) {
+    if (unit == 1 && fraction != 0) {
         return std::nullopt;
     }
     return static_cast<std::uint64_t>(std::round(fraction * static_cast<double>(unit)));
@@ -46,17 +53,13 @@ std::optional<bool> parse_bool(std::string_view text) {
 }
 
 std::optional<std::uint64_t> parse_unsigned(std::string_view text) {
-    text = without_sign(text);
-    if (is_hex(text)) {
-        return prealloc::parse_number(text.substr(2), 16);
-    }
-    return prealloc::parse_number(text, text.starts_with('0') ? 8 : 10);
+    return number_in_any_base(without_sign(text));
 }
 
 std::optional<std::uint64_t> parse_size(std::string_view text) {
     text = without_sign(text);
     if (text.empty() || is_hex(text)) {
-        return parse_unsigned(text);
+        return number_in_any_base(text);
     }
     std::uint64_t unit = 1;
     const auto letter = static_cast<char>(std::toupper(static_cast<unsigned char>(text.back())));
@@ -66,7 +69,8 @@ std::optional<std::uint64_t> parse_size(std::string_view text) {
         text.remove_suffix(1);
     }
     const auto point = text.find('.');
-    const auto whole = prealloc::parse_number(text.substr(0, point));
+    const auto whole =
+        point == 0 && text.size() > 1 ? 0 : prealloc::parse_number(text.substr(0, point));
     const auto part =
         point == std::string_view::npos ? 0 : fraction_bytes(text.substr(point + 1), unit);
     std::uint64_t bytes = 0;
