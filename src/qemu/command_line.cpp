@@ -3,6 +3,7 @@
 #include "prealloc/text.hpp"
 #include "qemu/json_option.hpp"
 #include "qemu/key_values.hpp"
+#include "qemu/machine_types.hpp"
 #include "qemu/option_table.hpp"
 #include "qemu/unreadable.hpp"
 
@@ -14,6 +15,7 @@ namespace {
 struct Options {
     std::vector<Entry> entries;
     std::string doubt; ///< why the split may be wrong
+    bool has_image = false;
 };
 
 /// Tells options from their values, which may look like options.
@@ -23,6 +25,7 @@ Options split_options(const Argv& argv) {
     for (std::size_t at = 1; at < argv.size(); ++at) {
         const std::string& word = argv[at];
         if (!word.starts_with('-')) { // a disk image
+            options.has_image = true;
             if (is_named_like_qemu(word)) {
                 options.doubt = go_between;
             }
@@ -104,6 +107,34 @@ bool asks_for_help(const Entry& entry) {
     });
 }
 
+/// True for an option that gives a guest no name, no RAM, no further vCPU and nothing to boot.
+bool suits_a_probe(const Entry& entry) {
+    if (entry.name == "machine") {
+        const Properties machine = parse_key_values(entry.value, "type");
+        return std::all_of(machine.items().begin(), machine.items().end(), [](const auto& item) {
+            return item.key == "type" || item.key == "accel";
+        });
+    }
+    if (entry.name == "object") {
+        return prealloc::contains(entry.value, "monitor-qmp") &&
+               !prealloc::contains(entry.value, "memory-backend");
+    }
+    return prealloc::contains(" S accel chardev cpu daemonize display enable-kvm mon"
+                              " no-user-config nodefaults pidfile qmp ",
+                              " " + entry.name + " ");
+}
+
+/// Proxmox asks a paused, daemonized and otherwise empty machine for its CPU flags.
+bool is_cpu_flag_probe(const Options& options) {
+    const auto& entries = options.entries;
+    const auto has = [&](std::string_view name) {
+        return std::any_of(entries.begin(), entries.end(),
+                           [&](const Entry& entry) { return entry.name == name; });
+    };
+    return has("S") && has("daemonize") && has("machine") && !options.has_image &&
+           std::all_of(entries.begin(), entries.end(), suits_a_probe);
+}
+
 } // namespace
 
 std::string_view implied_key(std::string_view option) {
@@ -163,18 +194,19 @@ CommandLine parse_command_line(const Argv& argv, const ConfigReader& read_config
 bool is_query(const Argv& argv) {
     bool no_machine = false;
     bool has_memory = false;
-    for (const Entry& entry : split_options(argv).entries) {
+    const Options options = split_options(argv);
+    for (const Entry& entry : options.entries) {
         if (asks_for_help(entry)) {
             return true;
         }
         if (entry.name == "machine") {
             const auto type = parse_key_values(entry.value, "type").string("type");
-            no_machine = type ? *type == "none" : no_machine;
+            no_machine = type ? without_revision(*type) == "none" : no_machine;
         }
         has_memory = has_memory || entry.name == "readconfig" ||
                      (entry.name == "object" && prealloc::contains(entry.value, "memory-backend"));
     }
-    return no_machine && !has_memory;
+    return (no_machine && !has_memory) || is_cpu_flag_probe(options);
 }
 
 std::string guest_name(const Argv& argv, const ConfigReader& read_config) {

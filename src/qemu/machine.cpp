@@ -1,8 +1,8 @@
 #include "qemu/machine.hpp"
 
 #include "prealloc/sizes.hpp"
-#include "prealloc/text.hpp"
 #include "qemu/backend.hpp"
+#include "qemu/option_table.hpp"
 #include "qemu/unreadable.hpp"
 
 #include <algorithm>
@@ -11,33 +11,32 @@
 namespace qemu {
 namespace {
 
-bool emulates_x86(std::string_view program) {
-    const auto name = prealloc::base_name(program);
-    if (name.starts_with("qemu-system-")) {
-        return name.starts_with("qemu-system-x86_64") || name.starts_with("qemu-system-i386");
+std::optional<std::uint64_t> default_ram_size(const CommandLine& line, const Machine& machine) {
+    const auto nodes = line.all("numa");
+    const bool has_backends = machine.properties.has("memory-backend") ||
+                              std::any_of(nodes.begin(), nodes.end(), [](const Entry* node) {
+                                  return node->properties.has("memdev");
+                              });
+    // A program of another name may be a script that adds a -m.
+    if (has_backends || machine.board.ram_size == 0 || !is_named_like_qemu(line.argv.at(0))) {
+        return std::nullopt;
     }
-#if defined(__x86_64__)
-    // kvm and qemu-kvm emulate the host. Any other program may be a script that adds a -machine.
-    return prealloc::contains(name, "qemu") || prealloc::contains(name, "kvm");
-#else
-    return false;
-#endif
+    return machine.board.ram_size;
 }
 
-bool is_pc(const std::string& type) {
-    return type == "pc" || type == "q35" || type == "isapc" || type.starts_with("pc-i440fx-") ||
-           type.starts_with("pc-q35-");
-}
-
-bool predates_6_2(std::string_view type) {
-    const auto parts = prealloc::split(type.substr(type.rfind('-') + 1), ".+");
-    if (parts.size() < 2) {
-        return false;
+/// Every machine rounds up to 8 KiB. Old s390 ones then round down, to at most 1020 increments.
+std::uint64_t rounded_ram_size(std::uint64_t size, const Machine& machine) {
+    constexpr std::uint64_t granule = 8 * prealloc::KiB;
+    constexpr std::uint64_t most_increments = 1020;
+    size = prealloc::pages_for(size, granule) * granule;
+    if (!machine.type.starts_with("s390-ccw-virtio") || !predates(machine.type, 5, 0)) {
+        return size;
     }
-    const auto major = prealloc::parse_number(parts[0]);
-    const auto minor = prealloc::parse_number(parts[1]);
-    return major && minor &&
-           std::pair(*major, *minor) < std::pair<std::uint64_t, std::uint64_t>(6, 2);
+    std::uint64_t increment = prealloc::MiB;
+    while (size / increment > most_increments) {
+        increment *= 2;
+    }
+    return size / increment * increment;
 }
 
 } // namespace
@@ -56,18 +55,14 @@ Machine read_machine(const CommandLine& line) {
     }
     Machine machine;
     machine.properties = Properties(std::move(items));
-    machine.type = machine.properties.string("type").value_or("");
-    machine.prefers_sockets = predates_6_2(machine.type);
-    if (machine.type == "microvm") {
-        machine.default_ram_id = "microvm.ram";
-    } else if (is_pc(machine.type) || (machine.type.empty() && emulates_x86(line.argv.at(0)))) {
-        machine.default_ram_id = "pc.ram";
-    }
+    machine.type = without_revision(machine.properties.string("type").value_or(""));
+    machine.board = board_of(line.argv.at(0), machine.type);
+    machine.default_ram_id = machine.board.ram_id;
+    machine.prefers_sockets = predates(machine.type, 6, 2);
     return machine;
 }
 
 std::optional<std::uint64_t> read_ram_size(const CommandLine& line, const Machine& machine) {
-    constexpr std::uint64_t granule = 8 * prealloc::KiB;
     const Properties memory = line.merged("m");
     auto size = memory.size("size");
     if (size.value_or(0) == 0) {
@@ -76,11 +71,14 @@ std::optional<std::uint64_t> read_ram_size(const CommandLine& line, const Machin
                std::isdigit(static_cast<unsigned char>(text.back())) != 0) {
         size = Properties({{"size", text + "M"}}).size("size"); // a bare number is MiB here
     }
-    if (size && (*size == 0 || *size > backend_size_limit)) {
+    if (!size) {
+        return default_ram_size(line, machine);
+    }
+    if (*size > backend_size_limit || rounded_ram_size(*size, machine) == 0) {
         throw Unreadable("the RAM size is zero or above the limit of " +
                          prealloc::format_size(backend_size_limit));
     }
-    return size ? std::optional((*size + granule - 1) / granule * granule) : std::nullopt;
+    return rounded_ram_size(*size, machine);
 }
 
 } // namespace qemu

@@ -3,6 +3,8 @@
 #include "qemu/unreadable.hpp"
 
 #include <algorithm>
+#include <array>
+#include <numeric>
 
 namespace qemu {
 namespace {
@@ -10,10 +12,26 @@ namespace {
 struct Shape {
     std::uint64_t cpus = 0;
     std::uint64_t most = 0;
+    std::uint64_t drawers = 1;
+    std::uint64_t books = 1;
     std::uint64_t sockets = 0;
     std::uint64_t dies = 1;
-    std::uint64_t cores = 0; ///< in a die
+    std::uint64_t clusters = 1;
+    std::uint64_t modules = 1;
+    std::uint64_t cores = 0;
     std::uint64_t threads = 0;
+
+    /// From the outermost in: the key that selects one at that level, and how many its parent has.
+    [[nodiscard]] std::array<std::pair<const char*, std::uint64_t>, 8> levels() const {
+        return {{{"drawer-id", drawers},
+                 {"book-id", books},
+                 {"socket-id", sockets},
+                 {"die-id", dies},
+                 {"cluster-id", clusters},
+                 {"module-id", modules},
+                 {"core-id", cores},
+                 {"thread-id", threads}}};
+    }
 };
 
 std::uint64_t at_least_one(std::uint64_t count) {
@@ -32,20 +50,23 @@ Shape read_shape(const Machine& machine) {
         return bounded(machine.properties.number("smp." + key).value_or(0));
     };
     const auto level = [&](const std::string& key) { return at_least_one(given(key)); };
-    const auto above_socket = bounded(level("drawers") * level("books"));
-    const auto above_core = bounded(level("clusters") * level("modules"));
-    Shape shape{given("cpus"),
-                given("maxcpus"),
-                given("sockets") * above_socket,
-                level("dies"),
-                given("cores") * above_core,
-                given("threads")};
+    Shape shape{given("cpus"),    given("maxcpus"), level("drawers"),  level("books"),
+                given("sockets"), level("dies"),    level("clusters"), level("modules"),
+                given("cores"),   given("threads")};
+    const auto& items = machine.properties.items();
+    if (std::none_of(items.begin(), items.end(),
+                     [](const Property& item) { return belongs_to(item, "smp"); })) {
+        shape.cpus = machine.board.vcpus;
+    }
     shape.most = shape.most != 0 ? shape.most : shape.cpus;
 
     // The first level that is left out, in the machine's order of preference, takes the remainder.
     const auto product = [&] {
-        return bounded(at_least_one(shape.sockets) * shape.dies) *
-               bounded(at_least_one(shape.cores) * at_least_one(shape.threads));
+        std::uint64_t vcpus = 1;
+        for (const auto& [key, count] : shape.levels()) {
+            vcpus = bounded(vcpus * at_least_one(count));
+        }
+        return vcpus;
     };
     auto* first = machine.prefers_sockets ? &shape.sockets : &shape.cores;
     auto* second = machine.prefers_sockets ? &shape.cores : &shape.sockets;
@@ -62,34 +83,54 @@ Shape read_shape(const Machine& machine) {
     return shape;
 }
 
-bool matches(const Properties& rule, const Shape& shape, std::uint64_t index) {
-    const auto core = index / shape.threads;
-    const auto is = [&](const char* key, std::uint64_t id) {
-        return rule.number(key).value_or(id) == id;
-    };
-    return is("thread-id", index % shape.threads) && is("core-id", core % shape.cores) &&
-           is("die-id", core / shape.cores % shape.dies) &&
-           is("socket-id", core / shape.cores / shape.dies);
+/// The vCPUs that come and go with vCPU `index`, and share its node: on POWER, its whole core.
+std::vector<std::uint64_t> slot_of(std::uint64_t index, const Shape& shape, const Board& board) {
+    const auto size = board.core_id == Board::CoreId::first_vcpu ? shape.threads : 1;
+    std::vector<std::uint64_t> indexes(index < shape.most ? size : 0);
+    std::iota(indexes.begin(), indexes.end(), index / size * size);
+    return indexes;
 }
 
-/// The vCPUs that `-smp` starts, and those that `-device` adds.
-IdSet starting_vcpus(const CommandLine& line, const Shape& shape) {
-    std::vector<const Entry*> plugged = line.all("device");
-    std::erase_if(plugged, [](const Entry* device) {
-        const Property* driver = device->properties.find("driver");
-        return driver == nullptr || !driver->value.ends_with("-cpu") ||
-               !device->properties.has("socket-id");
-    });
-    IdSet indexes;
-    for (std::uint64_t index = 0; index < shape.most; ++index) {
-        const auto is_here = [&](const Entry* device) {
-            return matches(device->properties, shape, index);
-        };
-        if (index < shape.cpus || std::any_of(plugged.begin(), plugged.end(), is_here)) {
-            indexes.insert(static_cast<int>(index));
+/// The vCPUs that a `-numa cpu` or a CPU's `-device` names. A level that it leaves out means all.
+std::vector<std::uint64_t> selected_vcpus(const Properties& rule, const Shape& shape,
+                                          const Board& board) {
+    if (board.core_id != Board::CoreId::within_its_parent) {
+        return slot_of(rule.number("core-id").value_or(shape.most), shape, board);
+    }
+    std::vector<std::uint64_t> indexes{0};
+    for (const auto& [key, count] : shape.levels()) {
+        const auto wanted = rule.number(key);
+        const auto end = wanted && *wanted < count ? *wanted + 1 : count;
+        std::vector<std::uint64_t> children;
+        for (const auto parent : indexes) {
+            for (auto id = wanted.value_or(0); id < end; ++id) {
+                children.push_back(parent * count + id);
+            }
         }
+        indexes = std::move(children);
     }
     return indexes;
+}
+
+bool is_cpu_device(const Properties& device) {
+    const Property* driver = device.find("driver");
+    return driver != nullptr &&
+           (driver->value.ends_with("-cpu") || driver->value.ends_with("-cpu-core")) &&
+           (device.has("socket-id") || device.has("core-id"));
+}
+
+/// By index, whether `-smp` starts that vCPU or a `-device` adds it.
+std::vector<bool> starting_vcpus(const CommandLine& line, const Shape& shape, const Board& board) {
+    std::vector<bool> starts(shape.cpus, true);
+    starts.resize(shape.most);
+    for (const Entry* device : line.all("device")) {
+        if (is_cpu_device(device->properties)) {
+            for (const auto index : selected_vcpus(device->properties, shape, board)) {
+                starts[index] = true;
+            }
+        }
+    }
+    return starts;
 }
 
 int node_id(std::uint64_t id) {
@@ -100,26 +141,37 @@ int node_id(std::uint64_t id) {
     return static_cast<int>(id);
 }
 
-std::map<int, int> stated_nodes(const CommandLine& line, const Shape& shape) {
-    std::map<int, int> nodes;
+/// The node of each vCPU, or an empty list if `-numa` places none. One left out is in node 0.
+std::vector<int> stated_nodes(const CommandLine& line, const Shape& shape, const Board& board) {
+    std::vector<int> nodes;
+    const auto place = [&](const std::vector<std::uint64_t>& indexes, int node) {
+        nodes.resize(shape.most);
+        for (const auto index : indexes) {
+            nodes[index] = node;
+        }
+    };
     for (const auto& [id, entry] : numa_nodes(line)) {
         // Sections too are read as key=value lists here, and so may hold a range.
         for (const int cpu : Properties(entry->properties.items(), true).id_list("cpus")) {
-            nodes[cpu] = id;
+            place(slot_of(cpu, shape, board), id);
         }
     }
     for (const Entry* entry : line.all("numa")) {
-        if (entry->properties.string("type") != "cpu") {
-            continue;
-        }
-        for (std::uint64_t index = 0; index < shape.most; ++index) {
-            if (matches(entry->properties, shape, index)) {
-                nodes[static_cast<int>(index)] =
-                    node_id(entry->properties.number("node-id").value_or(0));
-            }
+        if (entry->properties.string("type") == "cpu") {
+            place(selected_vcpus(entry->properties, shape, board),
+                  node_id(entry->properties.number("node-id").value_or(0)));
         }
     }
     return nodes;
+}
+
+std::uint64_t default_node(std::uint64_t index, std::uint64_t node_count, const Shape& shape,
+                           const Board& board) {
+    if (board.spread == Board::Spread::runs) {
+        return std::min(index / at_least_one(shape.cpus / node_count), node_count - 1);
+    }
+    const auto in_socket = shape.most / (shape.drawers * shape.books * shape.sockets);
+    return (board.spread == Board::Spread::sockets ? index / in_socket : index) % node_count;
 }
 
 } // namespace
@@ -137,16 +189,19 @@ std::vector<std::pair<int, const Entry*>> numa_nodes(const CommandLine& line) {
 
 Processors predict_processors(const CommandLine& line, const Machine& machine) {
     const Shape shape = read_shape(machine);
-    std::map<int, int> stated = stated_nodes(line, shape);
-    const bool by_socket = stated.empty();
-    const auto node_count = static_cast<int>(at_least_one(numa_nodes(line).size()));
+    const Board& board = machine.board;
+    const auto stated = stated_nodes(line, shape, board);
+    const auto starts = starting_vcpus(line, shape, board);
+    const auto node_count = at_least_one(numa_nodes(line).size());
 
     Processors processors{{}, static_cast<int>(shape.most), static_cast<int>(shape.threads)};
-    for (const int index : starting_vcpus(line, shape)) {
-        const int core = index / processors.threads_per_core;
-        const int socket = core / static_cast<int>(shape.cores * shape.dies);
-        processors.at_start.push_back(
-            {index, by_socket ? socket % node_count : stated[index], core});
+    for (int index = 0; index < processors.most; ++index) {
+        if (starts[index]) {
+            const int node = stated.empty()
+                                 ? static_cast<int>(default_node(index, node_count, shape, board))
+                                 : stated[index];
+            processors.at_start.push_back({index, node, index / processors.threads_per_core});
+        }
     }
     return processors;
 }

@@ -20,7 +20,7 @@ struct Processors {
     int threads_per_core = 1;
 };
 
-/// A prediction, by the rules of the x86 machines. Only the running QEMU knows for sure.
+/// A prediction, by the rules of its machine. Only the running QEMU knows for sure.
 [[nodiscard]] Processors predict_processors(const CommandLine& line, const Machine& machine);
 
 /// The `-numa node` entries with their node ids.

@@ -3,6 +3,7 @@
 #include "qemu/json_option.hpp"
 #include "qemu/key_values.hpp"
 #include "qemu/unreadable.hpp"
+#include "qemu/values.hpp"
 #include "scenario.hpp"
 #include "service/wanted.hpp"
 
@@ -74,6 +75,65 @@ TEST_CASE("probes and requests for help are told from guests") {
     }
     for (const char* line : {"-name help", "-append -version", "-M none -M q35", ""}) {
         CHECK_FALSE(qemu::is_query(argv_of(line)));
+    }
+}
+
+TEST_CASE("Proxmox's CPU-flag probe is told from guests that look like it") {
+    const std::string probe = "-machine pc -display none -chardev socket,id=qmp,path=-1.qmp "
+                              "-pidfile -1.pid -S -daemonize ";
+    for (const char* more : {"-mon chardev=qmp,mode=control", "-accel tcg", "-cpu host",
+                             R"(-object {"qom-type":"monitor-qmp","id":"m","chardev":"qmp"})"}) {
+        CHECK(qemu::is_query(argv_of(probe + more)));
+    }
+    for (const char* more :
+         {"-m 128", "-name a", "-smp 2", "disk.img", "-hda disk.img", "-kernel k", "-id 100",
+          "-mem-path /huge", "-readconfig f", "-M memory.size=1G", "-M smp.cpus=2", "-device e1000",
+          "-incoming defer", "-object memory-backend-ram,id=monitor-qmp,size=1G"}) {
+        CHECK_FALSE(qemu::is_query(argv_of(probe + more)));
+    }
+    CHECK_FALSE(qemu::is_query(argv_of("-machine pc -S")));
+    CHECK_FALSE(qemu::is_query(argv_of("-machine pc -daemonize")));
+}
+
+TEST_CASE("a vendor's machine type is read as the one that it is made from") {
+    const auto [target, type, id, prefers_sockets] =
+        GENERATE(table<std::string, std::string, std::string, bool>(
+            {{"x86_64", "pc+pve0", "pc.ram", false},
+             {"x86_64", "q35+pve12", "pc.ram", false},
+             {"x86_64", "pc-i440fx-5.2+pve1", "pc.ram", true},
+             {"x86_64", "microvm+pve0", "microvm.ram", false},
+             {"x86_64", "ubuntu", "pc.ram", false},
+             {"x86_64", "ubuntu-q35", "pc.ram", false},
+             {"x86_64", "pc-i440fx-jammy", "pc.ram", false},
+             {"x86_64", "pc-q35-focal-hpb", "pc.ram", true},
+             {"x86_64", "pc-i440fx-rhel7.6.0", "pc.ram", true},
+             {"x86_64", "pc-q35-rhel8.6.0", "pc.ram", false},
+             {"x86_64", "pc-q35-rhel10.0.0", "pc.ram", false},
+             {"aarch64", "virt+pve0", "mach-virt.ram", false},
+             {"aarch64", "virt-rhel9.4.0", "mach-virt.ram", false},
+             {"ppc64le", "pseries-bionic-sxxm", "ppc_spapr.ram", true},
+             {"s390x", "s390-ccw-virtio-noble", "s390.ram", false},
+             {"m68k", "virt", "", false},
+             {"aarch64", "virtual", "", false}}));
+    CAPTURE(type);
+    const auto machine =
+        qemu::read_machine(qemu::parse_command_line({"qemu-system-" + target, "-M", type}));
+    CHECK(machine.default_ram_id == id);
+    CHECK(machine.prefers_sockets == prefers_sockets);
+}
+
+TEST_CASE("POWER's threads, which need KVM, come and go by the core") {
+    const std::string two = "-M pseries -smp 4,maxcpus=8,threads=2 -numa node -numa node";
+    CHECK(guest_nodes(two + ",cpus=3") == std::vector{0, 0, 1, 1});
+    CHECK(guest_nodes(two + " -numa cpu,node-id=1,core-id=6 -device "
+                            "host-spapr-cpu-core,core-id=6") == std::vector{0, 0, 0, 0, 1, 1});
+}
+
+TEST_CASE("sizes that only newer QEMUs take are read too") {
+    CHECK(qemu::parse_size(".5G") == 512U << 20U);
+    CHECK(qemu::parse_size("0.99999999999999999999k") == 1024U);
+    for (const char* text : {".", ".G", "+ 1", "++0x1", "0x1M"}) {
+        CHECK_FALSE(qemu::parse_size(text).has_value());
     }
 }
 
