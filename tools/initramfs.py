@@ -1,4 +1,5 @@
 """Packs programs of this host, with their libraries, into an initramfs for a throwaway guest."""
+import lzma
 import os
 import re
 import shutil
@@ -8,6 +9,7 @@ from typing import IO, Iterable, Mapping
 
 QEMU = "qemu-system-x86_64"
 KERNEL = Path(os.environ.get("NUMALAB_KERNEL", Path(__file__).parents[1] / "build/guest/vmlinuz"))
+MODULES = Path(os.environ.get("NUMALAB_MODULES", KERNEL.parent / "modules"))
 KERNEL_ARGUMENTS = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"
 FIRMWARE = [
     "bios-256k.bin",
@@ -46,6 +48,20 @@ def closure(path: str) -> set[str]:
     for folder in output(path, "-L", "help").splitlines() if is_qemu else []:
         files.update(filter(os.path.isfile, (f"{folder}/{name}" for name in FIRMWARE)))
     return files
+
+
+def modules(names: Iterable[str]) -> dict[str, bytes]:
+    """Those modules of the guests' kernel and all that they need, in an order in which they load."""
+    found: dict[str, bytes] = {}
+    for name in names:
+        path = next(MODULES.rglob(re.sub("[-_]", "[-_]", name) + ".ko*"), None)
+        if path is None:
+            raise FileNotFoundError(f"there is no module {name} in {MODULES}; run tools/setup test")
+        data = lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
+        needs = re.search(rb"\0depends=([^\0]+)", data)
+        found.update(modules(needs[1].decode().split(",") if needs else []))
+        found[path.name.removesuffix(".xz")] = data
+    return found
 
 
 def write_cpio(out: IO[bytes], files: Mapping[str, bytes]) -> None:

@@ -59,6 +59,62 @@ SHAPES = {
 
 BOOT_SECONDS = 120
 
+DEVICE = "0000:81:00.0"
+
+# KVM patches the kernel's code when its first guest comes and its last goes, which under TCG can
+# panic a busy lab. So an empty guest stays, under a name that `status` does not take for QEMU's.
+HOLD_KVM = f"""ln $(readlink -f $(which {initramfs.QEMU})) /.hold
+/.hold -accel kvm -machine none -nodefaults -display none -daemonize"""
+BIND_DEVICE = f"""echo 1234 11e8 >/sys/bus/pci/drivers/vfio-pci/new_id
+ls /sys/bus/pci/drivers/vfio-pci/{DEVICE}"""
+
+
+@dataclass
+class Machine:
+    """The lab's hardware, and what its kernel needs to use it."""
+
+    shape: Shape
+    kvm: bool
+    iommu: int | None  # the node of DEVICE
+
+    def __post_init__(self) -> None:
+        if self.iommu is not None and self.iommu not in range(len(self.shape.nodes)):
+            last = len(self.shape.nodes) - 1
+            raise LabError(f"there is no node {self.iommu} for the device; name one of 0-{last}")
+
+    def arguments(self) -> list[str]:
+        # Intel, so that SMT siblings show; QEMU 7.2's cmpxchg16b crashes 6.12 kernels.
+        cpu = "Nehalem,-cx16"
+        if self.kvm:  # TCG emulates only AMD's virtualisation, and kvm_amd checks the vendor
+            cpu += ",vendor=AuthenticAMD,+svm,+npt"
+        args = ["-accel", "tcg", "-cpu", cpu, *self.shape.arguments()]
+        if self.iommu is not None:
+            args += ["-machine", "q35"]
+            for device in (
+                "intel-iommu,intremap=on,caching-mode=on",
+                f"pxb-pcie,id=bridge,bus_nr=128,numa_node={self.iommu}",
+                "pcie-root-port,id=port0,bus=bridge,chassis=1",
+                "edu,bus=port0,dma_mask=0xffffffffffffffff",
+            ):
+                args += ["-device", device]
+        return args
+
+    def kernel_arguments(self) -> str:
+        return initramfs.KERNEL_ARGUMENTS + ("" if self.iommu is None else " intel_iommu=on")
+
+    def drivers(self) -> tuple[dict[str, bytes], str]:
+        """The modules' files, and the script that puts them to work."""
+        names, steps = [], []
+        if self.kvm:
+            names.append("kvm-amd")
+            steps.append(HOLD_KVM)
+        if self.iommu is not None:
+            names += ["vfio_iommu_type1", "vfio-pci"]
+            steps.append(BIND_DEVICE)
+        files = {f"/.modules/{name}": data for name, data in initramfs.modules(names).items()}
+        return files, "\n".join(["set -e", *(f"insmod {path}" for path in files), *steps])
+
+
 MOUNT = """
 mount -t tmpfs -o mode=755 run /run # or an init would, and hide a script that is running
 mkdir /dev/hugepages; ln -s /proc/self/fd /dev/fd; mount -t hugetlbfs huge /dev/hugepages
@@ -85,7 +141,8 @@ class LabError(Exception):
 class Lab:
     """A booted lab. Processes that one script leaves running are there for the next.
 
-    `init` is a program to run as PID 1 once the lab is up.
+    `init` is a program to run as PID 1 once the lab is up. `kvm` gives it a /dev/kvm. `iommu` is a
+    node on which to put QEMU's edu device, which can do DMA, bound to vfio-pci as DEVICE.
     """
 
     def __init__(
@@ -95,23 +152,31 @@ class Lab:
         files: Mapping[str, bytes] | None = None,
         kernel_arguments: str = "",
         init: str = "",
+        kvm: bool = False,
+        iommu: int | None = None,
     ) -> None:
         if not initramfs.KERNEL.is_file():
             raise LabError(f"there is no kernel at {initramfs.KERNEL}; run tools/setup test")
+        machine = Machine(SHAPES[shape], kvm, iommu)
+        modules, load_drivers = machine.drivers()
         with tempfile.TemporaryFile() as initrd:
             script = f"{MOUNT}({SERVE}) &\nexec {init}" if init else MOUNT + SERVE
             wanted = [initramfs.QEMU, *programs, *([init] if init else [])]
-            initramfs.write(initrd, script, wanted, files)
+            initramfs.write(initrd, script, wanted, {**modules, **(files or {})})
             # On a busy host, a kernel with many CPUs now and then hangs early under TCG.
             for patience in (30, 60, BOOT_SECONDS):
                 try:
-                    self._boot(SHAPES[shape], initrd.fileno(), kernel_arguments, patience)
+                    self._boot(machine, initrd.fileno(), kernel_arguments, patience)
+                    status, said = self.run(load_drivers, BOOT_SECONDS) if modules else (0, "")
                     break
                 except LabError:
                     if patience == BOOT_SECONDS:
                         raise
+        if status != 0:
+            self.close()
+            raise LabError(f"the lab cannot load its drivers:\n{said}")
 
-    def _boot(self, shape: Shape, initrd: int, kernel_arguments: str, timeout: float) -> None:
+    def _boot(self, machine: Machine, initrd: int, kernel_arguments: str, timeout: float) -> None:
         self._console = tempfile.TemporaryFile()
         self._socket, theirs = socket.socketpair()
         self._answers = self._socket.makefile("rb")
@@ -126,18 +191,13 @@ class Lab:
                     "-display",
                     "none",
                     "-no-reboot",
-                    "-accel",
-                    "tcg",
-                    # Intel, so that SMT siblings show; QEMU 7.2's cmpxchg16b crashes 6.12 kernels.
-                    "-cpu",
-                    "Nehalem,-cx16",
-                    *shape.arguments(),
+                    *machine.arguments(),
                     "-kernel",
                     str(initramfs.KERNEL),
                     "-initrd",
                     f"/dev/fd/{initrd}",
                     "-append",
-                    f"{initramfs.KERNEL_ARGUMENTS} {kernel_arguments}",
+                    f"{machine.kernel_arguments()} {kernel_arguments}",
                     "-serial",
                     f"file:/dev/fd/{self._console.fileno()}",
                     "-chardev",
@@ -181,13 +241,19 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shape", choices=SHAPES, default="quad")
     parser.add_argument("--with", dest="programs", action="append", default=[], metavar="PROGRAM")
+    parser.add_argument("--kvm", action="store_true", help="give the lab a /dev/kvm")
+    parser.add_argument(
+        "--iommu", type=int, metavar="NODE", help=f"put a device for VFIO on NODE, as {DEVICE}"
+    )
     parser.add_argument("--append", default="", metavar="KERNEL_ARGUMENTS")
     parser.add_argument("--timeout", type=float, default=600, metavar="SECONDS")
     parser.add_argument("script", type=Path, metavar="SCRIPT")
     args = parser.parse_args()
     try:
         script = args.script.read_text()
-        lab = Lab(args.shape, args.programs, kernel_arguments=args.append)
+        lab = Lab(
+            args.shape, args.programs, kernel_arguments=args.append, kvm=args.kvm, iommu=args.iommu
+        )
         status, text = lab.run(script, args.timeout)
         lab.close()
     except (LabError, OSError) as error:

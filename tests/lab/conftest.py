@@ -1,11 +1,13 @@
 import pytest
+from kvm_lab import KvmLab
 from labs import GuestLab
 
 
 @pytest.fixture(scope="module")
 def booted(request):
     """One lab for the test file, of the shape that its LAB names."""
-    lab = GuestLab(**request.module.LAB)
+    settings = request.module.LAB
+    lab = (KvmLab if settings.get("kvm") else GuestLab)(**settings)
     yield lab
     lab.close()
 

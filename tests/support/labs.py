@@ -1,8 +1,9 @@
 """Runs the launcher and a nested QEMU in the lab, and reads the lab's kernel."""
 import re
-from collections import Counter
+from collections import Counter, namedtuple
 
 from harness import LAUNCHER, eventually
+from initramfs import which
 from numalab import Lab
 
 NESTED = (
@@ -17,6 +18,7 @@ for name in clear_huge_page folio_zero_user; do
 done
 echo 1 >events/kprobes/zero/enable; echo never >/sys/kernel/mm/transparent_hugepage/enabled
 """
+Zeroing = namedtuple("Zeroing", "thread cpu node address")
 
 
 def parse_cpus(text):
@@ -50,6 +52,7 @@ class GuestLab(Lab):
             {"/halt": b"\xf4" * 65536, **(files or {})},
             **more,
         )
+        self.sh(f"[ -e /bin/qemu-prealloc ] || ln -s '{which(LAUNCHER)}' /bin/qemu-prealloc")
         self.sh(START_TRACING)
         self.nodes = [
             int(n)
@@ -58,8 +61,8 @@ class GuestLab(Lab):
             )
         ]
 
-    def sh(self, script):
-        status, text = self.run(script)
+    def sh(self, script, timeout=120):
+        status, text = self.run(script, timeout)
         assert status == 0, text
         return text
 
@@ -110,10 +113,18 @@ class GuestLab(Lab):
             {int(node): int(n) for node, n in re.findall(r" N(\d+)=(\d+)", line)} for line in lines
         ]
 
+    def zeroing_events(self):
+        """Each page zeroed since the last start."""
+        trace = self.sh(f"cat {TRACE}/trace")
+        events = re.findall(r"-(\d+) +\[(\d+)\].* node=(\w+) at=(\w+)", trace)
+        return [
+            Zeroing(int(thread), int(cpu), int(node, 0), int(address, 0))
+            for thread, cpu, node, address in events
+        ]
+
     def zeroings(self):
         """The CPU, node and address of each page zeroed since the last start."""
-        events = re.findall(r"\[(\d+)\].* node=(\w+) at=(\w+)", self.sh(f"cat {TRACE}/trace"))
-        return [(int(cpu), int(node, 0), int(address, 0)) for cpu, node, address in events]
+        return [event[1:] for event in self.zeroing_events()]
 
     def zeroed_by(self):
         """The CPUs that zeroed each node's pages, and how many pages that was."""

@@ -1,0 +1,73 @@
+"""A lab whose nested guests run under KVM."""
+import io
+import json
+
+import initramfs
+import ram_check
+from labs import GuestLab
+
+KVM = "qemu-system-x86_64 -M pc -accel kvm -cpu host -nodefaults -display none"
+CHECK_RAM = "-bios /ram-check"
+SPIN = "-bios /ram-check-and-spin"
+LINUX = f"-kernel /vmlinuz -initrd /initrd -append '{initramfs.KERNEL_ARGUMENTS}' -no-reboot"
+HANG_SECONDS = 400  # a limit on hangs only: this is a guest within a guest, on a host that is busy
+
+
+def linux_files(script, programs=()):
+    """The files that LINUX boots. The guest runs `script`, and prints to its serial port."""
+    initrd = io.BytesIO()
+    initramfs.write(initrd, script, programs)
+    return {"/vmlinuz": initramfs.KERNEL.read_bytes(), "/initrd": initrd.getvalue()}
+
+
+class KvmLab(GuestLab):
+    def __init__(self, shape, programs=(), files=None, **more):
+        firmware = {"/ram-check": ram_check.build(), "/ram-check-and-spin": ram_check.build(True)}
+        super().__init__(shape, programs, {**firmware, **(files or {})}, **more)
+
+    def launch(self, args, options="", name="g", named_threads=True):
+        """Starts a guest without -daemonize, which would rule out a thread context.
+
+        Its consoles go to NAME.out, and warnings to NAME.err.
+        """
+        launcher = "" if options is None else f"qemu-prealloc --quiet {options}"
+        threads = "on" if named_threads else "off"
+        self.forget_zeroings()
+        self.sh(
+            f": >{name}.out; {launcher} {KVM} -name {name},debug-threads={threads} "
+            f"-chardev file,id=out,path={name}.out,mux=on -device isa-debugcon,chardev=out "
+            f"-serial chardev:out {args} >{name}.err 2>&1 & echo $! >{name}.pid"
+        )
+
+    def wait_for(self, pattern, name="g"):
+        """All that the guest has printed, once a whole line matches. Fails if the guest ends."""
+        return self.sh(
+            f'until grep -q "{pattern}" {name}.out && [ -z "$(tail -c 1 {name}.out)" ]; do\n'
+            f"[ -e /proc/$(cat {name}.pid)/exe ] && [ $((tries += 1)) -lt {2 * HANG_SECONDS} ] ||\n"
+            f"{{ cat {name}.err {name}.out; exit 1; }}; sleep 0.5; done; cat {name}.out",
+            timeout=2 * HANG_SECONDS,
+        )
+
+    def check_ram(self, args, options="", name="g", firmware=CHECK_RAM, **more):
+        """Starts a guest that writes all its RAM and reads it back, and returns its figures."""
+        self.launch(f"{firmware} {args}", options, name, **more)
+        return ram_check.parse(self.wait_for(ram_check.LAST_LINE, name))
+
+    def warnings(self, name="g"):
+        return self.sh(f"cat {name}.err")
+
+    def is_handed_over(self, name="g"):
+        """Whether QEMU was told to map files that it inherited, and makes no hugepages itself."""
+        line = self.sh(f"tr '\\0' ' ' </proc/$(cat {name}.pid)/cmdline")
+        return "/proc/self/fd/" in line and "memory-backend-memfd" not in line
+
+    def vcpu_threads(self, name="g"):
+        """The id of the thread that KVM last saw running each vCPU."""
+        text = self.sh(
+            "cd /sys/kernel/debug; [ -d kvm ] || mount -t debugfs debug $PWD\n"
+            f"cat $PWD/kvm/$(cat /tmp/{name}.pid)-*/vcpu*/pid"
+        )
+        return [int(thread) for thread in text.split()]
+
+    def status(self, options=""):
+        return json.loads(self.sh(f"qemu-prealloc status --json {options}"))
