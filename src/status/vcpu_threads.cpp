@@ -1,7 +1,9 @@
 // With `-name debug-threads=on`, as under libvirt, a vCPU thread is named "CPU 3/KVM". Without it
-// all threads have one name, and are told apart by what they do. A KVM vCPU is the only kind that
-// takes SIGUSR1 and SIGBUS. A TCG vCPU either runs or sleeps on a futex with no time-out, which
-// I/O threads and workers do not. Either way, QEMU makes them in order of their index.
+// all threads have one name, and are told apart by what they do. QEMU's threads start with their
+// signals blocked, and only a KVM vCPU unblocks SIGUSR1, by which it is kicked. (It takes SIGBUS
+// too, but only on x86 and Arm, where QEMU passes memory errors on to the guest.) A TCG vCPU either
+// runs or sleeps on a futex with no time-out, which I/O threads and workers do not. Either way,
+// QEMU makes them in order of their index.
 
 #include "status/vcpu_threads.hpp"
 
@@ -77,7 +79,7 @@ std::vector<RunningVcpu> by_name(const std::vector<Thread>& threads, const Threa
 }
 
 std::vector<RunningVcpu> by_kvm_signals(const std::vector<Thread>& threads) {
-    constexpr std::uint64_t taken = (1U << (SIGUSR1 - 1)) | (1U << (SIGBUS - 1));
+    constexpr std::uint64_t taken = 1U << (SIGUSR1 - 1);
     constexpr std::uint64_t never_taken = 1U << (SIGTERM - 1);
     std::vector<RunningVcpu> vcpus;
     for (const Thread& thread : threads) {
