@@ -51,7 +51,7 @@ def closure(path: str) -> set[str]:
 
 
 def modules(names: Iterable[str]) -> dict[str, bytes]:
-    """Those modules of the guests' kernel and all that they need, in an order in which they load."""
+    """Those modules of the guests' kernel, each after the ones that it needs."""
     found: dict[str, bytes] = {}
     for name in names:
         path = next(MODULES.rglob(re.sub("[-_]", "[-_]", name) + ".ko*"), None)
