@@ -82,7 +82,8 @@ class Governor {
 public:
     Governor(const Sysroot& root, const GovernorSettings& settings, Cpusets& cpusets,
              const Log& log)
-        : root_(root), settings_(settings), cpusets_(cpusets), log_(log), ticks_(read_ticks()) {}
+        : root_(root), settings_(settings), cpusets_(cpusets), log_(log), policy_(settings.marks),
+          ticks_(read_ticks()) {}
 
     void step() {
         const std::string online_file = "/sys/devices/system/cpu/online";
@@ -93,12 +94,13 @@ public:
         }
         const IdSet& online = host_.online_cpus;
         const IdSet usable = cpusets_.usable(online);
-        const auto steal = sample(usable - withheld_);
+        const StealOn steal_on = sample();
+        const auto steal = steal_on(usable - withheld_);
         // Looking at every task costs, so only when a core is gone or may go.
         const bool matters = !withheld_.empty() || steal > settings_.marks.high;
         const IdSet needed =
             matters ? cpus_needed_by(cpusets_.masks_to_serve(online), withheld_) : IdSet{};
-        const IdSet next = next_withheld(host_, usable, needed, withheld_, steal, settings_.marks);
+        const IdSet next = policy_.next_withheld(host_, usable, needed, withheld_, steal_on);
         cpusets_.withhold(next, online);
         if (next != withheld_) {
             const bool takes = !(next - withheld_).empty();
@@ -122,22 +124,25 @@ private:
         return takes ? "taking" : "giving back";
     }
 
-    std::optional<double> sample(const IdSet& in_use) {
+    StealOn sample() {
         CpuTicks now = read_ticks();
         if (now.empty()) {
-            return std::nullopt;
+            return [](const IdSet&) { return std::nullopt; };
         }
         // Below a second, ticks are too coarse to tell a pause by.
         const auto expected =
             std::max<long>(settings_.interval.count(), 1000) * ::sysconf(_SC_CLK_TCK) / 1000;
-        const CpuTicks before = std::exchange(ticks_, std::move(now));
-        return steal_between(before, ticks_, in_use, static_cast<std::uint64_t>(expected));
+        CpuTicks before = std::exchange(ticks_, now);
+        return [before = std::move(before), now = std::move(now), expected](const IdSet& cpus) {
+            return steal_between(before, now, cpus, static_cast<std::uint64_t>(expected));
+        };
     }
 
     const Sysroot& root_;
     const GovernorSettings& settings_;
     Cpusets& cpusets_;
     const Log& log_;
+    Policy policy_;
     CpuTicks ticks_;
     prealloc::Host host_;
     IdSet withheld_;

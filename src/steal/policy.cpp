@@ -3,25 +3,86 @@
 #include "prealloc/text.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace steal {
 namespace {
 
-/// Cores by node, each as its usable CPUs.
-using Cores = std::map<int, std::vector<IdSet>>;
+struct Candidate {
+    IdSet cpus; ///< the usable ones of a core
+    int node = 0;
+    double steal = 0;
+};
 
-/// The core to move out of `from`: on the node that `better` prefers by its cores in use.
-template <typename Better>
-const IdSet* pick(const Cores& from, Cores& in_use, bool highest, const Better& better) {
-    const IdSet* chosen = nullptr;
-    std::size_t chosen_count = 0;
-    for (const auto& [node, cores] : from) {
-        if (!cores.empty() && (chosen == nullptr || better(in_use[node].size(), chosen_count))) {
-            chosen = highest ? &cores.back() : &cores.front();
-            chosen_count = in_use[node].size();
+struct SortedCores {
+    std::vector<Candidate> takeable;
+    std::vector<Candidate> taken;
+    std::map<int, int> in_use_on; ///< by node
+    int in_use = 0;
+    double least_steal = 100; ///< of any in use
+    IdSet withheld;
+};
+
+SortedCores sort_cores(const prealloc::Host& host, const IdSet& usable, const IdSet& needed,
+                       const IdSet& withheld, const StealOn& steal_on) {
+    SortedCores sorted;
+    for (const auto& core : host.cores) {
+        const IdSet cpus = core.cpus & usable;
+        if (cpus.empty()) {
+            continue;
+        }
+        const IdSet nodes = host.nodes_with(cpus);
+        const Candidate each{cpus, nodes.empty() ? 0 : nodes.front(), steal_on(cpus).value_or(0)};
+        const bool is_needed = !(cpus & needed).empty();
+        if (!(cpus & withheld).empty() && !is_needed) {
+            sorted.taken.push_back(each);
+            sorted.withheld |= cpus;
+            sorted.in_use_on.try_emplace(each.node, 0);
+            continue;
+        }
+        if (!is_needed) {
+            sorted.takeable.push_back(each);
+        }
+        ++sorted.in_use_on[each.node];
+        ++sorted.in_use;
+        sorted.least_steal = std::min(sorted.least_steal, each.steal);
+    }
+    return sorted;
+}
+
+/// Taking a core that has little steal itself would only move its tasks to those that have much.
+/// Readings are noisy, so all with half the steal of the worst count as equally bad.
+std::optional<IdSet> core_to_take(const SortedCores& cores, const Marks& marks) {
+    double worst = 0;
+    for (const Candidate& core : cores.takeable) {
+        worst = std::max(worst, core.steal);
+    }
+    const auto rank = [&](const Candidate& core) {
+        return std::pair(cores.in_use_on.at(core.node), core.steal);
+    };
+    const Candidate* chosen = nullptr;
+    for (const Candidate& core : cores.takeable) {
+        if (core.steal > marks.high && core.steal >= worst / 2 &&
+            (chosen == nullptr || rank(core) >= rank(*chosen))) {
+            chosen = &core;
         }
     }
-    return chosen;
+    return chosen != nullptr && cores.in_use > 1 ? std::optional(chosen->cpus) : std::nullopt;
+}
+
+/// Of those that are `ready`, the least suspect, on the node with the fewest in use; empty if none.
+IdSet core_to_give_back(const SortedCores& cores, const Backoff& backoff,
+                        const std::function<bool(const Candidate&)>& ready) {
+    const auto rank = [&](const Candidate& core) {
+        return std::pair(backoff.turn_of(core.cpus), cores.in_use_on.at(core.node));
+    };
+    const Candidate* chosen = nullptr;
+    for (const Candidate& core : cores.taken) {
+        if (ready(core) && (chosen == nullptr || rank(core) < rank(*chosen))) {
+            chosen = &core;
+        }
+    }
+    return chosen != nullptr ? chosen->cpus : IdSet{};
 }
 
 } // namespace
@@ -68,36 +129,36 @@ std::optional<double> steal_between(const CpuTicks& before, const CpuTicks& afte
     return 100 * static_cast<double>(sum.steal) / static_cast<double>(sum.total);
 }
 
-IdSet next_withheld(const prealloc::Host& host, const IdSet& usable, const IdSet& needed,
-                    const IdSet& withheld, std::optional<double> steal, const Marks& marks) {
-    Cores in_use;
-    Cores takeable;
-    Cores taken;
-    IdSet next;
-    std::size_t cores_in_use = 0;
-    for (const auto& core : host.cores) {
-        const IdSet cpus = core.cpus & usable;
-        const IdSet nodes = host.nodes_with(cpus);
-        const int node = nodes.empty() ? 0 : nodes.front();
-        const bool is_needed = !(cpus & needed).empty();
-        if (!(cpus & withheld).empty() && !is_needed) {
-            taken[node].push_back(cpus);
-            next |= cpus;
-        } else if (!cpus.empty()) {
-            in_use[node].push_back(cpus);
-            takeable[node].insert(takeable[node].end(), is_needed ? 0 : 1, cpus);
-            ++cores_in_use;
-        }
+IdSet Policy::next_withheld(const prealloc::Host& host, const IdSet& usable, const IdSet& needed,
+                            const IdSet& withheld, const StealOn& steal_on) {
+    const SortedCores cores = sort_cores(host, usable, needed, withheld, steal_on);
+    if (cores.in_use == 0) {
+        return cores.withheld -
+               core_to_give_back(cores, backoff_, [](const Candidate&) { return true; });
     }
-    if (cores_in_use == 0 || (steal && *steal < marks.low)) {
-        const IdSet* core = pick(taken, in_use, false, std::less<>());
-        return core != nullptr ? next - *core : next;
+    const auto steal = steal_on(usable - withheld);
+    if (!steal) {
+        return cores.withheld;
     }
-    if (cores_in_use > 1 && steal && *steal > marks.high) {
-        const IdSet* core = pick(takeable, in_use, true, std::greater_equal<>());
-        return core != nullptr ? next | *core : next;
+    const bool is_high = *steal > marks_.high;
+    const auto worst = is_high ? core_to_take(cores, marks_) : std::nullopt;
+    backoff_.count_step(is_high && !worst);
+    if (worst) {
+        IdSet next = cores.withheld | *worst;
+        backoff_.took(*worst, next, cores.least_steal <= marks_.high);
+        return next;
     }
-    return next;
+    if (*steal >= marks_.low && !backoff_.is_impasse_long()) {
+        return cores.withheld;
+    }
+    // Low steal on a core that is out proves nothing, but high steal there does.
+    const IdSet core = core_to_give_back(cores, backoff_, [&](const Candidate& each) {
+        return each.steal <= marks_.high && backoff_.is_due(each.cpus);
+    });
+    if (!core.empty()) {
+        backoff_.gave_back();
+    }
+    return cores.withheld - core;
 }
 
 IdSet cpus_needed_by(std::vector<IdSet> masks, const IdSet& withheld) {

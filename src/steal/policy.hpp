@@ -1,8 +1,11 @@
 #pragma once
 
 #include "prealloc/host.hpp"
+#include "steal/backoff.hpp"
 
-// The governor's decisions, as pure functions.
+#include <functional>
+
+// The governor's decisions, apart from all reading and writing.
 namespace steal {
 
 using prealloc::IdSet;
@@ -28,12 +31,25 @@ using CpuTicks = std::map<int, Ticks>;
                                                   const IdSet& in_use,
                                                   std::uint64_t expected_ticks);
 
-/// The CPUs to keep tasks off next, given those that they are kept off now. Whole cores of `usable`
-/// are taken, one a step, from the node with the most left; one always stays, as does any core with
-/// a `needed` CPU. CPUs that have gone offline are forgotten.
-[[nodiscard]] IdSet next_withheld(const prealloc::Host& host, const IdSet& usable,
-                                  const IdSet& needed, const IdSet& withheld,
-                                  std::optional<double> steal, const Marks& marks);
+/// The steal on some CPUs during the last step, if it is known.
+using StealOn = std::function<std::optional<double>(const IdSet&)>;
+
+class Policy {
+public:
+    explicit Policy(const Marks& marks) : marks_(marks) {}
+
+    /// The CPUs to keep tasks off next, given those that they are kept off now. Whole cores of
+    /// `usable` are taken, one a step: among those with the most steal, from the node with the most
+    /// left. One always stays, as does any core with a `needed` CPU. CPUs that have gone offline
+    /// are forgotten.
+    [[nodiscard]] IdSet next_withheld(const prealloc::Host& host, const IdSet& usable,
+                                      const IdSet& needed, const IdSet& withheld,
+                                      const StealOn& steal_on);
+
+private:
+    Marks marks_;
+    Backoff backoff_;
+};
 
 /// CPUs to keep, so that each of `masks` has one. It prefers those that are not `withheld`.
 [[nodiscard]] IdSet cpus_needed_by(std::vector<IdSet> masks, const IdSet& withheld);

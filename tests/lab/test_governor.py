@@ -17,7 +17,7 @@ GOVERN = "qemu-prealloc govern --sysroot /fake --cgroups work --interval 0.1"
 class Governed:
     def __init__(self, lab):
         self.lab = lab
-        self.ticks = self.stolen = 0
+        self.ticks, self.stolen = 0, dict.fromkeys(ALL, 0)
         lab.sh(f"mkdir -p /fake/proc /fake/sys/module {WORK}")
         self.feed(0)
 
@@ -36,10 +36,14 @@ class Governed:
             "while [ -e /proc/$pid/exe ]; do sleep 0.1; done"
         )
 
-    def feed(self, percent):
-        """Lets one second pass, with that much steal on every CPU."""
-        self.ticks, self.stolen = self.ticks + 100 - percent, self.stolen + percent
-        lines = "".join(f"cpu{cpu} {self.ticks} 0 0 0 0 0 0 {self.stolen} 0 0\\n" for cpu in ALL)
+    def feed(self, percent, contended=ALL):
+        """Lets one second pass, with that much steal on each of those CPUs."""
+        self.ticks += 100
+        self.stolen.update({cpu: self.stolen[cpu] + percent for cpu in contended})
+        lines = "".join(
+            f"cpu{cpu} {self.ticks - stolen} 0 0 0 0 0 0 {stolen} 0 0\\n"
+            for cpu, stolen in self.stolen.items()
+        )
         self.lab.sh(f"printf '{lines}' >/fake/stat; mv /fake/stat /fake/proc/stat")
 
     def mask(self, name):
@@ -50,8 +54,8 @@ class Governed:
     def runs_on(self, name):
         return int(self.lab.sh(f"cut -d' ' -f39 /proc/$(cat {name}.pid)/stat"))
 
-    def step(self, percent, cpus):
-        self.feed(percent)
+    def step(self, percent, cpus, contended=ALL):
+        self.feed(percent, contended)
         self.lab.sh("sleep 0.3")
         eventually(lambda: self.mask("busy"), cpus)
         assert self.runs_on("busy") in cpus
@@ -85,6 +89,13 @@ def test_busy_tasks_leave_the_cores_taken_away_and_come_back(guest):
     guest.terminate()
     assert guest.mask("busy") == ALL
     assert "cpuset" not in guest.lab.sh("cat /sys/fs/cgroup/cgroup.subtree_control")
+
+
+def test_the_one_contended_core_goes_and_stays_out_although_steal_is_gone(guest):
+    guest.start()
+    for percent in (50, 0, 0, 0):
+        guest.step(percent, ALL - {2, 3}, contended={2, 3})
+    assert "giving back" not in guest.lab.sh("cat log")
 
 
 def test_a_pinned_task_keeps_its_cpu_and_its_pin(guest):
