@@ -1,0 +1,142 @@
+"""Guests under real KVM. Node n has CPUs 2n and 2n+1, and node 2 a device for VFIO."""
+import re
+
+import pytest
+from harness import eventually
+from kvm_lab import LINUX, SPIN, linux_files
+from labs import cell
+from numalab import DEVICE
+from ram_check import sound
+
+# Writes more than half its RAM, and then works until it has lost a second to steal.
+LINUX_GUEST = """
+mount -t tmpfs -o size=100% scratch /tmp; cd /tmp
+dd if=/dev/urandom of=first bs=1M count=1 2>/dev/null
+cat $(yes first | head -n 100) >many
+cat $(yes first | head -n 100) | cmp - many && echo "kept $(stat -c %s many) bytes"
+dmesg | grep -o 'Hypervisor detected.*'
+read -r _ _ _ _ _ _ _ _ before _ </proc/stat; echo "working"
+while read -r _ _ _ _ _ _ _ _ steal _ </proc/stat; [ $((steal - before)) -lt 100 ]; do :; done
+echo "lost a second"; sleep 1000
+"""
+LAB = {"shape": "quad", "kvm": True, "iommu": 2, "files": linux_files(LINUX_GUEST)}
+POOLS = {0: 32, 1: 112, 2: 32, 3: 32}
+TWO_NODES = "-m 64 -smp 4,sockets=2,cores=2" + cell("a", 32, "bind 1") + cell("b", 32, "bind 3")
+TWO_NODES += " -numa cpu,node-id=0,socket-id=0 -numa cpu,node-id=1,socket-id=1"
+VFIO = f" -device vfio-pci,host={DEVICE},addr=5"
+THP = "/sys/kernel/mm/transparent_hugepage/enabled"
+
+
+def zeroed_locally(lab):
+    """How many pages of each node were zeroed, each of them by a CPU of that node."""
+    zeroed = lab.zeroed_by()
+    assert all(cpu // 2 == node for node, (cpus, _) in zeroed.items() for cpu in cpus)
+    return {node: count for node, (_, count) in zeroed.items()}
+
+
+def start_rival(lab, cpu):
+    lab.sh(f"taskset -c {cpu} sh -c 'while :; do :; done' & echo $! >rival.pid")
+
+
+def test_linux_runs_on_handed_over_memory_and_sees_steal(lab):
+    lab.launch(f"{LINUX} -m 192" + cell("a", 192, "bind 1"), "--pin 3")
+    printed = lab.wait_for("working")
+    assert f"kept {100 << 20} bytes" in printed and "Hypervisor detected: KVM" in printed
+    assert lab.is_handed_over() and lab.warnings() == ""
+    assert lab.pages() == [{1: 96}] and zeroed_locally(lab) == {1: 96}
+    assert lab.settled_masks() == [{3}]
+    start_rival(lab, 3)
+    lab.wait_for("lost a second")
+
+
+@pytest.mark.parametrize(
+    "mode, masks",
+    [("numa", [{2, 3}, {2, 3}, {6, 7}, {6, 7}]), ("one-to-one", [{2}, {3}, {6}, {7}])],
+)
+def test_vcpus_are_pinned_beside_their_memory(lab, mode, masks):
+    assert lab.check_ram(TWO_NODES, f"--pin {mode}") == sound(64)
+    assert lab.is_handed_over() and lab.warnings() == ""
+    assert sorted(lab.pages(), key=min) == [{1: 16}, {3: 16}]
+    assert zeroed_locally(lab) == {1: 16, 3: 16}
+    assert lab.settled_masks() == masks
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_status_finds_the_threads_that_kvm_runs(lab, named):
+    args = TWO_NODES + " -object iothread,id=io"
+    assert lab.check_ram(args, "--pin 7,2,6,3", named_threads=named) == sound(64)
+    lab.settled_masks()
+    [guest] = lab.status()["guests"]
+    assert guest["vcpus_inferred"] is not named
+    assert [vcpu["thread"] for vcpu in guest["vcpus"]] == lab.vcpu_threads()
+    assert [vcpu["cpus"] for vcpu in guest["vcpus"]] == [[7], [2], [6], [3]]
+    huge = {part["node"]: part["pages"] for part in guest["memory"] if part["page_size"] == 2 << 20}
+    assert huge == {1: 16, 3: 16}
+
+
+def test_status_shows_the_steal_of_the_contended_vcpu_only(lab):
+    lab.check_ram("-m 32 -smp 2" + cell("a", 32, "bind 1"), "--pin 2,3", firmware=SPIN)
+    assert lab.settled_masks() == [{2}, {3}]
+    start_rival(lab, 3)
+    seen = []
+
+    def only_the_second_waits():
+        seen.append(lab.status("--sample 2"))
+        free, contended = (vcpu["steal_percent"] for vcpu in seen[-1]["guests"][0]["vcpus"])
+        return free < 10 and 35 <= contended <= 65
+
+    eventually(only_the_second_waits, seconds=120)
+    [finding] = seen[-1]["findings"]
+    assert "CPU 3 is contended" in finding["message"]
+    assert f"sh (PID {int(lab.sh('cat rival.pid'))})" in finding["message"]
+
+
+@pytest.fixture
+def service(lab):
+    lab.serve()
+    yield
+    lab.stop("service")
+    lab.sh("rm /run/qemu-prealloc/socket")
+
+
+@pytest.mark.usefixtures("service")
+def test_a_warm_start_zeroes_nothing_and_shows_nothing_of_the_last_guest(lab):
+    args = "-m 64" + cell("a", 64, "bind 3")  # the whole pool, so both guests get the same pages
+    assert lab.check_ram(args) == sound(64)
+    lab.stop("g")
+    eventually(lambda: lab.pools("free"), POOLS)
+    lab.sh(f"qemu-prealloc warm qemu-system-x86_64 {args}")
+    assert lab.check_ram(args) == sound(64)
+    assert lab.is_handed_over() and (lab.pages(), lab.zeroings()) == ([{3: 32}], [])
+
+
+def test_a_device_does_dma_into_handed_over_memory_on_its_node(lab):
+    figures = lab.check_ram("-m 64" + VFIO, "--hugepages 2M --host-nodes auto --pin one-to-one")
+    assert figures == {**sound(64), "dma_pages": 4, "dma_wrong": 0}
+    assert lab.is_handed_over() and lab.warnings() == ""
+    assert lab.pages() == [{2: 32}] and zeroed_locally(lab) == {2: 32}
+    assert lab.settled_masks() in ([{4}], [{5}])
+    locked = re.search(r"VmLck:\s+(\d+) kB", lab.sh("cat /proc/$(cat g.pid)/status"))
+    assert int(locked[1]) >= 63 << 10  # less the holes below 1 MiB
+
+
+@pytest.fixture
+def transparent_hugepages(lab):
+    """The kprobe sees only huge pages. QEMU asks for them for guest RAM."""
+    lab.sh(f"echo madvise >{THP}")
+    yield
+    lab.sh(f"echo never >{THP}")
+
+
+@pytest.mark.usefixtures("transparent_hugepages")
+def test_a_vfio_guests_ordinary_ram_is_zeroed_in_parallel_on_the_devices_node(lab):
+    figures = lab.check_ram("-m 256" + VFIO, "--host-nodes auto")
+    assert figures == {**sound(256), "dma_pages": 16, "dma_wrong": 0}
+    assert lab.warnings() == ""
+    mappings = re.findall(r"^(\w+)-(\w+) rw", lab.sh("cat /proc/$(cat g.pid)/maps"), re.M)
+    spans = [range(int(start, 16), int(end, 16)) for start, end in mappings]
+    [ram] = [span for span in spans if len(span) == 256 << 20]
+    zeroings = [event for event in lab.zeroing_events() if event.address in ram]
+    assert len({event.address >> 21 for event in zeroings}) == 128
+    assert {(event.cpu // 2, event.node) for event in zeroings} == {(2, 2)}
+    assert len({event.thread for event in zeroings}) > 1
