@@ -33,6 +33,12 @@ IdSet set_affinity(pid_t thread, const IdSet& cpus) {
     return get_affinity(thread);
 }
 
+bool may_set_affinity() {
+    // An empty mask changes nothing, and is found invalid only after permission is granted.
+    const cpu_set_t none{};
+    return ::sched_setaffinity(0, sizeof(none), &none) != 0 && errno == EINVAL;
+}
+
 IdSet reachable_cpus(const IdSet& cpus) {
     IdSet reachable = get_affinity() & cpus;
     if (reachable == cpus) {

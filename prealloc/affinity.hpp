@@ -12,6 +12,9 @@ namespace prealloc {
 /// Sets the mask and returns what the kernel made of it, which a cpuset may have narrowed.
 IdSet set_affinity(pid_t thread, const IdSet& cpus);
 
+/// False if a filter or a security policy forbids this process to set CPU masks.
+[[nodiscard]] bool may_set_affinity();
+
 /// Those of `cpus` that this process's cpuset allows, whatever its present mask.
 [[nodiscard]] IdSet reachable_cpus(const IdSet& cpus);
 

@@ -13,7 +13,8 @@ struct Membership {
     std::string path;
 };
 
-std::optional<Membership> hugetlb_membership(std::string_view table) {
+/// Where `controller` has a version 1 hierarchy, the place in that; else the place in version 2's.
+std::optional<Membership> membership(std::string_view table, std::string_view controller) {
     std::optional<Membership> unified;
     for (const auto line : split(table, "\n")) {
         const auto first = line.find(':');
@@ -23,7 +24,7 @@ std::optional<Membership> hugetlb_membership(std::string_view table) {
         }
         const auto controllers = split(line.substr(first + 1, second - first - 1), ",");
         const std::string path(line.substr(second + 1));
-        if (std::find(controllers.begin(), controllers.end(), "hugetlb") != controllers.end()) {
+        if (std::find(controllers.begin(), controllers.end(), controller) != controllers.end()) {
             return Membership{true, path};
         }
         if (controllers.empty()) {
@@ -33,23 +34,48 @@ std::optional<Membership> hugetlb_membership(std::string_view table) {
     return unified;
 }
 
-/// The cgroup's directory and every visible one above it.
-std::vector<std::string> lineage(const Membership& member, const std::vector<Mount>& mounts) {
-    Mount home{"", member.version1 ? "/sys/fs/cgroup/hugetlb" : "/sys/fs/cgroup", "/", ""};
+Mount mount_of(const Membership& member, const std::string& controller,
+               const std::vector<Mount>& mounts) {
+    Mount home{"", member.version1 ? "/sys/fs/cgroup/" + controller : "/sys/fs/cgroup", "/", ""};
     for (const auto& mount : mounts) {
-        const bool right_kind = member.version1 ? mount.type == "cgroup" && mount.option("hugetlb")
-                                                : mount.type == "cgroup2";
+        const bool right_kind =
+            member.version1 ? mount.type == "cgroup" &&
+                                  contains("," + mount.options + ",", "," + controller + ",")
+                            : mount.type == "cgroup2";
         if (right_kind && is_within(member.path, mount.root)) {
             home = mount;
         }
     }
-    std::vector<std::string> directories{home.point};
-    const auto below =
-        std::string_view(member.path).substr(std::min(home.root.size(), member.path.size()));
-    for (const auto name : split(below, "/")) {
-        directories.push_back(directories.back() + "/" + std::string(name));
+    return home;
+}
+
+/// "No limit" is sometimes printed as a number just under 2^63.
+constexpr std::uint64_t unlimited = std::uint64_t{1} << 62;
+
+std::optional<std::uint64_t> number_in(const Sysroot& root, const std::string& file) {
+    return parse_number(trim(root.text_or_empty(file)));
+}
+
+std::vector<MemoryLimit> memory_limits_of(const Sysroot& root, const Cgroup& cgroup) {
+    std::vector<MemoryLimit> limits;
+    for (const auto& directory : cgroup.lineage) {
+        const std::string file =
+            directory + (cgroup.version1 ? "/memory.limit_in_bytes" : "/memory.max");
+        const auto limit = number_in(root, file).value_or(unlimited);
+        if (limit >= unlimited) {
+            continue;
+        }
+        const std::string stat = root.text_or_empty(directory + "/memory.stat");
+        auto used = number_in(root, directory + (cgroup.version1 ? "/memory.usage_in_bytes"
+                                                                 : "/memory.current"))
+                        .value_or(0);
+        for (const std::string cache : {"active_file ", "inactive_file ", "slab_reclaimable "}) {
+            used =
+                left_after(used, labelled_number(stat, (cgroup.version1 ? "total_" : "") + cache));
+        }
+        limits.push_back({file, limit, used});
     }
-    return directories;
+    return limits;
 }
 
 std::string size_label(std::uint64_t page_size) {
@@ -66,33 +92,58 @@ std::uint64_t HugetlbLimit::free_pages() const {
     return left_after(limit_bytes, used_bytes) / page_size;
 }
 
-std::vector<HugetlbLimit> read_hugetlb_limits(const Sysroot& root, const std::vector<Mount>& mounts,
-                                              const std::vector<std::uint64_t>& page_sizes,
-                                              const std::string& process,
-                                              const std::string& instead) {
-    // "No limit" is sometimes printed as a number just under 2^63.
-    constexpr std::uint64_t unlimited = std::uint64_t{1} << 62;
-    auto member = hugetlb_membership(root.text_or_empty("/proc/" + process + "/cgroup"));
+Cgroup find_cgroup(const Sysroot& root, const std::vector<Mount>& mounts,
+                   const std::string& controller, const std::string& process,
+                   const std::string& instead) {
+    auto member = membership(root.text_or_empty("/proc/" + process + "/cgroup"), controller);
     if (!member) {
         return {};
     }
     member->path = instead.empty() ? member->path : instead;
-    const auto number = [&](const std::string& file) {
-        return parse_number(trim(root.text_or_empty(file)));
-    };
-    const char* limit_name = member->version1 ? "limit_in_bytes" : "max";
-    const char* usage_name = member->version1 ? "usage_in_bytes" : "current";
+    Cgroup cgroup{member->version1, member->path, mount_of(*member, controller, mounts), {}};
+    cgroup.lineage.push_back(cgroup.mount.point);
+    const auto below = std::string_view(member->path)
+                           .substr(std::min(cgroup.mount.root.size(), member->path.size()));
+    for (const auto name : split(below, "/")) {
+        cgroup.lineage.push_back(cgroup.lineage.back() + "/" + std::string(name));
+    }
+    return cgroup;
+}
+
+std::vector<MemoryLimit> read_memory_limits(const Sysroot& root, const std::vector<Mount>& mounts) {
+    return memory_limits_of(root, find_cgroup(root, mounts, "memory"));
+}
+
+std::vector<HugetlbLimit> read_hugetlb_limits(const Sysroot& root, const std::vector<Mount>& mounts,
+                                              const std::vector<std::uint64_t>& page_sizes,
+                                              const std::string& process,
+                                              const std::string& instead) {
+    const Cgroup cgroup = find_cgroup(root, mounts, "hugetlb", process, instead);
+    const char* limit_name = cgroup.version1 ? "limit_in_bytes" : "max";
+    const char* usage_name = cgroup.version1 ? "usage_in_bytes" : "current";
     std::vector<HugetlbLimit> limits;
-    for (const auto& directory : lineage(*member, mounts)) {
+    for (const auto& directory : cgroup.lineage) {
         for (const auto page_size : page_sizes) {
             for (const bool reservations : {false, true}) {
                 const std::string stem = directory + "/hugetlb." + size_label(page_size) +
                                          (reservations ? ".rsvd." : ".");
-                const auto limit = number(stem + limit_name).value_or(unlimited);
+                const auto limit = number_in(root, stem + limit_name).value_or(unlimited);
                 if (limit < unlimited) {
                     limits.push_back({stem + limit_name, page_size, limit,
-                                      number(stem + usage_name).value_or(0), reservations});
+                                      number_in(root, stem + usage_name).value_or(0),
+                                      reservations});
                 }
+            }
+        }
+    }
+    if (std::any_of(mounts.begin(), mounts.end(), [](const Mount& mount) {
+            return mount.type == "cgroup2" && mount.option("memory_hugetlb_accounting");
+        })) {
+        const Cgroup memory = find_cgroup(root, mounts, "memory", process, instead);
+        for (const auto& limit : memory_limits_of(root, memory.version1 ? Cgroup{} : memory)) {
+            for (const auto page_size : page_sizes) {
+                limits.push_back(
+                    {limit.file, page_size, limit.limit_bytes, limit.used_bytes, false});
             }
         }
     }

@@ -1,35 +1,36 @@
 #include "prealloc/cpu_claims.hpp"
 
+#include "prealloc/byte_locks.hpp"
 #include "prealloc/error.hpp"
+#include "prealloc/sysroot.hpp"
+#include "prealloc/text.hpp"
 
 #include <fcntl.h>
 #include <sys/file.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <filesystem>
 #include <thread>
 
 namespace prealloc {
 namespace {
 
-constexpr const char* register_file = "/sys/devices/system/cpu/online";
-
-struct flock byte_range(short type, off_t first, off_t count) {
-    struct flock range {};
-    range.l_type = type;
-    range.l_whence = SEEK_SET;
-    range.l_start = first;
-    range.l_len = count;
-    return range;
-}
-
-void set_claims(int fd, short type, const IdSet& cpus) {
-    for (const int cpu : cpus) {
-        auto range = byte_range(type, cpu, 1);
-        if (::fcntl(fd, F_OFD_SETLK, &range) != 0) {
-            throw_errno("claim a CPU in", register_file);
+/// The claims that are made through `fd` itself, which only /proc lists.
+IdSet claims_through(int fd) {
+    std::vector<int> cpus;
+    const std::string info = Sysroot().text_or_empty("/proc/self/fdinfo/" + std::to_string(fd));
+    for (const auto line : split(info, "\n")) {
+        const auto words = split(line, " \t");
+        if (words.size() < 3 || words[0] != "lock:" || words[2] != "OFDLCK") {
+            continue;
         }
+        const std::string range =
+            std::string(words[words.size() - 2]) + "-" + std::string(words.back());
+        const auto listed = parse_id_list(range).value_or(std::vector<int>{});
+        cpus.insert(cpus.end(), listed.begin(), listed.end());
     }
+    return IdSet(std::move(cpus));
 }
 
 /// Lets one claimant at a time look and claim, so that of two rivals exactly one wins.
@@ -56,29 +57,31 @@ private:
 
 CpuClaims::CpuClaims() : file_(Descriptor::open(register_file, O_RDONLY)) {}
 
+std::optional<CpuClaims> CpuClaims::inherited() {
+    for (const auto number : Sysroot().numbered("/proc/self/fd", "")) {
+        const auto fd = static_cast<int>(number);
+        std::error_code closed;
+        // By name, as the service may have passed the register of another mount of sysfs.
+        if (!std::filesystem::read_symlink(descriptor_path(fd), closed)
+                 .string()
+                 .ends_with("/system/cpu/online")) {
+            continue;
+        }
+        if (IdSet held = claims_through(fd); !held.empty()) {
+            CpuClaims claims(Descriptor(::fcntl(fd, F_DUPFD_CLOEXEC, 0)));
+            claims.held_ = std::move(held);
+            return claims;
+        }
+    }
+    return std::nullopt;
+}
+
 IdSet CpuClaims::held_by_others() const {
-    // The kernel names any one lock in a range, so search on both sides of each answer.
     std::vector<int> cpus;
-    std::vector<std::pair<off_t, off_t>> unsearched{{0, largest_id + 1}};
-    while (!unsearched.empty()) {
-        const auto [first, end] = unsearched.back();
-        unsearched.pop_back();
-        if (first >= end) {
-            continue;
-        }
-        auto found = byte_range(F_WRLCK, first, end - first);
-        if (::fcntl(file_.get(), F_OFD_GETLK, &found) != 0) {
-            throw_errno("read the CPU claims in", register_file);
-        }
-        if (found.l_type == F_UNLCK) {
-            continue;
-        }
-        const off_t from = std::max(first, found.l_start);
-        const off_t to = found.l_len == 0 ? end : std::min(end, found.l_start + found.l_len);
-        for (off_t cpu = from; cpu < to; ++cpu) {
+    for (const auto [first, count] : bytes_locked_by_others(file_.get(), {0, largest_id + 1})) {
+        for (off_t cpu = first; cpu < first + count; ++cpu) {
             cpus.push_back(static_cast<int>(cpu));
         }
-        unsearched.insert(unsearched.end(), {{first, from}, {to, end}});
     }
     return IdSet(std::move(cpus));
 }
@@ -88,8 +91,12 @@ bool CpuClaims::try_hold(const IdSet& cpus) {
     if (!((cpus - held_) & held_by_others()).empty()) {
         return false;
     }
-    set_claims(file_.get(), F_RDLCK, cpus - held_);
-    set_claims(file_.get(), F_UNLCK, held_ - cpus);
+    for (const int cpu : cpus - held_) {
+        lock_bytes(file_.get(), {cpu, 1});
+    }
+    for (const int cpu : held_ - cpus) {
+        unlock_bytes(file_.get(), {cpu, 1});
+    }
     held_ = cpus;
     return true;
 }

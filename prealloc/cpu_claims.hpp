@@ -5,6 +5,8 @@
 
 namespace prealloc {
 
+inline constexpr const char* register_file = "/sys/devices/system/cpu/online";
+
 /// The host-wide register of CPUs that are dedicated to a guest.
 ///
 /// A claim on CPU n is a read lock on byte n of /sys/devices/system/cpu/online. It belongs to the
@@ -14,6 +16,9 @@ class CpuClaims {
 public:
     CpuClaims();
     explicit CpuClaims(Descriptor file) : file_(std::move(file)) {}
+
+    /// The claims that this process has held since before its `exec`, if any.
+    [[nodiscard]] static std::optional<CpuClaims> inherited();
 
     /// The CPUs claimed through any other `CpuClaims`.
     [[nodiscard]] IdSet held_by_others() const;

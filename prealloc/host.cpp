@@ -33,6 +33,20 @@ IdSet Host::cpus_of(const IdSet& node_set) const {
     return cpus;
 }
 
+IdSet Host::cpus_served_by(const IdSet& node_set) const {
+    const IdSet with_memory = memory_nodes();
+    IdSet cpus = cpus_of(node_set);
+    for (const int id : with_memory.empty() ? IdSet{} : node_ids() - with_memory) {
+        const int least = distance(id, by_distance({id}, with_memory).front());
+        if (std::all_of(with_memory.begin(), with_memory.end(), [&](int other) {
+                return distance(id, other) > least || node_set.contains(other);
+            })) {
+            cpus |= cpus_of({id});
+        }
+    }
+    return cpus;
+}
+
 IdSet Host::nodes_with(const IdSet& cpus) const {
     IdSet ids;
     for (const auto& [id, node] : nodes) {

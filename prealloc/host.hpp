@@ -41,6 +41,8 @@ struct Host {
     [[nodiscard]] IdSet nodes_with(const IdSet& cpus) const;
     [[nodiscard]] std::vector<std::uint64_t> page_sizes() const;
     [[nodiscard]] int distance(int from, int to) const;
+    /// The CPUs of `node_set`, and of the nodes without memory whose nearest memory is there.
+    [[nodiscard]] IdSet cpus_served_by(const IdSet& node_set) const;
     /// `candidates`, nearest to any of `origins` first; ties go to the lower id.
     [[nodiscard]] std::vector<int> by_distance(const IdSet& origins, const IdSet& candidates) const;
 };

@@ -69,6 +69,10 @@ MemoryPolicy inherited_policy(const IdSet& allowed_nodes) {
     return {policy, nodes};
 }
 
+bool may_bind_memory() {
+    return ::mbind(nullptr, 0, MPOL_DEFAULT, nullptr, 0, 0) == 0;
+}
+
 bool bind_thread_memory(const IdSet& nodes) {
     const auto mask = nodes.to_mask();
     // The kernel reads one bit fewer than it is told.

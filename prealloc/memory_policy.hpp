@@ -17,6 +17,9 @@ struct MemoryPolicy {
 /// The calling thread's policy; none if the kernel will not say.
 [[nodiscard]] MemoryPolicy inherited_policy(const IdSet& allowed_nodes);
 
+/// False if `mbind` is forbidden, as in many containers, or the kernel has no NUMA.
+[[nodiscard]] bool may_bind_memory();
+
 /// Confines the calling thread's new pages to `nodes`. False if the kernel refuses.
 bool bind_thread_memory(const IdSet& nodes);
 

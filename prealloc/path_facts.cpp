@@ -20,18 +20,27 @@ std::optional<std::uint64_t> size_option(const Mount& mount, std::string_view na
     return parse_size(mount.option(name).value_or(""));
 }
 
-void examine_hugetlbfs(const Host& host, const std::string& existing, PathFacts& facts) {
+void examine_file_system(const Host& host, const std::string& existing, PathFacts& facts) {
     struct statfs system {};
-    if (::statfs(existing.c_str(), &system) != 0 ||
-        static_cast<std::uint32_t>(system.f_type) != HUGETLBFS_MAGIC) {
+    const auto type =
+        ::statfs(existing.c_str(), &system) == 0 ? static_cast<std::uint32_t>(system.f_type) : 0;
+    if (type != HUGETLBFS_MAGIC && type != TMPFS_MAGIC) {
         return;
     }
-    facts.page_size = static_cast<std::uint64_t>(system.f_bsize);
     std::array<char, PATH_MAX> resolved{};
     const Mount* mount = ::realpath(existing.c_str(), resolved.data()) != nullptr
                              ? mount_holding(host.mounts, resolved.data())
                              : nullptr;
     facts.mount_point = mount != nullptr ? mount->point : existing;
+    const auto block_bytes = static_cast<std::uint64_t>(system.f_bsize);
+    if (type == TMPFS_MAGIC) {
+        if (system.f_blocks > 0) {
+            facts.tmpfs_bytes = system.f_blocks * block_bytes;
+            facts.tmpfs_room = system.f_bavail * block_bytes;
+        }
+        return;
+    }
+    facts.page_size = block_bytes;
     // With min_size= alone, the kernel reports a limit of -1.
     if (static_cast<std::int64_t>(system.f_blocks) > 0) {
         facts.quota_pages = system.f_blocks;
@@ -50,10 +59,12 @@ PathFacts examine_live_path(const Host& host, const std::string& path) {
     struct stat status {};
     if (::stat(path.c_str(), &status) == 0) {
         facts.kind = S_ISDIR(status.st_mode) ? PathFacts::Kind::directory : PathFacts::Kind::file;
-        examine_hugetlbfs(host, path, facts);
+        examine_file_system(host, path, facts);
         if (S_ISREG(status.st_mode) && facts.page_size != 0) {
             facts.file_size = static_cast<std::uint64_t>(status.st_size);
             facts.present_pages = status.st_blocks * stat_block_bytes / facts.page_size;
+        } else if (S_ISREG(status.st_mode) && facts.tmpfs_bytes) {
+            facts.tmpfs_room += status.st_blocks * stat_block_bytes;
         }
         return facts;
     }
@@ -61,7 +72,7 @@ PathFacts examine_live_path(const Host& host, const std::string& path) {
     const std::string parent = parent_directory(path);
     if (code == ENOENT && !path.empty() && ::stat(parent.c_str(), &status) == 0) {
         facts.kind = PathFacts::Kind::new_file;
-        examine_hugetlbfs(host, parent, facts);
+        examine_file_system(host, parent, facts);
     } else {
         facts.why_unusable = errno_text(code);
     }
@@ -93,6 +104,13 @@ PathFacts examine_path(const Sysroot& root, const Host& host, const std::string&
         return described_by(*mount, host);
     }
     PathFacts local = examine_live_path(host, path);
+    if (mount != nullptr && mount->type == "tmpfs" && local.page_size == 0) {
+        local.kind =
+            local.kind == PathFacts::Kind::unusable ? PathFacts::Kind::directory : local.kind;
+        local.mount_point = mount->point;
+        local.tmpfs_bytes = size_option(*mount, "size");
+        local.tmpfs_room = local.tmpfs_bytes.value_or(0);
+    }
     const Mount usual{"hugetlbfs", "/dev/hugepages", "/", ""};
     if (local.page_size == 0 && mount == nullptr && is_within(path, usual.point)) {
         return described_by(usual, host);

@@ -18,6 +18,9 @@ struct PathFacts {
     std::optional<std::uint64_t> quota_pages; ///< the mount's size=
     std::uint64_t quota_free_pages = 0;
     std::uint64_t set_aside_pages = 0; ///< at most this much of its min_size= is still unused
+
+    std::optional<std::uint64_t> tmpfs_bytes; ///< the mount's size=, on a tmpfs that has one
+    std::uint64_t tmpfs_room = 0;             ///< the bytes that this file could have there
 };
 
 /// Under another root, that root's mount table is asked first, and /dev/hugepages is assumed.

@@ -92,7 +92,9 @@ std::string pool_directory(PoolId pool) {
 }
 
 std::string pool_directory(const Sysroot& root, PoolId pool) {
-    const bool has_numa = ::access(root.path(nodes_directory).c_str(), F_OK) == 0;
+    // The directory may be there and empty, where a container masks it.
+    const bool has_numa = ::access(root.path(pool_directory(pool)).c_str(), F_OK) == 0 ||
+                          !root.numbered(nodes_directory, "node").empty();
     return has_numa ? pool_directory(pool) : host_pool_directory(pool.page_size);
 }
 

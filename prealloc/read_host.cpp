@@ -3,6 +3,7 @@
 #include "prealloc/host.hpp"
 #include "prealloc/sizes.hpp"
 #include "prealloc/text.hpp"
+#include <algorithm>
 
 namespace prealloc {
 namespace {
@@ -19,6 +20,33 @@ void read_node_memory(const Sysroot& root, const std::string& directory, Node& n
         kib += labelled_number(meminfo, label);
     }
     node.spare_bytes = kib * KiB;
+}
+
+/// ZFS's cache shrinks on demand like the page cache, but the kernel counts it as used.
+void add_zfs_cache(const Sysroot& root, std::map<int, Node>& nodes) {
+    std::map<std::string, std::uint64_t> figures;
+    const std::string statistics = root.text_or_empty("/proc/spl/kstat/zfs/arcstats");
+    for (const auto line : split(statistics, "\n")) {
+        if (const auto fields = split(line, " "); fields.size() == 3) {
+            figures[std::string(fields[0])] = parse_number(fields[2]).value_or(0);
+        }
+    }
+    const auto in_use = [](const Node& node) {
+        return static_cast<double>(
+            left_after(node.total_bytes.value_or(0), node.spare_bytes.value_or(0)));
+    };
+    double all_in_use = 0;
+    for (const auto& [id, node] : nodes) {
+        all_in_use += in_use(node);
+    }
+    // Nothing says which nodes hold it.
+    const auto reclaimable = static_cast<double>(left_after(figures["size"], figures["c_min"]));
+    for (auto& [id, node] : nodes) {
+        if (node.spare_bytes && all_in_use > 0) {
+            *node.spare_bytes +=
+                static_cast<std::uint64_t>(in_use(node) * std::min(1.0, reclaimable / all_in_use));
+        }
+    }
 }
 
 std::map<int, Node> read_nodes(const Sysroot& root, const IdSet& online_cpus) {
@@ -84,6 +112,7 @@ Host read_host(const Sysroot& root) {
     host.isolated_cpus =
         root.ids("/sys/devices/system/cpu/isolated").value_or(IdSet{}) & host.online_cpus;
     host.nodes = read_nodes(root, host.online_cpus);
+    add_zfs_cache(root, host.nodes);
     host.pools = read_pools(root);
     host.default_page_size = read_default_page_size(root, host);
     host.mounts = read_mounts(root);

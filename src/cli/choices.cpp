@@ -46,6 +46,12 @@ void set_fill_cpus(Choices& choices, const std::string& text) {
 const Options<Choices>& launch_options() {
     static const Options<Choices> options{
         {{"pin", "MODE", "none, numa (the default), one-to-one, or a CPU for each vCPU"}, set_pin},
+        {{"reserved-cpus", "CPUS", "keep these CPUs for the host under --pin one-to-one"},
+         [](Choices& to, Text text) {
+             to.settings.reserved_cpus =
+                 text == "none" ? IdSet{} : IdSet(parse_ids(text, "none or "));
+         }},
+
         {{"host-nodes", "auto|NODES", "bind guest RAM that names no host node"}, set_host_nodes},
         {{"hugepages", "SIZE", "move ordinary guest RAM to hugepages of this size"}, set_hugepages},
         {{"grow-pool", "", "add missing hugepages, and give them back after the guest"},

@@ -1,5 +1,6 @@
 #include "launch/backing.hpp"
 
+#include "launch/syscall_filter.hpp"
 #include "prealloc/error.hpp"
 #include "prealloc/huge_file.hpp"
 #include "prealloc/text.hpp"
@@ -32,6 +33,23 @@ void open_named_file(const qemu::Backend& backend, Backing& backing) {
     }
 }
 
+/// A mount of its own leaves no gap after a discard. But it cannot be sealed, would keep an
+/// unplugged DIMM's pages, and would dodge the limits of the mount that the line names.
+Descriptor try_own_mount(const plan::BackendPlan& item) {
+    if (!item.keeps_reservation || !item.reserves || item.has_mount_limits ||
+        item.backend.use != qemu::Backend::Use::boot_ram ||
+        (item.backend.seal && item.backend.share) || has_syscall_filter()) {
+        return {};
+    }
+    try {
+        Descriptor file = prealloc::create_reserved_file(item.page_size, item.backend.size);
+        check_reopening(file.get(), O_RDWR);
+        return file;
+    } catch (const prealloc::Error&) { // as for any user but root
+        return {};
+    }
+}
+
 } // namespace
 
 void check_reopening(int fd, int flags) {
@@ -48,9 +66,14 @@ Backing open_backing(const plan::BackendPlan& item) {
         open_named_file(backend, backing);
         return backing;
     }
+    backing.file = try_own_mount(item);
+    backing.has_own_mount = static_cast<bool>(backing.file);
+    if (backing.has_own_mount) {
+        return backing;
+    }
     backing.file = item.store == plan::Store::memfd
                        ? prealloc::create_huge_memfd(item.page_size, backend.size)
-                       : prealloc::create_unnamed_file(backend.mem_path, backend.size);
+                       : prealloc::create_unnamed_file(item.directory, backend.size);
     check_reopening(backing.file.get(), O_RDWR);
     return backing;
 }
@@ -85,7 +108,7 @@ void fill_backings(std::vector<Backing>& backings, const prealloc::Crews& crews,
 void complete_backing(const Backing& backing) {
     if (backing.awaits_name) {
         prealloc::name_file(backing.file.get(), backing.item->backend.mem_path);
-    } else if (backing.item->backend.seal) {
+    } else if (backing.item->backend.seal && !backing.has_own_mount) {
         prealloc::seal_size(backing.file.get()); // virtio-gpu's blobs need it
     }
 }

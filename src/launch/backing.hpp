@@ -11,6 +11,7 @@ struct Backing {
     prealloc::Descriptor file;
     bool awaits_name = false; ///< a named file that gets its name once it is full
     prealloc::PageCounts found;
+    bool has_own_mount = false; ///< which keeps its pages reserved
 };
 
 /// Opens or creates the backend's file, and makes sure that QEMU will be able to open it too.

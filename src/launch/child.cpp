@@ -3,9 +3,13 @@
 #include "prealloc/error.hpp"
 #include "prealloc/sizes.hpp"
 #include "prealloc/sysroot.hpp"
+#include "prealloc/text.hpp"
+#include "qemu/values.hpp"
 
 #include <fcntl.h>
+#include <grp.h>
 #include <poll.h>
+#include <pwd.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -93,6 +97,24 @@ void run_detached(const char* name, std::vector<int> kept, const std::function<v
         ::_exit(1);
     }
     ::_exit(0);
+}
+
+void become_user(const std::string& user) {
+    if (user.empty() || ::geteuid() != 0) {
+        return;
+    }
+    const passwd* named = ::getpwnam(user.c_str());
+    const auto ids = prealloc::split(user, ":");
+    const auto id = [&](std::size_t at) {
+        return ids.size() == 2 ? qemu::parse_unsigned(ids[at]) : std::nullopt;
+    };
+    if (named == nullptr && !(id(0) && id(1))) {
+        throw prealloc::Error("there is no user " + user);
+    }
+    if (::setgroups(0, nullptr) != 0 || ::setgid(named != nullptr ? named->pw_gid : *id(1)) != 0 ||
+        ::setuid(named != nullptr ? named->pw_uid : *id(0)) != 0) {
+        prealloc::throw_errno("become user", user);
+    }
 }
 
 std::optional<std::string> output_of(const std::vector<std::string>& argv,

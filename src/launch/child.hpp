@@ -13,6 +13,10 @@ namespace launch {
 /// descriptor but `kept`. Its standard streams are /dev/null, and its failures go to syslog.
 void run_detached(const char* name, std::vector<int> kept, const std::function<void()>& work);
 
+/// Gives up root as QEMU's `-runas` does. `user` is a name or UID:GID; an empty one changes
+/// nothing.
+void become_user(const std::string& user);
+
 /// What a program prints on its standard output; nothing if it fails or takes longer than `limit`.
 [[nodiscard]] std::optional<std::string> output_of(const std::vector<std::string>& argv,
                                                    std::chrono::milliseconds limit);

@@ -23,8 +23,8 @@ namespace {
     while (true) {
         monitor.idle(interval);
         auto threads = sibling_threads(first.at(0).thread);
-        const bool any_new =
-            !std::includes(known.begin(), known.end(), threads.begin(), threads.end());
+        const bool any_new = threads.empty() || !std::includes(known.begin(), known.end(),
+                                                               threads.begin(), threads.end());
         known = std::move(threads);
         if (!any_new) {
             continue;
@@ -49,6 +49,7 @@ prealloc::Descriptor start_companion(const plan::Plan& plan, const qemu::Guest& 
     auto ends = make_socket_pair();
     const int claims_fd = claims != nullptr ? claims->descriptor() : -1;
     run_detached("prealloc-pinner", {ends.first.get(), claims_fd}, [&] {
+        become_user(guest.user);
         try {
             qemu::Monitor monitor(std::move(ends.first));
             // libvirt resets the masks before it lets the guest run; pins made after that hold.
@@ -56,7 +57,7 @@ prealloc::Descriptor start_companion(const plan::Plan& plan, const qemu::Guest& 
             const auto vcpus = monitor.vcpu_threads();
             Pinner pinner(plan, guest, host, claims);
             pinner.pin_all(vcpus);
-            ::close(claims_fd); // from here on, the claims end with QEMU alone
+
             if (guest.processors.most > static_cast<int>(vcpus.size())) {
                 follow_hot_plugs(monitor, pinner, vcpus);
             }

@@ -2,7 +2,9 @@
 
 #include "launch/preparation.hpp"
 #include "launch/reading.hpp"
+#include "launch/restrictions.hpp"
 #include "launch/room.hpp"
+#include "launch/syscall_filter.hpp"
 #include "qemu/unreadable.hpp"
 
 namespace launch {
@@ -19,6 +21,8 @@ std::optional<std::string> with_guest(const Request& request, const Work& work) 
         return std::nullopt;
     } catch (const qemu::Unreadable& error) {
         return std::string("cannot read its command line: ") + error.what();
+    } catch (const HiddenHost& error) {
+        return error.what();
     }
 }
 
@@ -34,7 +38,7 @@ Inheritance fall_back(const Request& request, const std::string& why, Outcome& o
     outcome.warm_bytes.reset();
     Inheritance inheritance;
     try {
-        if (request.supplier != nullptr) {
+        if (request.supplier != nullptr && !is_cpr_exec()) {
             inheritance.held = make_room_for(request.argv, *request.supplier);
         }
     } catch (const std::exception& error) {
@@ -49,10 +53,16 @@ Inheritance prepare(const Request& request, Observer& observer, Outcome& outcome
     std::optional<std::string> why_unchanged;
     try {
         why_unchanged = with_guest(request, [&](const qemu::Guest& guest) {
-            inheritance = Preparation(guest, request.settings, request.program, request.supplier,
-                                      observer, outcome)
-                              .run();
+            require_harmless_filter();
+            const plan::Settings settings =
+                is_cpr_exec() ? request.settings.only_pins() : request.settings;
+            inheritance =
+                Preparation(guest, settings, request.program, request.supplier, observer, outcome)
+                    .run();
         });
+        if (is_cpr_exec() && !outcome.plan.problems.empty()) {
+            why_unchanged = outcome.plan.problems.back();
+        }
     } catch (const std::exception& error) { // no fault of ours may stop a guest
         why_unchanged = error.what();
     }

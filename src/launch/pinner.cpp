@@ -3,7 +3,9 @@
 #include "prealloc/affinity.hpp"
 #include "prealloc/error.hpp"
 
+#include <filesystem>
 #include <syslog.h>
+#include <unistd.h>
 
 namespace launch {
 namespace {
@@ -14,20 +16,28 @@ void complain(const std::string& message) {
     ::syslog(LOG_DAEMON | LOG_WARNING, "%s", message.c_str());
 }
 
-void apply(pid_t thread, const IdSet& cpus) {
+/// False if the thread's mask is as it was.
+bool apply(pid_t thread, const IdSet& cpus) {
     try {
         if (const IdSet got = prealloc::set_affinity(thread, cpus); got != cpus) {
             complain("thread " + std::to_string(thread) + " was to run on CPUs " +
                      cpus.to_string() + ", but its cpuset leaves " + got.to_string());
         }
+        return true;
     } catch (const prealloc::Error& error) {
         complain(error.what());
+        return false;
     }
 }
 
 } // namespace
 
 std::vector<pid_t> sibling_threads(pid_t thread) {
+    // The /proc of another PID namespace has other processes under these numbers.
+    std::error_code unmounted;
+    if (std::filesystem::read_symlink("/proc/self", unmounted) != std::to_string(::getpid())) {
+        return {};
+    }
     const auto ids = prealloc::Sysroot().numbered("/proc/" + std::to_string(thread) + "/task", "");
     return {ids.begin(), ids.end()};
 }
@@ -37,17 +47,32 @@ Pinner::Pinner(const plan::Plan& plan, const qemu::Guest& guest, const prealloc:
     : plan_(plan), guest_(guest), host_(host), claims_(claims) {}
 
 plan::PinRequest Pinner::request_of(const qemu::VcpuThread& thread) const {
+    const IdSet mask = prealloc::get_affinity(thread.thread);
+    // From 10.4, libvirt's reset leaves out the isolated CPUs. That is no <vcpupin>.
+    const bool is_reset = guest_.run_by_libvirt && mask == host_.online_cpus - host_.isolated_cpus;
     return {{thread.index, thread.guest_node, thread.index / guest_.processors.threads_per_core},
-            prealloc::get_affinity(thread.thread)};
+            is_reset ? plan_.pin_rules.inherited_mask : mask};
+}
+
+IdSet Pinner::taken() const {
+    return claims_ != nullptr ? claims_->held_by_others() : IdSet{};
+}
+
+/// A CPU that no vCPU could be pinned to is not kept from other guests.
+void Pinner::release(const IdSet& cpus) {
+    pins_.dedicated = pins_.dedicated - cpus;
+    if (claims_ != nullptr) {
+        static_cast<void>(claims_->try_hold(claims_->held() - cpus));
+    }
 }
 
 plan::Pins Pinner::choose_and_claim(const std::vector<plan::PinRequest>& requests,
-                                    prealloc::CpuClaims* claims, const IdSet& own) {
+                                    const IdSet& own) {
     constexpr int attempts = 100; // each lost one is another guest's gain
     for (int attempt = 0; attempt < attempts; ++attempt) {
-        const IdSet taken = claims != nullptr ? claims->held_by_others() : prealloc::claimed_cpus();
-        plan::Pins pins = plan::choose_pins(plan_.pin_rules, requests, host_, taken - own, own);
-        if (claims == nullptr || claims->try_hold(pins.dedicated - (own - claims->held()))) {
+        plan::Pins pins = plan::choose_pins(plan_.pin_rules, requests, host_, taken(), own);
+        if (claims_ == nullptr || claims_->held() == pins.dedicated ||
+            claims_->try_hold(pins.dedicated)) {
             for (const auto& problem : pins.problems) {
                 complain(problem);
             }
@@ -65,24 +90,25 @@ void Pinner::pin_all(const std::vector<qemu::VcpuThread>& threads) {
     }
     const bool as_predicted =
         requests == plan::untouched_requests(plan_.pin_rules, guest_.processors.at_start);
-    pins_ = as_predicted && !plan_.pins.dedicated.empty() ? plan_.pins
-                                                          : choose_and_claim(requests, claims_, {});
+    pins_ =
+        as_predicted && !plan_.pins.dedicated.empty() ? plan_.pins : choose_and_claim(requests, {});
     // With single-threaded TCG all vCPUs share a thread, which needs the CPUs of each.
     std::map<pid_t, IdSet> masks;
     for (std::size_t at = 0; at < threads.size(); ++at) {
         const auto pin = pins_.vcpus.find(threads[at].index);
-        masks[threads[at].thread] |= pin != pins_.vcpus.end() ? pin->second : requests[at].mask;
+        masks[threads[at].thread] |=
+            pin != pins_.vcpus.end() ? pin->second : prealloc::get_affinity(threads[at].thread);
     }
     for (const auto& [thread, cpus] : masks) {
-        if (cpus != prealloc::get_affinity(thread)) {
-            apply(thread, cpus);
+        if (cpus != prealloc::get_affinity(thread) && !apply(thread, cpus)) {
+            release(cpus);
         }
     }
     pin_helpers(threads);
 }
 
 void Pinner::pin_helpers(const std::vector<qemu::VcpuThread>& vcpus) {
-    const IdSet taken = prealloc::claimed_cpus();
+    const IdSet taken = this->taken();
     std::set<pid_t> done;
     for (const auto& vcpu : vcpus) {
         done.insert(vcpu.thread);
@@ -107,7 +133,7 @@ void Pinner::pin_helpers(const std::vector<qemu::VcpuThread>& vcpus) {
 void Pinner::seek_sibling(plan::PinRequest& request) const {
     const IdSet open =
         request.mask == plan_.pin_rules.inherited_mask ? plan_.pin_rules.reach : request.mask;
-    const IdSet free = (open - prealloc::claimed_cpus()) - pins_.dedicated;
+    const IdSet free = (open - taken()) - (pins_.dedicated | plan_.pin_rules.reserved);
     for (const auto& [index, cpus] : pins_.vcpus) {
         if (index / guest_.processors.threads_per_core != request.vcpu.guest_core) {
             continue;
@@ -133,12 +159,10 @@ void Pinner::pin_hot_plugged(const qemu::VcpuThread& thread) {
         apply(thread.thread, earlier->second);
         return;
     }
-    if (claims_ != nullptr && !pins_.dedicated.empty() && !later_claims_) {
-        later_claims_.emplace();
-    }
+
     seek_sibling(request);
-    plan::Pins pins =
-        choose_and_claim({request}, later_claims_ ? &*later_claims_ : nullptr, pins_.dedicated);
+    plan::Pins pins = choose_and_claim({request}, pins_.dedicated);
+    const IdSet claimed = pins.dedicated - pins_.dedicated;
     if (pins.vcpus.contains(thread.index)) {
         pins_.dedicated = pins.dedicated;
         pins_.vcpus[thread.index] = pins.vcpus[thread.index];
@@ -147,10 +171,14 @@ void Pinner::pin_hot_plugged(const qemu::VcpuThread& thread) {
         by_node.mode = plan::PinMode::numa;
         by_node.reach = by_node.inherited_mask;
         pins = plan::choose_pins(by_node, {{request.vcpu, given_mask}}, host_,
-                                 prealloc::claimed_cpus());
+                                 taken() | pins_.dedicated);
     }
     const auto pin = pins.vcpus.find(thread.index);
-    apply(thread.thread, pin != pins.vcpus.end() ? pin->second : given_mask);
+    // Under libvirt the thread's own mask is right already.
+    if (pin != pins.vcpus.end() ? !apply(thread.thread, pin->second)
+                                : !guest_.run_by_libvirt && !apply(thread.thread, given_mask)) {
+        release(claimed);
+    }
 }
 
 } // namespace launch

@@ -20,7 +20,10 @@ public:
 private:
     [[nodiscard]] plan::PinRequest request_of(const qemu::VcpuThread& thread) const;
     [[nodiscard]] plan::Pins choose_and_claim(const std::vector<plan::PinRequest>& requests,
-                                              prealloc::CpuClaims* claims, const plan::IdSet& own);
+                                              const plan::IdSet& own);
+    /// The CPUs that are dedicated to other guests.
+    [[nodiscard]] plan::IdSet taken() const;
+    void release(const plan::IdSet& cpus);
     void pin_helpers(const std::vector<qemu::VcpuThread>& vcpus);
     void seek_sibling(plan::PinRequest& request) const;
 
@@ -28,12 +31,12 @@ private:
     const qemu::Guest& guest_;
     const prealloc::Host& host_;
     prealloc::CpuClaims* claims_;
-    std::optional<prealloc::CpuClaims> later_claims_;
+
     plan::Pins pins_;
     plan::IdSet helper_mask_; ///< what we gave the main loop, and so what a new thread inherits
 };
 
-/// The threads of the process that `thread` belongs to.
+/// The threads of the process that `thread` belongs to; none if /proc cannot tell.
 [[nodiscard]] std::vector<pid_t> sibling_threads(pid_t thread);
 
 } // namespace launch

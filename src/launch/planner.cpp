@@ -1,14 +1,14 @@
 #include "launch/planner.hpp"
 
 #include "launch/probe.hpp"
+#include "launch/reading.hpp"
+#include "launch/restrictions.hpp"
+#include "plan/headroom.hpp"
 #include "prealloc/text.hpp"
 #include "status/running_guest.hpp"
 
-#include <fcntl.h>
-#include <sys/resource.h>
-#include <unistd.h>
-
 #include <algorithm>
+#include <filesystem>
 #include <utility>
 
 namespace launch {
@@ -16,30 +16,18 @@ namespace {
 
 using prealloc::IdSet;
 
-/// Low numbers that QEMU would not otherwise inherit. Our own files are all close-on-exec.
-std::vector<int> free_descriptors(std::size_t wanted) {
-    rlimit limit{};
-    ::getrlimit(RLIMIT_NOFILE, &limit);
-    // QEMU opens each file once more, and needs room for its own.
-    const auto ceiling = std::min<rlim_t>(limit.rlim_cur / 3, INT32_MAX);
-    std::vector<int> numbers;
-    for (int fd = STDERR_FILENO + 1; numbers.size() < wanted && fd < static_cast<int>(ceiling);
-         ++fd) {
-        const int flags = ::fcntl(fd, F_GETFD);
-        if (flags < 0 || (flags & FD_CLOEXEC) != 0) {
-            numbers.push_back(fd);
+/// A mediated or platform device has no node of its own, but lies beneath one that has.
+IdSet node_of(const prealloc::Sysroot& root, const qemu::HostDevice& device) {
+    std::error_code absent;
+    auto directory = std::filesystem::canonical(root.path(device.sysfs_path), absent);
+    for (; !device.sysfs_path.empty() && directory.has_relative_path();
+         directory = directory.parent_path()) {
+        if (const auto text = prealloc::Sysroot().text_or_empty(directory / "numa_node");
+            !text.empty()) {
+            return IdSet::parse(text).value_or(IdSet{}); // -1 where the firmware does not say
         }
     }
-    return numbers;
-}
-
-IdSet device_nodes(const prealloc::Sysroot& root, const qemu::Guest& guest) {
-    IdSet nodes;
-    for (const auto& address : guest.pci_devices) {
-        const auto text = root.text_or_empty("/sys/bus/pci/devices/" + address + "/numa_node");
-        nodes |= IdSet::parse(text).value_or(IdSet{}); // -1 where the firmware does not say
-    }
-    return nodes;
+    return {};
 }
 
 std::map<int, std::uint64_t> promised_bytes(const prealloc::Sysroot& root) {
@@ -60,24 +48,38 @@ std::map<int, std::uint64_t> promised_bytes(const prealloc::Sysroot& root) {
 
 Planner::Planner(const qemu::Guest& guest, const plan::Settings& settings, std::string program,
                  Supplier* supplier, prealloc::Sysroot root)
-    : guest_(guest), settings_(settings), unprobed_program_(std::move(program)),
-      root_(std::move(root)) {
+    : guest_(guest), settings_(settings), program_(std::move(program)), root_(std::move(root)) {
     facts_.host = prealloc::read_host(root_);
+    facts_.restrictions = read_restrictions(root_, facts_.host, guest, settings);
+    facts_.is_running = root_.is_live() && is_cpr_exec();
+    if (facts_.is_running) {
+        claims_ = prealloc::CpuClaims::inherited();
+        facts_.adopted_cpus = claims_ ? claims_->held() : IdSet{};
+    }
     if (settings.pin == plan::PinMode::one_to_one || settings.threads != 0) {
         facts_.host.cores = prealloc::read_cores(root_, facts_.host.online_cpus);
     }
 
-    facts_.device_nodes = device_nodes(root_, guest);
+    for (const qemu::HostDevice& device : guest.devices.passed_through) {
+        const IdSet nodes = node_of(root_, device);
+        facts_.device_nodes |= nodes;
+        if (device.guest_node && guest.has_node_backends) {
+            facts_.cell_device_nodes[*device.guest_node] |= nodes;
+        }
+    }
     if (settings.auto_nodes && settings.hugepages == 0 && facts_.host.nodes.size() > 1) {
         try {
             facts_.promised_bytes = promised_bytes(root_);
         } catch (const prealloc::Error&) { // a confined launcher may not look at other guests
         }
     }
-    facts_.free_descriptors = free_descriptors(plan::most_descriptors(guest));
+    facts_.free_descriptors =
+        free_descriptors(plan::most_descriptors(guest), plan::descriptors_under_load(guest));
     examine_paths();
-    if (root_.is_live() &&
-        (settings.dedicates_cpus() || plan::may_use_hugepages({guest, facts_, settings}))) {
+    const bool uses_pools =
+        !facts_.is_running && plan::may_use_hugepages({guest, facts_, settings});
+    require_whole_view(root_, facts_.host, uses_pools);
+    if (root_.is_live() && (settings.dedicates_cpus() || uses_pools)) {
         supply_ = Supply(supplier);
     }
     look_at_neighbours();
@@ -129,15 +131,42 @@ void Planner::count_stock() {
     }
 }
 
-plan::Plan Planner::make_plan() {
-    plan::Plan plan = plan::make_plan({guest_, facts_, settings_});
-    // Only a plan that relies on a feature pays for asking.
-    if ((plan.needs.modern_backends || plan.needs.thread_contexts) && !unprobed_program_.empty()) {
-        facts_.features = probe_features(std::exchange(unprobed_program_, ""));
-        if (facts_.features != qemu::Features{}) {
-            plan = plan::make_plan({guest_, facts_, settings_});
+/// Some facts are costly, so a plan first assumes the best. True if it relies on one that is not
+/// so.
+bool Planner::check_assumptions(const plan::Plan& plan) {
+    const qemu::Features assumed = facts_.features;
+    if (!program_.empty() && (plan.needs.modern_backends || plan.needs.thread_contexts) &&
+        !std::exchange(has_probed_backends_, true)) {
+        facts_.features = probe_features(program_);
+    }
+    facts_.features.monitor_objects = assumed.monitor_objects;
+    if (!program_.empty() && plan.monitor_fd >= 0 && !std::exchange(has_probed_monitor_, true)) {
+        facts_.features.monitor_objects = has_monitor_objects(program_);
+    }
+    const bool adds_tasks =
+        plan.added_threads > 0 || plan.monitor_fd >= 0 || plan.appetite.bytes() > 0 ||
+        std::any_of(plan.backends.begin(), plan.backends.end(), [](const auto& item) {
+            return item.keeps_reservation && item.is_handed_over();
+        });
+    const auto wanted =
+        plan::threads_under_load(guest_) + plan::most_helper_tasks + plan.added_threads;
+    auto& spare = facts_.restrictions.spare_threads;
+    if (root_.is_live() && adds_tasks && spare >= wanted && wanted > threads_counted_) {
+        threads_counted_ = wanted;
+        if (const auto counted = spare_threads(facts_.host.mounts, guest_, wanted);
+            counted < wanted) {
+            spare = counted;
+            return true;
         }
     }
+    return facts_.features != assumed;
+}
+
+plan::Plan Planner::make_plan() {
+    plan::Plan plan;
+    do {
+        plan = plan::make_plan({guest_, facts_, settings_});
+    } while (check_assumptions(plan));
     supply_.explain(plan);
     return plan;
 }

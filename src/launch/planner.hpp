@@ -24,13 +24,17 @@ public:
     [[nodiscard]] prealloc::CpuClaims* claims() { return claims_ ? &*claims_ : nullptr; }
 
 private:
+    bool check_assumptions(const plan::Plan& plan);
     void examine_paths();
     void look_at_neighbours();
     void count_stock();
 
     const qemu::Guest& guest_;
     const plan::Settings& settings_;
-    std::string unprobed_program_;
+    std::string program_;
+    bool has_probed_backends_ = false;
+    bool has_probed_monitor_ = false;
+    std::uint64_t threads_counted_ = 0;
     Supply supply_;
     std::optional<prealloc::CpuClaims> claims_;
     prealloc::Sysroot root_;

@@ -5,6 +5,7 @@
 #include "prealloc/pool_loan.hpp"
 #include "prealloc/sizes.hpp"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,6 +18,33 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::string_view grown = "grown";
+
+/// This process's cgroups in the hierarchies through which a group of processes is killed.
+std::vector<prealloc::Cgroup> killable_cgroups(const std::vector<prealloc::Mount>& mounts) {
+    std::vector<prealloc::Cgroup> cgroups;
+    for (const char* controller : {"", "name=systemd", "freezer", "pids"}) {
+        if (auto cgroup = prealloc::find_cgroup({}, mounts, controller);
+            cgroup.path.size() > 1 && (cgroup.version1 || *controller == '\0')) {
+            cgroups.push_back(std::move(cgroup));
+        }
+    }
+    return cgroups;
+}
+
+/// A kill of the guest's cgroup must not take the one process that can give the pages back.
+void leave_guests_cgroups() {
+    for (const auto& cgroup : killable_cgroups(prealloc::read_mounts({}))) {
+        try {
+            prealloc::Sysroot().write(cgroup.mount.point + "/cgroup.procs", "0");
+        } catch (const prealloc::Error&) { // the plan has warned of that
+        }
+    }
+}
+
+bool is_in_namespace(const std::string& kind, ino_t initial) {
+    struct stat status {};
+    return ::stat(("/proc/self/ns/" + kind).c_str(), &status) == 0 && status.st_ino != initial;
+}
 
 void repay_in_full(prealloc::PoolLoan& loan) {
     // Pages that another guest has taken meanwhile are given back when it ends.
@@ -37,6 +65,7 @@ void keep_pages(const prealloc::PoolCounts& growth, const std::vector<int>& lock
     for (const int signal : {SIGTERM, SIGINT, SIGHUP, SIGPIPE}) {
         static_cast<void>(std::signal(signal, SIG_IGN));
     }
+    leave_guests_cgroups();
     prealloc::PoolLoan loan;
     std::string result(grown);
     try {
@@ -72,6 +101,22 @@ bool is_sated(const plan::Appetite& appetite, const plan::Appetite& before,
 
 } // namespace
 
+std::string what_kills_the_keeper(const prealloc::Host& host) {
+    // The kernel gives the first namespace of each kind a fixed number.
+    constexpr ino_t first_pid_namespace = 0xEFFFFFFC;
+    constexpr ino_t first_cgroup_namespace = 0xEFFFFFFB;
+    if (is_in_namespace("pid", first_pid_namespace)) {
+        return "its PID namespace";
+    }
+    const auto cgroups = killable_cgroups(host.mounts);
+    const bool is_stuck =
+        std::any_of(cgroups.begin(), cgroups.end(), [](const prealloc::Cgroup& cgroup) {
+            return cgroup.mount.root != "/" ||
+                   ::eaccess((cgroup.mount.point + "/cgroup.procs").c_str(), W_OK) != 0;
+        });
+    return is_stuck || is_in_namespace("cgroup", first_cgroup_namespace) ? "its cgroup" : "";
+}
+
 prealloc::Descriptor grow_pools(const prealloc::PoolCounts& growth,
                                 const prealloc::PoolLock& lock) {
     Pipe answer = make_pipe();
@@ -90,7 +135,8 @@ prealloc::Descriptor grow_pools(const prealloc::PoolCounts& growth,
     return std::move(lifeline.write_end);
 }
 
-void hold_lock_for_qemu(const plan::Appetite& appetite, const prealloc::PoolLock& lock) {
+void hold_lock_for_qemu(const plan::Appetite& appetite, const prealloc::PoolLock& lock,
+                        const std::string& user) {
     std::vector<int> kept = lock.descriptors();
     if (appetite.bytes() == 0 || kept.empty()) {
         return;
@@ -100,6 +146,7 @@ void hold_lock_for_qemu(const plan::Appetite& appetite, const prealloc::PoolLock
     const plan::Appetite before = taken_from(prealloc::read_pools({}));
     kept.push_back(qemu.get());
     run_detached("prealloc-lock", kept, [&] {
+        become_user(user);
         prealloc::PoolWatch watch;
         while (!wait_readable(qemu.get(), 10ms) && !watch.stalled() &&
                !is_sated(appetite, before, taken_from(watch.pools()))) {

@@ -12,7 +12,11 @@ namespace launch {
 [[nodiscard]] prealloc::Descriptor grow_pools(const prealloc::PoolCounts& growth,
                                               const prealloc::PoolLock& lock);
 
+/// What would kill that process together with the guest, as in "its cgroup"; empty if nothing.
+[[nodiscard]] std::string what_kills_the_keeper(const prealloc::Host& host);
+
 /// Keeps `lock` held past our `exec`, until QEMU has taken its own hugepages.
-void hold_lock_for_qemu(const plan::Appetite& appetite, const prealloc::PoolLock& lock);
+void hold_lock_for_qemu(const plan::Appetite& appetite, const prealloc::PoolLock& lock,
+                        const std::string& user);
 
 } // namespace launch

@@ -1,7 +1,11 @@
 #include "launch/preparation.hpp"
 
 #include "launch/companion.hpp"
+#include "launch/page_holders.hpp"
 #include "launch/pool_keeper.hpp"
+#include "launch/reading.hpp"
+#include "launch/reservation_guard.hpp"
+#include "plan/headroom.hpp"
 #include "prealloc/error.hpp"
 
 #include <fcntl.h>
@@ -47,7 +51,7 @@ Inheritance Preparation::run() {
                                   ? lock_pools() && settle_stock() && claim_cpus() &&
                                         grow(inheritance) && fill(inheritance) &&
                                         start_helpers(inheritance)
-                                  : !planner_.supply().wait_out_shortage();
+                                  : !(wait_out_shortage() || planner_.supply().wait_out_shortage());
         if (is_final) {
             plan_.warnings.insert(plan_.warnings.end(), warnings_.begin(), warnings_.end());
             return inheritance;
@@ -58,7 +62,17 @@ Inheritance Preparation::run() {
 }
 
 bool Preparation::supplier_grows() {
-    return planner_.supply().is_open() && ::geteuid() != 0;
+    return planner_.supply().is_open() &&
+           (::geteuid() != 0 || !planner_.facts().restrictions.helpers_die_with.empty());
+}
+
+/// The pages may also have come back since the pools were read, so the plan is made once more.
+bool Preparation::wait_out_shortage() {
+    if (std::exchange(has_waited_for_pages_, true)) {
+        return false;
+    }
+    wait_for_returning_pages();
+    return true;
 }
 
 bool Preparation::lock_pools() {
@@ -88,7 +102,10 @@ bool Preparation::claim_cpus() {
         if (claims == nullptr && !plan_.pins.dedicated.empty()) {
             throw prealloc::Error("cannot open the register of dedicated CPUs");
         }
-        return claims == nullptr || claims->held() == plan_.pins.dedicated ||
+        // Under cpr-exec, vCPUs that were hot-plugged come back too, so no claim is given up yet.
+        return claims == nullptr ||
+               (claims->held().includes(plan_.pins.dedicated) &&
+                (is_cpr_exec() || claims->held() == plan_.pins.dedicated)) ||
                claims->try_hold(plan_.pins.dedicated);
     } catch (const prealloc::Error& error) {
         warnings_.insert(std::string(error.what()) + "; other guests may be given the same CPUs");
@@ -128,8 +145,10 @@ bool Preparation::order(std::vector<Backing>& backings, Inheritance& inheritance
             outcome_.warm_bytes = delivery->warm_bytes;
         }
     }
-    std::move(delivery->lifelines.begin(), delivery->lifelines.end(),
-              std::back_inserter(inheritance.held));
+    if (!planner_.facts().free_descriptors.empty() || !order.growth.empty()) {
+        std::move(delivery->lifelines.begin(), delivery->lifelines.end(),
+                  std::back_inserter(inheritance.held));
+    }
     return true;
 }
 
@@ -145,8 +164,10 @@ bool Preparation::fill(Inheritance& inheritance) {
                 }
             }
             fill_backings(backings, plan_.crews, observer_);
-            keep(std::move(backings), inheritance);
-            filled = true;
+            filled = guard(backings, inheritance);
+            if (filled) {
+                keep(std::move(backings), inheritance);
+            }
         }
     } catch (const CannotGrow& error) {
         setbacks().cannot_grow = error.what();
@@ -160,6 +181,18 @@ bool Preparation::fill(Inheritance& inheritance) {
     }
     outcome_.phases.end("fill");
     return filled;
+}
+
+bool Preparation::guard(const std::vector<Backing>& backings, Inheritance& inheritance) {
+    try {
+        for (auto& file : guard_reservations(backings, guest_)) {
+            inheritance.held.push_back(std::move(file));
+        }
+        return true;
+    } catch (const prealloc::Error& error) {
+        setbacks().cannot_guard = error.what();
+        return false;
+    }
 }
 
 void Preparation::keep(std::vector<Backing> backings, Inheritance& inheritance) {
@@ -192,11 +225,15 @@ bool Preparation::start_helpers(Inheritance& inheritance) {
         return false;
     }
     try {
-        hold_lock_for_qemu(plan_.appetite, lock_);
+        if (plan::has_room_for_helpers({guest_, planner_.facts(), settings_})) {
+            hold_lock_for_qemu(plan_.appetite, lock_, guest_.user);
+        }
     } catch (const prealloc::Error& error) {
         warnings_.insert(std::string(error.what()) + "; QEMU fills without the lock");
     }
-    if (const auto* claims = planner_.claims(); claims != nullptr && !claims->held().empty()) {
+    // Even with no CPU claimed yet: the pinner may claim some once it has seen QEMU's vCPUs.
+    if (const auto* claims = planner_.claims();
+        claims != nullptr && plan_.monitor_fd >= 0 && settings_.dedicates_cpus()) {
         inheritance.held.emplace_back(::fcntl(claims->descriptor(), F_DUPFD_CLOEXEC, 0));
     }
     outcome_.phases.end("handover");

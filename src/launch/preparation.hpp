@@ -30,6 +30,9 @@ private:
     bool start_helpers(Inheritance& inheritance);
 
     bool order(std::vector<Backing>& backings, Inheritance& inheritance);
+    bool guard(const std::vector<Backing>& backings, Inheritance& inheritance);
+    bool wait_out_shortage();
+
     void keep(std::vector<Backing> backings, Inheritance& inheritance);
     /// Only root can grow a pool by itself.
     [[nodiscard]] bool supplier_grows();
@@ -44,6 +47,7 @@ private:
     prealloc::PoolLock lock_;
     std::set<prealloc::PoolId> ever_locked_;
     std::set<std::string> warnings_;
+    bool has_waited_for_pages_ = false;
 };
 
 } // namespace launch

@@ -42,18 +42,21 @@ bool constants_mention(std::string_view image, std::string_view word) {
            ::memmem(constants.data(), constants.size(), word.data(), word.size()) != nullptr;
 }
 
-bool binary_mentions(const std::string& program, std::string_view word) {
+/// Nothing if the program is no binary that can be read.
+std::optional<bool> binary_mentions(const std::string& program, std::string_view word) {
     const prealloc::Descriptor file(::open(program.c_str(), O_RDONLY | O_CLOEXEC));
     struct stat status {};
     if (!file || ::fstat(file.get(), &status) != 0) {
-        return false;
+        return std::nullopt;
     }
     const auto size = static_cast<std::size_t>(status.st_size);
     void* image = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
     if (image == MAP_FAILED) {
-        return false;
+        return std::nullopt;
     }
-    const bool found = constants_mention({static_cast<const char*>(image), size}, word);
+    const std::string_view bytes(static_cast<const char*>(image), size);
+    const auto found =
+        bytes.starts_with(ELFMAG) ? std::optional(constants_mention(bytes, word)) : std::nullopt;
     ::munmap(image, size);
     return found;
 }
@@ -61,7 +64,7 @@ bool binary_mentions(const std::string& program, std::string_view word) {
 } // namespace
 
 qemu::Features probe_features(const std::string& program) {
-    if (binary_mentions(program, context_property)) {
+    if (binary_mentions(program, context_property) == true) {
         return {};
     }
     // Anything else may be a script that starts a guest whatever it is asked.
@@ -74,6 +77,17 @@ qemu::Features probe_features(const std::string& program) {
     const bool answered = prealloc::contains(help, "host-nodes");
     return {!answered || prealloc::contains(help, "prealloc-threads"),
             prealloc::contains(help, context_property)};
+}
+
+bool has_monitor_objects(const std::string& program) {
+    if (const auto mentioned = binary_mentions(program, "monitor-qmp")) {
+        return *mentioned;
+    }
+    return qemu::is_named_like_qemu(program) &&
+           prealloc::contains(
+               output_of({program, "-object", "monitor-qmp,help"}, std::chrono::seconds(5))
+                   .value_or(""),
+               "chardev=");
 }
 
 } // namespace launch

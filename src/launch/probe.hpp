@@ -6,7 +6,9 @@
 
 namespace launch {
 
-/// What the QEMU at `program` understands.
+/// What the QEMU at `program` understands of backends.
 [[nodiscard]] qemu::Features probe_features(const std::string& program);
+
+[[nodiscard]] bool has_monitor_objects(const std::string& program);
 
 } // namespace launch

@@ -4,8 +4,13 @@
 #include "prealloc/sysroot.hpp"
 #include "prealloc/text.hpp"
 #include "qemu/unreadable.hpp"
+#include <cstdlib>
 
 namespace launch {
+
+bool is_cpr_exec() {
+    return std::getenv("QEMU_CPR_EXEC_STATE") != nullptr;
+}
 
 qemu::Guest read_guest(const qemu::Argv& argv) {
     constexpr const char* default_config = "/etc/qemu/qemu.conf";
@@ -18,6 +23,9 @@ qemu::Guest read_guest(const qemu::Argv& argv) {
                                        " may change the guest's memory");
             }
         }
+    }
+    if (is_cpr_exec()) {
+        guest.untouchable = "a running guest, under cpr-exec";
     }
     return guest;
 }

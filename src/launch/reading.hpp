@@ -4,6 +4,9 @@
 
 namespace launch {
 
+/// True if a running QEMU has executed us, to go on as a newer one. A refusal would end its guest.
+[[nodiscard]] bool is_cpr_exec();
+
 /// Reads the guest, or throws `qemu::Unreadable`. Minds QEMU's own default config file too.
 [[nodiscard]] qemu::Guest read_guest(const qemu::Argv& argv);
 

@@ -1,6 +1,7 @@
 #include "launch/room.hpp"
 
 #include "launch/pool_keeper.hpp"
+#include "launch/restrictions.hpp"
 #include "prealloc/path_facts.hpp"
 #include "prealloc/sizes.hpp"
 #include "qemu/backend.hpp"
@@ -76,8 +77,13 @@ std::vector<prealloc::Descriptor> make_room_for(const qemu::Argv& argv, Supplier
     }
     const prealloc::PoolLock lock(pools);
     Delivery delivery = supplier.deliver(order, [](const prealloc::FillProgress& /*progress*/) {});
-    hold_lock_for_qemu(appetite, lock);
-    return std::move(delivery.lifelines);
+    // The line could not be read, so its needs are not known either.
+    constexpr std::uint64_t ample = 256;
+    if (spare_threads(prealloc::read_mounts({}), {}, ample) == ample) {
+        hold_lock_for_qemu(appetite, lock, "");
+    }
+    return free_descriptors(1, ample).empty() ? std::vector<prealloc::Descriptor>{}
+                                              : std::move(delivery.lifelines);
 }
 
 } // namespace launch

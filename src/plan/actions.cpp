@@ -1,5 +1,7 @@
+#include "plan/headroom.hpp"
 #include "plan/steps.hpp"
 #include "prealloc/sizes.hpp"
+#include "prealloc/text.hpp"
 
 #include <fmt/core.h>
 
@@ -16,9 +18,11 @@ const PathFacts* path_of(const Backend& backend, const Facts& facts) {
     return backend.type == Backend::Type::file ? &facts.paths.at(backend.mem_path) : nullptr;
 }
 
-bool is_named(const PathFacts* path) {
-    return path != nullptr &&
-           (path->kind == PathFacts::Kind::file || path->kind == PathFacts::Kind::new_file);
+/// True for a file that may hold data, or that others may open. A new, private one is neither.
+bool is_named(const Backend& backend, const Facts& facts) {
+    const PathFacts* path = path_of(backend, facts);
+    return path != nullptr && (path->kind == PathFacts::Kind::file ||
+                               (path->kind == PathFacts::Kind::new_file && backend.share));
 }
 
 void find_store(const Facts& facts, BackendPlan& item) {
@@ -26,7 +30,11 @@ void find_store(const Facts& facts, BackendPlan& item) {
     const PathFacts* path = path_of(backend, facts);
     if (path != nullptr && path->page_size != 0) {
         item.page_size = path->page_size;
-        item.store = is_named(path) ? Store::named_file : Store::directory;
+        item.store = is_named(backend, facts) ? Store::named_file : Store::directory;
+        item.directory = path->kind == PathFacts::Kind::directory
+                             ? backend.mem_path
+                             : prealloc::parent_directory(backend.mem_path);
+        item.has_mount_limits = path->quota_pages || path->set_aside_pages > 0;
         item.present_pages = backend.share ? std::min(path->present_pages, item.pages()) : 0;
     } else if (backend.type == Backend::Type::memfd && backend.hugetlb) {
         item.page_size =
@@ -59,11 +67,11 @@ std::string why_hands_off(const Inputs& inputs, const Backend& backend) {
     if (path != nullptr && path->kind == PathFacts::Kind::unusable) {
         return "its mem-path cannot be used: " + path->why_unusable;
     }
-    if (is_named(path) && !backend.share) {
+    if (is_named(backend, inputs.facts) && !backend.share) {
         return "it is a named file with share=off";
     }
     // Mapping such a file would lengthen it, and hide the mistake that QEMU reports.
-    if (is_named(path) && path->file_size != 0 && path->file_size < backend.size) {
+    if (is_named(backend, inputs.facts) && path->file_size != 0 && path->file_size < backend.size) {
         return "its file is shorter than its size";
     }
     if (backend.id.empty()) {
@@ -79,7 +87,7 @@ std::string why_hands_off(const Inputs& inputs, const Backend& backend) {
 std::string why_no_handover(const Inputs& inputs, const BackendPlan& item) {
     const auto& backends = inputs.guest.backends;
     const auto is_named_shared = [&](const Backend& other) {
-        return other.is_guest_ram() && other.share && is_named(path_of(other, inputs.facts));
+        return other.is_guest_ram() && other.share && is_named(other, inputs.facts);
     };
     if (!inputs.settings.handover) {
         return "the hand-over is turned off";
@@ -95,13 +103,24 @@ std::string why_no_handover(const Inputs& inputs, const BackendPlan& item) {
     if (inputs.facts.free_descriptors.size() < most_descriptors(inputs.guest)) {
         return "the limit on open files leaves no room for a hand-over";
     }
+    // The guard follows each discard with a short gap, and such a guest discards all the time.
+    if (item.keeps_reservation && inputs.guest.devices.reports_free_pages &&
+        !item.moved_to_hugepages) {
+        return "with free page reporting, only a private mapping keeps its pages reserved";
+    }
+    if (item.keeps_reservation && !has_room_for_helpers(inputs)) {
+        return "the limit on processes leaves no room for keeping its pages reserved";
+    }
+    if (item.keeps_reservation) {
+        return inputs.facts.setbacks.cannot_guard;
+    }
     return {};
 }
 
 void move_to_hugepages(const Inputs& inputs, BackendPlan& item, Plan& plan) {
     const Backend& backend = item.backend;
     const auto page_size = inputs.settings.hugepages;
-    const std::string obstacle = item.reason.empty() && is_named(path_of(backend, inputs.facts))
+    const std::string obstacle = item.reason.empty() && is_named(backend, inputs.facts)
                                      ? "it is a named file, which may hold data"
                                      : item.reason;
     if (backend.id.empty()) {
@@ -143,11 +162,16 @@ std::pair<Action, std::string> hugepage_action(const Inputs& inputs, const Backe
 
 std::pair<Action, std::string> ordinary_action(const Inputs& inputs, const BackendPlan& item) {
     const IdSet& named = item.backend.policy.nodes;
-    if (!item.backend.prealloc.value_or(false)) {
+    if (!item.preallocates) {
         return {Action::leave, "ordinary memory, and no preallocation is asked for"};
     }
     if (!named.empty() && (named & inputs.facts.host.self.allowed_nodes).empty()) {
         return {Action::leave, "none of its host-nodes can be used"};
+    }
+    if (!item.backend.prealloc) {
+        return {Action::delegate,
+                fmt::format("ordinary memory, which {} would fault in on one thread",
+                            inputs.guest.pins_for_dma ? "VFIO" : "mem-lock")};
     }
     return {Action::delegate, "ordinary memory, which QEMU fills faster in its own address space"};
 }
@@ -155,9 +179,8 @@ std::pair<Action, std::string> ordinary_action(const Inputs& inputs, const Backe
 /// The service's pages count against neither our cgroup nor a mount, so it must not dodge a limit.
 bool may_be_supplied(const Facts& facts, const BackendPlan& item) {
     const auto& limits = facts.host.self.limits;
-    const PathFacts* path = item.store == Store::directory ? path_of(item.backend, facts) : nullptr;
-    return facts.has_supplier && item.is_handed_over() &&
-           (path == nullptr || (!path->quota_pages && path->set_aside_pages == 0)) &&
+
+    return facts.has_supplier && item.is_handed_over() && !item.has_mount_limits &&
            std::none_of(limits.begin(), limits.end(),
                         [&](const auto& limit) { return limit.page_size == item.page_size; });
 }
@@ -186,6 +209,11 @@ void choose_actions(const Inputs& inputs, Plan& plan) {
     for (const Backend& backend : inputs.guest.backends) {
         BackendPlan item;
         item.backend = backend;
+        const qemu::Guest& guest = inputs.guest;
+        item.preallocates =
+            backend.prealloc.value_or(backend.is_guest_ram() && guest.untouchable.empty() &&
+                                      (guest.pins_for_dma || guest.locks_memory));
+        item.tolerates_holes = item.preallocates && !backend.prealloc && !guest.pins_for_dma;
         item.binding = binding_of(backend, inputs.facts.host);
         item.reason = why_hands_off(inputs, backend);
         find_store(inputs.facts, item);
@@ -197,6 +225,7 @@ void choose_actions(const Inputs& inputs, Plan& plan) {
                 "backend {} keeps its own pages of {}: --hugepages moves only ordinary memory",
                 backend.id, format_size(item.page_size)));
         }
+        item.keeps_reservation = guest.may_discard() && (!backend.share || item.moved_to_hugepages);
         if (item.reason.empty()) {
             std::tie(item.action, item.reason) =
                 item.page_size != 0 ? hugepage_action(inputs, item) : ordinary_action(inputs, item);

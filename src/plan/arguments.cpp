@@ -1,3 +1,4 @@
+#include "plan/headroom.hpp"
 #include "plan/steps.hpp"
 #include "prealloc/descriptor.hpp"
 #include "prealloc/error.hpp"
@@ -17,15 +18,20 @@ void append(Edits& edits, const Edits& more) {
 
 class Writer {
 public:
-    Writer(const Inputs& inputs, Plan& plan) : inputs_(inputs), plan_(plan) {}
+    Writer(const Inputs& inputs, Plan& plan)
+        : inputs_(inputs), plan_(plan),
+          spare_threads_(
+              prealloc::left_after(inputs.facts.restrictions.spare_threads,
+                                   threads_under_load(inputs.guest) + most_helper_tasks)) {}
 
     void write() {
         for (BackendPlan& item : plan_.backends) {
             write_backend(item);
         }
-        if (needs_companion()) {
+        if (plan_.pin_rules.changes_masks(plan_.pins)) {
             plan_.monitor_fd = next_fd();
-            changes_.config = qemu::monitor_config(plan_.monitor_fd);
+            changes_.config =
+                qemu::monitor_config(plan_.monitor_fd, inputs_.facts.features.monitor_objects);
         }
         auto [argv, files] = qemu::rewrite(inputs_.guest.line, changes_, [&] { return next_fd(); });
         plan_.argv = std::move(argv);
@@ -41,14 +47,14 @@ private:
         return numbers[used_fds_++];
     }
 
-    /// Pins that would change no mask are not worth a process and a monitor.
-    [[nodiscard]] bool needs_companion() const {
-        const auto& vcpus = plan_.pins.vcpus;
-        const PinMode mode = plan_.pin_rules.mode;
-        return mode == PinMode::one_to_one || mode == PinMode::list ||
-               std::any_of(vcpus.begin(), vcpus.end(), [&](const auto& pin) {
-                   return pin.second != plan_.pin_rules.inherited_mask;
-               });
+    /// As many of `wanted` threads as are safe to ask of QEMU.
+    std::uint64_t take_threads(std::uint64_t wanted) {
+        constexpr std::uint64_t qemus_cap = 32; // for one backend
+        const auto made = std::min(wanted, qemus_cap);
+        const auto granted =
+            std::min(made, prealloc::left_after(spare_threads_, plan_.added_threads));
+        plan_.added_threads += granted;
+        return granted == made ? wanted : granted;
     }
 
     void write_backend(BackendPlan& item) {
@@ -118,8 +124,16 @@ private:
             !inputs_.facts.features.modern_backends) {
             return {};
         }
+        return with_threads(cpus);
+    }
+
+    Edits with_threads(std::uint64_t wanted) {
+        const auto threads = take_threads(wanted);
+        if (threads == 0) {
+            return {};
+        }
         plan_.needs.modern_backends = true;
-        return {{"prealloc-threads", std::uint64_t{cpus}}};
+        return {{"prealloc-threads", threads}};
     }
 
     Edits prealloc_threads(const BackendPlan& item) {
@@ -130,13 +144,12 @@ private:
         Edits edits;
         if (!item.backend.has_prealloc_threads) {
             const std::uint64_t asked = inputs_.settings.threads * nodes.size();
-            edits.push_back(
-                {"prealloc-threads", asked != 0 ? asked : std::max<std::uint64_t>(cpus.size(), 1)});
-            plan_.needs.modern_backends = true;
+            edits = with_threads(asked != 0 ? asked : std::max<std::uint64_t>(cpus.size(), 1));
         }
         // A context's thread does not survive the fork of -daemonize, and QEMU then waits for it.
         if (host.nodes.size() > 1 && inputs_.facts.features.thread_contexts &&
-            !inputs_.guest.daemonizes && !item.backend.has_prealloc_context && !cpus.empty()) {
+            !inputs_.guest.daemonizes && !item.backend.has_prealloc_context && !cpus.empty() &&
+            inputs_.facts.restrictions.may_set_affinity && take_threads(1) == 1) {
             const std::string id = "qemu-prealloc-" + item.backend.id;
             changes_.leading.insert(
                 changes_.leading.end(),
@@ -173,6 +186,7 @@ private:
 
     const Inputs& inputs_;
     Plan& plan_;
+    std::uint64_t spare_threads_;
     qemu::Changes changes_;
     std::size_t used_fds_ = 0;
 };

@@ -15,6 +15,7 @@ using prealloc::Policy;
 struct Cell {
     std::vector<BackendPlan*> backends;
     Demand demand;
+    IdSet device_nodes; ///< of the host devices that sit under this guest node
 };
 
 std::pair<std::uint64_t, std::uint64_t> need_of(const BackendPlan& item) {
@@ -43,11 +44,12 @@ PageCounts unpromised(const Facts& facts) {
 
 Supply supply_of(const Inputs& inputs, const Plan& plan, bool with_growth) {
     const prealloc::Host& host = inputs.facts.host;
-    const IdSet cpus = (vcpu_reach(inputs) - inputs.facts.claimed_cpus) -
-                       (inputs.settings.dedicates_cpus() ? IdSet{} : host.isolated_cpus);
+    const IdSet cpus =
+        (vcpu_reach(inputs) - inputs.facts.claimed_cpus) -
+        (inputs.settings.dedicates_cpus() ? inputs.settings.reserved_cpus : host.isolated_cpus);
     Supply supply;
     for (const auto& [id, node] : host.nodes) {
-        supply[cpu_count][id] = (node.cpus & cpus).size();
+        supply[cpu_count][id] = (host.cpus_served_by({id}) & cpus).size();
     }
     for (const BackendPlan& item : plan.backends) {
         const auto [kind, amount] = need_of(item);
@@ -105,6 +107,7 @@ std::vector<Cell> gather_cells(const Inputs& inputs, Plan& plan) {
     std::vector<Cell> cells;
     cells.reserve(by_node.size());
     for (auto& [node, cell] : by_node) {
+        cell.device_nodes = inputs.facts.device_nodes_under(node);
         cells.push_back(std::move(cell));
     }
     return cells;
@@ -137,6 +140,45 @@ bool is_balanced(const std::vector<IdSet>& homes, const Supply& supply) {
     });
 }
 
+/// Guest nodes with a device choose first, each next to its own; the others then choose together.
+std::optional<std::vector<IdSet>> choose_homes(const prealloc::Host& host, const IdSet& candidates,
+                                               const IdSet& favoured,
+                                               const std::vector<Cell>& cells,
+                                               const std::vector<Demand>& demands,
+                                               const Supply& supply) {
+    std::vector<IdSet> homes(cells.size());
+    std::vector<Demand> others;
+    Supply left = supply;
+    for (std::size_t index = 0; index < cells.size(); ++index) {
+        const auto home =
+            cells[index].device_nodes.empty()
+                ? std::nullopt
+                : choose_nodes(host, candidates, cells[index].device_nodes, {demands[index]}, left);
+        if (!home) {
+            others.push_back(demands[index]);
+            continue;
+        }
+        homes[index] = home->front();
+        for (const auto& [kind, amount] : demands[index]) {
+            take_from(left[kind], spread(amount, only(left[kind], homes[index])));
+        }
+    }
+    if (others.empty()) {
+        return homes;
+    }
+    const auto rest = choose_nodes(host, candidates, favoured, others, left);
+    if (!rest) {
+        return others.size() == demands.size()
+                   ? std::nullopt
+                   : choose_nodes(host, candidates, favoured, demands, supply);
+    }
+    auto next = rest->begin();
+    for (IdSet& home : homes) {
+        home = home.empty() ? *next++ : home;
+    }
+    return homes;
+}
+
 std::optional<std::vector<IdSet>> best_homes(const Inputs& inputs, const Plan& plan,
                                              const std::vector<Cell>& cells,
                                              const IdSet& candidates) {
@@ -156,10 +198,10 @@ std::optional<std::vector<IdSet>> best_homes(const Inputs& inputs, const Plan& p
         const auto demands =
             demands_of(cells, mind_cpus && inputs.settings.pin != PinMode::list ? cpus : 0);
         const IdSet& nodes = mind_cpus ? near : candidates;
-        auto homes = choose_nodes(host, nodes, favoured, demands, present);
+        auto homes = choose_homes(host, nodes, favoured, cells, demands, present);
         if (may_grow && (!homes || !is_balanced(*homes, present))) {
             auto grown =
-                choose_nodes(host, nodes, favoured, demands, supply_of(inputs, plan, true));
+                choose_homes(host, nodes, favoured, cells, demands, supply_of(inputs, plan, true));
             homes = grown ? std::move(grown) : std::move(homes);
         }
         if (homes) {
@@ -207,6 +249,13 @@ bool can_assign(const Inputs& inputs, Plan& plan) {
         plan.warnings.push_back("--host-nodes is not applied to " + inputs.guest.untouchable);
         return false;
     }
+    if (!inputs.facts.restrictions.may_bind_memory) {
+        plan.problems.emplace_back("cannot use --host-nodes: this process may not call mbind, so "
+                                   "QEMU could not bind its memory; "
+                                   "allow that in the seccomp filter (for a container, add "
+                                   "CAP_SYS_NICE), or drop the option");
+        return false;
+    }
     if (!inputs.facts.features.modern_backends ||
         std::any_of(backends.begin(), backends.end(),
                     [](const auto& each) { return each.id.empty(); })) {
@@ -215,26 +264,6 @@ bool can_assign(const Inputs& inputs, Plan& plan) {
         return false;
     }
     return true;
-}
-
-/// A binding of ours must not hand a guest, or its neighbour, to the out-of-memory killer.
-void check_ordinary_room(const Inputs& inputs, Plan& plan) {
-    PageCounts room = growth_room(inputs.facts.host, 1);
-    for (const BackendPlan& item : plan.backends) {
-        if (!item.nodes_assigned || item.page_size != 0) {
-            continue;
-        }
-        const PageCounts found = spread(item.backend.size, only(room, item.binding.nodes));
-        take_from(room, found);
-        if (const auto free = prealloc::total_pages(found); free < item.backend.size) {
-            (item.backend.prealloc.value_or(false) ? plan.problems : plan.warnings)
-                .push_back(fmt::format(
-                    "backend {} needs {} of ordinary memory on {}, but {} is free; "
-                    "give it more nodes, free some memory, or make it smaller",
-                    item.backend.id, prealloc::format_size(item.backend.size),
-                    prealloc::name_ids("node", item.binding.nodes), prealloc::format_size(free)));
-        }
-    }
 }
 
 } // namespace
@@ -261,7 +290,6 @@ void assign_nodes(const Inputs& inputs, Plan& plan) {
             }
         }
     }
-    check_ordinary_room(inputs, plan);
 }
 
 } // namespace plan

@@ -62,7 +62,7 @@ void warn_if_confined(const Inputs& inputs, Plan& plan) {
     const IdSet wanted = listed.empty() ? spare : spare & listed;
     const IdSet used = fill_cpus_for(inputs, nodes);
     const auto threads = inputs.settings.threads * nodes.size();
-    if (used.includes(wanted) || (threads != 0 && used.size() >= threads)) {
+    if (used.size() >= wanted.size() || (threads != 0 && used.size() >= threads)) {
         return;
     }
     plan.warnings.push_back(
@@ -77,7 +77,9 @@ void warn_if_confined(const Inputs& inputs, Plan& plan) {
 } // namespace
 
 prealloc::Crew crew_for(const Facts& facts, const Settings& settings, int node) {
-    const IdSet cpus = nearest_fill_cpus(facts, settings, node);
+    const IdSet cpus = facts.restrictions.may_set_affinity
+                           ? nearest_fill_cpus(facts, settings, node)
+                           : facts.host.self.cpu_mask;
     if (const unsigned threads = settings.threads) {
         return {thin_out(cpus, threads, facts.host.cores), threads};
     }
@@ -110,7 +112,16 @@ void choose_crews(const Inputs& inputs, Plan& plan) {
             }
         }
     }
-    if (inputs.guest.run_by_libvirt) {
+    const prealloc::Host& host = inputs.facts.host;
+    if (!inputs.facts.restrictions.may_set_affinity) {
+        if (std::any_of(plan.backends.begin(), plan.backends.end(), [&](const BackendPlan& item) {
+                return item.action != Action::leave && !item.supplied &&
+                       (fill_nodes_of(host, item) | host.nodes_with(host.self.cpu_mask)).size() > 1;
+            })) {
+            plan.warnings.emplace_back("pages may be zeroed from other nodes' CPUs, which is "
+                                       "slower: this process may not call sched_setaffinity");
+        }
+    } else if (inputs.guest.run_by_libvirt) {
         warn_if_confined(inputs, plan);
     }
 }

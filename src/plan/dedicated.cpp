@@ -1,5 +1,6 @@
 // Guest cores are seated on host cores, so that guest siblings are host siblings. Host cores fall
-// into grades: empty before shared, then isolated before not, then fast before slow. Each round
+// into grades: empty before shared, then CPU 0's after the rest, then those with memory of their
+// own, then isolated before not, then fast before slow. Each round
 // takes the best grade that can seat the largest waiting guest core, picks one L3 cache within
 // that grade, and seats one guest core on each host core there. A guest core that no host core
 // can hold is cut in two.
@@ -20,9 +21,12 @@ struct HostCore {
     bool slow = false;
     int cache = 0;
     int node = 0;
+    bool goes_last = false;
+    bool lacks_memory = false;
 
     [[nodiscard]] auto grade() const {
-        return std::tuple(foreign_threads > 0, foreign_threads + own_threads, !isolated, slow);
+        return std::tuple(foreign_threads > 0, foreign_threads + own_threads, goes_last,
+                          lacks_memory, !isolated, slow);
     }
 };
 
@@ -30,7 +34,7 @@ struct HostCore {
 using GuestCore = std::vector<int>;
 
 std::vector<HostCore> host_cores(const IdSet& free, const prealloc::Host& host,
-                                 const IdSet& foreign, const IdSet& own) {
+                                 const IdSet& foreign, const IdSet& own, const IdSet& last) {
     std::map<int, int> node_of;
     for (const auto& [id, node] : host.nodes) {
         for (const int cpu : node.cpus) {
@@ -47,6 +51,9 @@ std::vector<HostCore> host_cores(const IdSet& free, const prealloc::Host& host,
                 seats.free.push_back(cpu);
             }
         }
+        seats.goes_last = !(core.cpus & last).empty();
+        seats.lacks_memory =
+            host.nodes.contains(seats.node) && !host.nodes.at(seats.node).has_memory;
         const auto is_isolated = [&](int cpu) { return host.isolated_cpus.contains(cpu); };
         std::stable_partition(seats.free.begin(), seats.free.end(), is_isolated);
         seats.isolated = !seats.free.empty() && is_isolated(seats.free.front());
@@ -123,8 +130,9 @@ std::vector<HostCore*> next_seats(std::vector<HostCore>& cores, std::size_t thre
 } // namespace
 
 std::map<int, int> dedicate(const std::vector<qemu::Vcpu>& vcpus, const IdSet& free,
-                            const prealloc::Host& host, const IdSet& foreign, const IdSet& own) {
-    std::vector<HostCore> cores = host_cores(free, host, foreign, own);
+                            const prealloc::Host& host, const IdSet& foreign, const IdSet& own,
+                            const IdSet& last) {
+    std::vector<HostCore> cores = host_cores(free, host, foreign, own, last);
     std::vector<GuestCore> waiting = guest_cores(vcpus);
     std::map<int, int> seated;
     while (!waiting.empty()) {

@@ -19,9 +19,11 @@ using prealloc::total_pages;
 /// One backend's attempt to draw on a budget.
 class Draw {
 public:
-    Draw(const Inputs& inputs, const Cure& cure, BackendPlan& item, Budget& budget)
-        : inputs_(inputs), cure_(cure), host_(inputs.facts.host), item_(item), budget_(budget),
-          nodes_(usable_nodes(item, host_)), needed_(item.pages() - item.present_pages) {}
+    Draw(const Inputs& inputs, const Cure& cure, const std::vector<BackendPlan>& backends,
+         BackendPlan& item, Budget& budget)
+        : inputs_(inputs), cure_(cure), host_(inputs.facts.host), backends_(backends), item_(item),
+          budget_(budget), nodes_(usable_nodes(item, host_)),
+          needed_(item.pages() - item.present_pages) {}
 
     /// Returns what is short, or nothing.
     std::string run(std::size_t index) {
@@ -63,7 +65,7 @@ private:
 
     void take_by_policy() {
         if (item_.binding.mode == Policy::none) {
-            nodes_ = fewest_nodes();
+            take_unbound();
         }
         if (item_.binding.mode == Policy::interleave) {
             for (const auto& [node, pages] : interleaved_counts(needed_, nodes_)) {
@@ -76,27 +78,67 @@ private:
         took(budget_.take_evenly(missing(), nodes_));
         grow(missing(), nodes_);
         took(budget_.take_in_order(missing(), host_.by_distance(nodes_, item_.spill_nodes)));
+        if (item_.binding.mode == Policy::none) {
+            for (const int node : host_.by_distance(nodes_, item_.spill_nodes)) {
+                grow(missing(), {node});
+            }
+        }
     }
 
-    [[nodiscard]] IdSet fewest_nodes() const {
-        if (!item_.favoured_nodes.empty() && !(item_.favoured_nodes & nodes_).empty()) {
-            return item_.favoured_nodes & nodes_;
+    /// As the kernel would: next to the CPUs first, and further away only what does not fit there.
+    void take_unbound() {
+        if (const IdSet favoured = item_.favoured_nodes & nodes_; !favoured.empty()) {
+            nodes_ = favoured;
+            return;
         }
-        // Stay where QEMU's own threads will run, if the pages are there.
-        const IdSet near = nodes_ & host_.nodes_with(host_.self.cpu_mask);
-        const std::vector<Demand> demand{{{item_.page_size, needed_}}};
-        Supply supply{{item_.page_size, budget_.free}};
-        for (int round = 0; round < 2; ++round) {
-            for (const IdSet& candidates : {near, nodes_}) {
-                if (const auto homes = choose_nodes(
-                        host_, candidates, inputs_.facts.favoured_nodes(), demand, supply)) {
+        const bool pools_suffice = total_pages(only(budget_.free, nodes_)) >= needed_;
+        PageCounts pages = budget_.free;
+        if (!pools_suffice) {
+            add_to(pages,
+                   budget_.overcommit > 0 ? growth_room(host_, item_.page_size) : budget_.growable);
+        }
+        nodes_ = fewest_nodes(pages);
+        if (pools_suffice) {
+            took(budget_.take_evenly(missing(), nodes_));
+            took(budget_.take_in_order(missing(), host_.by_distance(nodes_, item_.spill_nodes)));
+        }
+    }
+
+    /// Of the nodes whose memory is next to QEMU's CPUs, the fewest that hold the whole guest node.
+    [[nodiscard]] IdSet fewest_nodes(const PageCounts& pages) const {
+        IdSet near;
+        for (const int node : host_.nodes_with(host_.self.cpu_mask)) {
+            near.insert(host_.by_distance({node}, nodes_).front());
+        }
+        near = near.empty() ? nodes_ : near;
+        IdSet placed;
+        std::uint64_t unplaced = 0;
+        for (const BackendPlan& other : backends_) {
+            if (other.backend.is_guest_ram() &&
+                other.backend.guest_node == item_.backend.guest_node) {
+                const IdSet home = (other.shares.empty() ? other.binding.nodes
+                                                         : prealloc::nodes_of(other.shares)) &
+                                   nodes_;
+                placed |= home;
+                unplaced += home.empty() && other.page_size == item_.page_size
+                                ? other.pages() - other.present_pages
+                                : 0;
+            }
+        }
+        const IdSet devices = inputs_.facts.device_nodes_under(item_.backend.guest_node);
+        const IdSet& favoured = devices.empty() ? inputs_.facts.favoured_nodes() : devices;
+        for (const IdSet& candidates : {placed, near}) {
+            // A guest node is split only if no single host node holds it.
+            for (const auto wanted : {std::max(unplaced, needed_), needed_}) {
+                const auto homes =
+                    choose_nodes(host_, candidates, placed.empty() ? favoured : placed,
+                                 {{{item_.page_size, wanted}}}, {{item_.page_size, pages}});
+                if (homes && (wanted == needed_ || homes->front().size() == 1)) {
                     return homes->front();
                 }
             }
-            add_to(supply[item_.page_size],
-                   budget_.overcommit > 0 ? growth_room(host_, item_.page_size) : budget_.growable);
         }
-        return nodes_;
+        return near;
     }
 
     void overcommit(std::uint64_t pages) {
@@ -152,7 +194,14 @@ private:
                 (limit.on_reservations && may_hold_reservation())) {
                 continue;
             }
-            if (const auto free = charge(limit.file, limit.free_pages())) {
+            // QEMU's own memory comes out of memory.max too, and a fill of our own accord must
+            // leave it some.
+            const auto margin =
+                item_.must_fit() || !limit.file.ends_with("/memory.max")
+                    ? 0
+                    : prealloc::pages_for(prealloc::GiB / 4 + item_.backend.size / 256,
+                                          item_.page_size);
+            if (const auto free = charge(limit.file, left_after(limit.free_pages(), margin))) {
                 return shortage().cgroup(limit, *free);
             }
         }
@@ -171,6 +220,7 @@ private:
     const Inputs& inputs_;
     const Cure& cure_;
     const prealloc::Host& host_;
+    const std::vector<BackendPlan>& backends_;
     BackendPlan& item_;
     Budget& budget_;
     IdSet nodes_;
@@ -185,9 +235,9 @@ IdSet usable_nodes(const BackendPlan& item, const prealloc::Host& host) {
     return item.binding.mode == Policy::none ? allowed : item.binding.nodes & allowed;
 }
 
-std::string draw_pages(const Inputs& inputs, const Cure& cure, BackendPlan& item, std::size_t index,
-                       Budget& budget) {
-    return Draw(inputs, cure, item, budget).run(index);
+std::string draw_pages(const Inputs& inputs, const Cure& cure, std::vector<BackendPlan>& backends,
+                       std::size_t index, Budget& budget) {
+    return Draw(inputs, cure, backends, backends.at(index), budget).run(index);
 }
 
 } // namespace plan

@@ -14,6 +14,19 @@ struct Setbacks {
     std::string cannot_fill;
     std::string cannot_grow;
     bool no_companion = false;
+    std::string cannot_guard;
+};
+
+/// What this process, and so QEMU, is kept from doing.
+struct Restrictions {
+    bool may_set_affinity = true;
+    bool may_bind_memory = true;
+    /// At least this many more threads can be made. It is measured only for a plan that adds some.
+    std::uint64_t spare_threads = UINT32_MAX;
+    std::optional<std::uint64_t> lockable_bytes;
+    std::vector<prealloc::MemoryLimit> memory_limits;
+    /// What would kill our helpers together with the guest, as in "its PID namespace".
+    std::string helpers_die_with;
 };
 
 /// Everything about the outside world that a plan depends on.
@@ -22,7 +35,12 @@ struct Facts {
     std::map<std::string, prealloc::PathFacts> paths; ///< by `mem-path`
     IdSet claimed_cpus;                               ///< dedicated to other guests
     IdSet device_nodes;                               ///< of the guest's passed-through devices
-    std::vector<int> free_descriptors;                ///< numbers that QEMU may inherit, ascending
+
+    std::map<int, IdSet> cell_device_nodes; ///< the same by guest node, for those that have one
+    IdSet adopted_cpus;      ///< dedicated to this guest already, before its `cpr-exec`
+    bool is_running = false; ///< under `cpr-exec`: it has all its memory, and must not be refused
+    Restrictions restrictions;
+    std::vector<int> free_descriptors; ///< numbers that QEMU may inherit, ascending
     /// Ordinary memory that running guests are bound to, touched or not, by node.
     std::map<int, std::uint64_t> promised_bytes;
     bool has_supplier = false; ///< the service answers; its stock is counted as free in `host`
@@ -30,13 +48,18 @@ struct Facts {
     qemu::Features features;
     Setbacks setbacks;
 
+    [[nodiscard]] IdSet device_nodes_under(int guest_node) const {
+        return cell_device_nodes.contains(guest_node) ? cell_device_nodes.at(guest_node) : IdSet{};
+    }
+
     /// The nodes to prefer, if all else is equal.
     [[nodiscard]] const IdSet& favoured_nodes() const {
         return device_nodes.empty() ? stock_nodes : device_nodes;
     }
 };
 
-/// The most descriptors that a plan names: backends, config files, the monitor and its config.
+/// The most descriptors that QEMU inherits from us: backends, config files, the monitor and its
+/// config.
 [[nodiscard]] inline std::size_t most_descriptors(const qemu::Guest& guest) {
     return guest.backends.size() + guest.line.configs.size() + 2;
 }

@@ -1,3 +1,4 @@
+#include "plan/headroom.hpp"
 #include "plan/steps.hpp"
 
 #include <fmt/core.h>
@@ -75,6 +76,15 @@ std::string why_no_companion(const Inputs& inputs) {
     if (inputs.guest.records_or_replays) {
         return "another monitor would upset record and replay";
     }
+    if (!inputs.facts.restrictions.may_set_affinity) {
+        return "this process may not call sched_setaffinity";
+    }
+    // Pins that were asked for are worth a closer margin.
+    if (inputs.settings.dedicates_cpus() ? inputs.facts.restrictions.spare_threads <
+                                               threads_to_start(inputs.guest) + most_helper_tasks
+                                         : !has_room_for_helpers(inputs)) {
+        return "pids.max or another limit leaves no room for the process that pins them";
+    }
     if (inputs.facts.setbacks.no_companion) {
         return "the process that pins them cannot be started";
     }
@@ -85,11 +95,36 @@ std::string why_no_companion(const Inputs& inputs) {
     return {};
 }
 
+/// The scheduler moves no thread between isolated CPUs.
+void warn_of_pile_up(const Inputs& inputs, Pins& pins) {
+    const prealloc::Host& host = inputs.facts.host;
+    if (inputs.settings.pin != PinMode::numa || inputs.guest.run_by_libvirt) {
+        return;
+    }
+    std::set<IdSet> seen;
+    for (const qemu::Vcpu& vcpu : inputs.guest.processors.at_start) {
+        const auto pin = pins.vcpus.find(vcpu.index);
+        const IdSet& cpus = pin != pins.vcpus.end() ? pin->second : host.self.cpu_mask;
+        if (cpus.size() > 1 && host.isolated_cpus.includes(cpus) && !seen.insert(cpus).second) {
+            pins.warnings.push_back(fmt::format(
+                "the vCPUs will pile up on one CPU, as {} are all isolated; use --pin one-to-one",
+                name_ids("CPU", cpus)));
+            return;
+        }
+    }
+}
+
 } // namespace
 
 IdSet vcpu_reach(const Inputs& inputs) {
     const prealloc::Host& host = inputs.facts.host;
     const prealloc::Confinement& self = host.self;
+    // After a cpr-exec our mask is that of QEMU's main loop, which we kept off these CPUs.
+    if (const IdSet& adopted = inputs.facts.adopted_cpus;
+        inputs.settings.pin == PinMode::one_to_one &&
+        adopted.size() >= inputs.guest.processors.at_start.size()) {
+        return adopted;
+    }
     if (inputs.guest.run_by_libvirt) {
         return host.online_cpus;
     }
@@ -103,7 +138,8 @@ IdSet vcpu_reach(const Inputs& inputs) {
 void plan_pins(const Inputs& inputs, Plan& plan) {
     const Settings& settings = inputs.settings;
     const prealloc::Host& host = inputs.facts.host;
-    if (!inputs.guest.untouchable.empty() && !settings.dedicates_cpus()) {
+    if (!inputs.guest.untouchable.empty() && !inputs.guest.is_confidential &&
+        !settings.dedicates_cpus()) {
         return;
     }
 
@@ -112,6 +148,7 @@ void plan_pins(const Inputs& inputs, Plan& plan) {
     rules.list = settings.pin_list;
     rules.inherited_mask = inputs.guest.run_by_libvirt ? host.online_cpus : host.self.cpu_mask;
     rules.reach = vcpu_reach(inputs);
+    rules.reserved = settings.reserved_cpus;
     find_homes(inputs, plan, rules);
 
     Pins pins = choose_pins(rules, untouched_requests(rules, inputs.guest.processors.at_start),
@@ -124,7 +161,8 @@ void plan_pins(const Inputs& inputs, Plan& plan) {
                                                            : std::vector<std::string>{}) {
         pins.warnings.push_back("vCPUs without a <vcpupin> may stay unpinned: " + problem);
     }
-    const bool would_pin = !pins.vcpus.empty() || settings.dedicates_cpus();
+    warn_of_pile_up(inputs, pins);
+    const bool would_pin = rules.changes_masks(pins);
     if (const auto obstacle = why_no_companion(inputs); !obstacle.empty() && would_pin) {
         if (settings.dedicates_cpus() && inputs.guest.records_or_replays) {
             plan.problems.push_back("cannot pin the vCPUs: " + obstacle + "; use --pin none");

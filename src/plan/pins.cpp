@@ -14,7 +14,7 @@ using prealloc::name_ids;
 
 /// The CPUs of `nodes`, or of the nearest nodes if they have none.
 IdSet local_cpus(const Host& host, const IdSet& nodes) {
-    IdSet cpus = host.cpus_of(nodes);
+    IdSet cpus = host.cpus_served_by(nodes);
     const IdSet lenders = cpus.empty() ? host.nodes_with(host.online_cpus) : IdSet{};
     for (const int node : lenders.empty() ? IdSet{} : nodes) {
         const int nearest = host.distance(node, host.by_distance({node}, lenders).front());
@@ -93,18 +93,25 @@ void pin_to_nodes(const Group& group, const Host& host, const IdSet& taken, Pins
     }
 }
 
-void pin_one_to_one(const Group& group, const Host& host, const IdSet& taken, Pins& pins) {
-    const IdSet free = (group.candidates - taken) - pins.dedicated;
+void pin_one_to_one(const Group& group, const Host& host, const IdSet& taken, const IdSet& reserved,
+                    Pins& pins) {
+    const IdSet open = group.candidates - reserved;
+    const IdSet free = (open - taken) - pins.dedicated;
     if (free.size() < group.vcpus.size()) {
+        const auto kept = group.candidates.size() - open.size();
         pins.problems.push_back(fmt::format(
             "--pin one-to-one needs {} CPUs on {}, but {} are free: of {} there, {} are dedicated "
-            "already and {} are outside the CPU mask; use fewer vCPUs, other nodes or --pin numa",
+            "already{} and {} are outside the CPU mask; use fewer vCPUs, other nodes or --pin numa",
             group.vcpus.size(), group.home.empty() ? "this host" : name_ids("node", group.home),
-            free.size(), group.local.size(), group.candidates.size() - free.size(),
+            free.size(), group.local.size(), open.size() - free.size(),
+            kept > 0 ? fmt::format(", {} are in --reserved-cpus", kept) : "",
             group.local.size() - group.candidates.size()));
         return;
     }
-    for (const auto& [index, cpu] : dedicate(group.vcpus, free, host, taken, pins.dedicated)) {
+    // CPU 0 takes the most interrupts, unless the operator has said where the host's work goes.
+    const IdSet last = reserved.empty() ? IdSet{0} : IdSet{};
+    for (const auto& [index, cpu] :
+         dedicate(group.vcpus, free, host, taken | reserved, pins.dedicated, last)) {
         pins.vcpus[index] = {cpu};
         pins.dedicated.insert(cpu);
     }
@@ -139,6 +146,12 @@ const IdSet& PinRules::home_of(int guest_node) const {
     return found == homes.end() ? other_home : found->second;
 }
 
+bool PinRules::changes_masks(const Pins& pins) const {
+    return mode == PinMode::one_to_one || mode == PinMode::list ||
+           std::any_of(pins.vcpus.begin(), pins.vcpus.end(),
+                       [&](const auto& pin) { return pin.second != inherited_mask; });
+}
+
 Pins choose_pins(const PinRules& rules, const std::vector<PinRequest>& requests, const Host& host,
                  const IdSet& taken, const IdSet& own) {
     Pins pins;
@@ -151,7 +164,7 @@ Pins choose_pins(const PinRules& rules, const std::vector<PinRequest>& requests,
         if (rules.mode == PinMode::numa) {
             pin_to_nodes(group, host, taken, pins);
         } else if (rules.mode == PinMode::one_to_one) {
-            pin_one_to_one(group, host, taken, pins);
+            pin_one_to_one(group, host, taken, rules.reserved, pins);
         } else {
             pin_as_listed(rules, group, group.open - taken, pins);
         }

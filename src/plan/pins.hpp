@@ -6,6 +6,8 @@
 
 namespace plan {
 
+struct Pins;
+
 /// What the choice of pins depends on, apart from what only the running QEMU can tell.
 struct PinRules {
     PinMode mode = PinMode::none;
@@ -13,9 +15,12 @@ struct PinRules {
     std::map<int, IdSet> homes; ///< host nodes by guest node; empty where the memory is unbound
     IdSet other_home;           ///< for a guest node that has no memory of its own
     IdSet inherited_mask;
-    IdSet reach; ///< the CPUs open to a thread that still has `inherited_mask`
+    IdSet reach;    ///< the CPUs open to a thread that still has `inherited_mask`
+    IdSet reserved; ///< never dedicated
 
     [[nodiscard]] const IdSet& home_of(int guest_node) const;
+    /// Pins that would change no mask are not worth a process and a monitor.
+    [[nodiscard]] bool changes_masks(const Pins& pins) const;
 };
 
 struct PinRequest {

@@ -18,9 +18,31 @@ using prealloc::total_pages;
 
 /// A backend that we leave, but whose pages others must not take, or must be made room for.
 bool competes(const Inputs& inputs, const BackendPlan& item) {
-    const bool bound = item.backend.prealloc.value_or(false) && item.binding.mode == Policy::bind;
-    return item.backend.reserve &&
-           (bound || inputs.settings.grow_pool || inputs.facts.has_supplier);
+    return item.backend.reserve && !inputs.facts.is_running &&
+           (item.preallocates || inputs.settings.grow_pool || inputs.settings.hugepages != 0 ||
+            inputs.facts.has_supplier);
+}
+
+void report_shortage(const Inputs& inputs, const std::string& shortage, bool host_is_short,
+                     BackendPlan& item, Plan& plan) {
+    const bool is_moving =
+        std::any_of(plan.backends.begin(), plan.backends.end(), [&](const BackendPlan& other) {
+            return other.moved_to_hugepages && other.page_size == item.page_size;
+        });
+    if (item.action == Action::leave) {
+        // A guest that CPR takes over brings its pages along.
+        if (inputs.guest.untouchable.empty() && (item.preallocates || is_moving)) {
+            (is_moving && host_is_short ? plan.problems : plan.warnings)
+                .push_back("QEMU takes pages too: " + shortage);
+        }
+    } else if (item.must_fit() || (item.preallocates && host_is_short)) {
+        plan.problems.push_back(shortage);
+    } else {
+        item.action = Action::leave;
+        item.supplied = false;
+        item.reason = "it does not fit, and no preallocation is asked for";
+        plan.warnings.push_back("not filling: " + shortage);
+    }
 }
 
 std::vector<std::size_t> placing_order(const Inputs& inputs, const Plan& plan,
@@ -37,7 +59,8 @@ std::vector<std::size_t> placing_order(const Inputs& inputs, const Plan& plan,
         const BackendPlan& item = plan.backends[index];
         const Policy mode = item.binding.mode;
         return std::tuple(!item.must_fit(), mode != Policy::bind, mode == Policy::none,
-                          item.binding.nodes.size());
+                          item.binding.nodes.size(),
+                          item.backend.use != qemu::Backend::Use::boot_ram);
     };
     std::stable_sort(order.begin(), order.end(),
                      [&](auto left, auto right) { return freedom(left) < freedom(right); });
@@ -63,8 +86,7 @@ void warn_of_spill(const BackendPlan& item, const IdSet& nodes, Plan& plan) {
 
 void add_to_appetite(const BackendPlan& item, Appetite& appetite) {
     const auto bytes = total_pages(item.shares) * item.page_size;
-    if (item.action == Action::delegate ||
-        (item.action == Action::leave && item.backend.prealloc.value_or(false))) {
+    if (item.action == Action::delegate || (item.action == Action::leave && item.preallocates)) {
         appetite.filled_bytes += bytes;
     } else if (item.action == Action::leave) {
         appetite.reserved_bytes += bytes;
@@ -90,21 +112,17 @@ void place_one_size(const Inputs& inputs, const Cure& cure, std::uint64_t page_s
     for (const auto index : order) {
         BackendPlan& item = plan.backends[index];
         Budget trial = budget;
-        const std::string shortage = draw_pages(inputs, cure, item, index, trial);
+        const std::string shortage = draw_pages(inputs, cure, plan.backends, index, trial);
         if (shortage.empty()) {
             budget = std::move(trial);
             continue;
         }
         item.shares.clear();
         item.spill_nodes = {};
-        if (item.action != Action::leave && item.must_fit()) {
-            plan.problems.push_back(shortage);
-        } else if (item.action != Action::leave) {
-            item.action = Action::leave;
-            item.supplied = false;
-            item.reason = "it does not fit, and no preallocation is asked for";
-            plan.warnings.push_back("not filling: " + shortage);
-        }
+        report_shortage(inputs, shortage,
+                        item.store != Store::named_file &&
+                            item.pages() > budget.unreserved + budget.overcommit,
+                        item, plan);
     }
     for (const auto& moved : budget.movable) {
         plan.backends[moved.backend].shares = only(moved.pages, prealloc::nodes_of(moved.pages));

@@ -41,6 +41,8 @@ Plan make_plan(const Inputs& inputs) {
     }
     assign_nodes(inputs, plan);
     place_pages(inputs, plan);
+    check_residency(inputs, plan);
+    check_intent(inputs, plan);
     choose_crews(inputs, plan);
     plan_pins(inputs, plan);
     write_arguments(inputs, plan);

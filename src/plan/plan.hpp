@@ -24,7 +24,16 @@ struct BackendPlan {
     Store store = Store::none;
     std::uint64_t page_size = 0; ///< 0 for ordinary memory
     bool moved_to_hugepages = false;
-    bool supplied = false; ///< the service is asked for its file
+
+    /// As written, or because VFIO or `mem-lock` will make it resident anyway.
+    bool preallocates = false;
+    /// `mem-lock` alone asks for it, and QEMU lives with a page that it cannot lock.
+    bool tolerates_holes = false;
+    /// Under plain QEMU a discard would not cost it its pages, so its reservation must be kept.
+    bool keeps_reservation = false;
+    std::string directory;         ///< for `Store::directory`
+    bool has_mount_limits = false; ///< its hugetlbfs has size= or min_size=
+    bool supplied = false;         ///< the service is asked for its file
 
     /// The policy in force: the backend's own, one that we assign, or the inherited one.
     prealloc::MemoryPolicy binding;
@@ -43,7 +52,7 @@ struct BackendPlan {
     }
     /// True if too few pages is a reason to refuse, and not only to leave the backend alone.
     [[nodiscard]] bool must_fit() const {
-        return backend.prealloc.value_or(false) || moved_to_hugepages || nodes_assigned;
+        return (preallocates && !tolerates_holes) || moved_to_hugepages || nodes_assigned;
     }
     [[nodiscard]] bool is_handed_over() const {
         return action == Action::fill && store != Store::named_file;
@@ -73,6 +82,7 @@ struct Plan {
     std::vector<qemu::TextFile> files;
     int monitor_fd = -1; ///< QEMU's end of the companion's socket; -1 without a companion
     qemu::Features needs{false, false}; ///< what `argv` asks of QEMU
+    std::uint64_t added_threads = 0;    ///< that `argv` has QEMU make
 
     std::vector<std::string> warnings;
     std::vector<std::string> problems; ///< reasons to refuse

@@ -14,6 +14,7 @@ enum class PinMode { none, numa, one_to_one, list };
 struct Settings {
     PinMode pin = PinMode::numa;
     std::vector<int> pin_list; ///< the CPU of each vCPU, for `PinMode::list`
+    IdSet reserved_cpus;       ///< never dedicated by `PinMode::one_to_one`
 
     bool auto_nodes = false;
     IdSet host_nodes;
@@ -32,6 +33,14 @@ struct Settings {
     [[nodiscard]] bool changes_the_guest() const {
         return hugepages != 0 || grow_pool || assigns_nodes() || dedicates_cpus();
     }
+    [[nodiscard]] Settings only_pins() const {
+        Settings settings;
+        settings.pin = pin;
+        settings.pin_list = pin_list;
+        settings.reserved_cpus = reserved_cpus;
+        return settings;
+    }
+
     [[nodiscard]] bool assigns_nodes() const { return auto_nodes || !host_nodes.empty(); }
 };
 

@@ -1,9 +1,11 @@
 #include "plan/shortage.hpp"
 
+#include "plan/node_choice.hpp"
 #include "plan/spread.hpp"
 #include "prealloc/sizes.hpp"
 #include "prealloc/text.hpp"
 
+#include <algorithm>
 #include <fmt/core.h>
 
 namespace plan {
@@ -38,10 +40,16 @@ std::string Shortage::add_pages(std::uint64_t missing) const {
         }
     }
     if (added < missing) {
+        const auto room =
+            prealloc::total_pages(only(growth_room(inputs_.facts.host, item_.page_size), nodes_));
+        // Growth leaves a hundredth of the free memory alone.
+        const auto lacking =
+            std::max<std::uint64_t>(prealloc::left_after(missing + added, room), 1) *
+            item_.page_size / 99 * 100;
         return fmt::format(
             ", and there is too little free memory for --grow-pool or nr_hugepages to "
             "add {}; free {} there, or make the guest smaller",
-            missing, format_size(missing * item_.page_size));
+            missing, format_size(lacking));
     }
     constexpr std::size_t most_shown = 4; // libvirt passes on only the last 1024 bytes
     if (commands.size() > most_shown) {

@@ -13,6 +13,11 @@ void choose_actions(const Inputs& inputs, Plan& plan);
 void assign_nodes(const Inputs& inputs, Plan& plan);
 /// Puts every hugepage on a node, or says what is short.
 void place_pages(const Inputs& inputs, Plan& plan);
+/// Holds the ordinary RAM that must be resident, and all that must be locked, against every limit.
+void check_residency(const Inputs& inputs, Plan& plan);
+/// Warns of lines that QEMU accepts, but that do not do what they were written for.
+void check_intent(const Inputs& inputs, Plan& plan);
+
 void choose_crews(const Inputs& inputs, Plan& plan);
 void plan_pins(const Inputs& inputs, Plan& plan);
 void write_arguments(const Inputs& inputs, Plan& plan);

@@ -4,8 +4,9 @@ namespace qemu {
 
 /// What a QEMU binary understands, of the things we may add to its command line.
 struct Features {
-    bool modern_backends = true; ///< 5.0: `prealloc-threads` and `-machine memory-backend`
-    bool thread_contexts = true; ///< 7.2
+    bool modern_backends = true;  ///< 5.0: `prealloc-threads` and `-machine memory-backend`
+    bool thread_contexts = true;  ///< 7.2
+    bool monitor_objects = false; ///< 11.1, which deprecates `[mon]` for them
 
     bool operator==(const Features&) const = default;
 };

@@ -2,8 +2,10 @@
 
 #include "prealloc/sizes.hpp"
 #include "prealloc/text.hpp"
+#include "qemu/key_values.hpp"
 #include "qemu/option_table.hpp"
 #include "qemu/unreadable.hpp"
+#include "qemu/values.hpp"
 
 #include <algorithm>
 
@@ -11,22 +13,6 @@ namespace qemu {
 namespace {
 
 using prealloc::contains;
-
-bool mentions(const CommandLine& line, std::string_view option, std::string_view text) {
-    const auto entries = line.all(option);
-    return std::any_of(entries.begin(), entries.end(), [&](const Entry* entry) {
-        const auto& items = entry->properties.items();
-        return contains(entry->value, text) ||
-               std::any_of(items.begin(), items.end(),
-                           [&](const Property& item) { return contains(item.value, text); });
-    });
-}
-
-/// The text of a property of an object or device that we do not otherwise check.
-std::string loose_text(const Entry& entry, std::string_view key) {
-    const Property* property = entry.properties.find(key);
-    return property != nullptr ? property->value : "";
-}
 
 Backend* find_backend(Guest& guest, std::string_view reference) {
     const auto id = prealloc::base_name(reference); // it may be a path, /objects/ID
@@ -110,13 +96,7 @@ void find_boot_ram(Guest& guest, const Machine& machine) {
 
 void read_device(Guest& guest, const Entry& entry) {
     const std::string driver = loose_text(entry, "driver");
-    if (driver.starts_with("vfio-pci")) {
-        const std::string host = loose_text(entry, "host");
-        const std::string address(host.empty() ? prealloc::base_name(loose_text(entry, "sysfsdev"))
-                                               : host);
-        const bool has_domain = std::count(address.begin(), address.end(), ':') != 1;
-        guest.pci_devices.push_back(has_domain ? address : "0000:" + address);
-    }
+
     for (const char* key : {"memdev", "volatile-memdev", "persistent-memdev", "lsa"}) {
         const std::string reference = loose_text(entry, key);
         if (reference.empty()) {
@@ -132,9 +112,34 @@ void read_device(Guest& guest, const Entry& entry) {
     }
 }
 
+bool is_confidential(const Machine& machine) {
+    return machine.properties.has("confidential-guest-support") ||
+           machine.properties.has("memory-encryption");
+}
+
+/// The last value of `key` in options that are not otherwise read.
+std::string last_value(const CommandLine& line, std::string_view option, std::string_view key) {
+    std::string value;
+    for (const Entry* entry : line.all(option)) {
+        value = parse_key_values(entry->value, "").string(key).value_or(value);
+    }
+    return value;
+}
+
+void read_process_options(Guest& guest) {
+    const CommandLine& line = guest.line;
+    const std::string lock = last_value(line, "overcommit", "mem-lock");
+    guest.locks_on_fault = lock == "on-fault";
+    guest.locks_memory = parse_bool(lock).value_or(false) ||
+                         parse_bool(last_value(line, "realtime", "mlock")).value_or(false);
+    const Entry* runas = line.find("runas");
+    guest.user = runas != nullptr ? runas->value : last_value(line, "run-with", "user");
+    guest.daemonizes = line.has("daemonize");
+}
+
 std::string why_untouchable(const CommandLine& line, const Machine& machine) {
     const Properties& options = machine.properties;
-    if (options.has("confidential-guest-support") || options.has("memory-encryption")) {
+    if (is_confidential(machine)) {
         return "a confidential guest";
     }
     // CPR hands the old QEMU's RAM to the new one by name; a rewritten backend would lose it.
@@ -182,7 +187,14 @@ Guest read_guest(const Argv& argv, const ConfigReader& read_config) {
         }
     }
 
-    guest.daemonizes = line.has("daemonize");
+    guest.devices = read_devices(line);
+    read_process_options(guest);
+    const auto& passed = guest.devices.passed_through;
+    // On s390 the guest maps memory for a device piece by piece.
+    guest.pins_for_dma = machine.default_ram_id != "s390.ram" &&
+                         std::any_of(passed.begin(), passed.end(),
+                                     [](const HostDevice& each) { return !each.is_mediated; });
+    guest.is_confidential = is_confidential(machine);
     guest.run_by_libvirt = line.has("S") && mentions(line, "chardev", "id=charmonitor");
     guest.records_or_replays = line.merged("icount").has("rr");
     guest.ignores_shared = mentions(line, "global", "ignore-shared");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "qemu/backend.hpp"
+#include "qemu/devices.hpp"
 #include "qemu/vcpus.hpp"
 
 namespace qemu {
@@ -15,7 +16,12 @@ struct Guest {
     Processors processors;
     /// True if guest nodes have backends of their own. If not, all counts as guest node 0.
     bool has_node_backends = false;
-    std::vector<std::string> pci_devices; ///< host addresses of passed-through devices
+    Devices devices;
+    bool pins_for_dma = false; ///< VFIO makes all RAM resident before the guest runs
+    bool locks_memory = false; ///< and so does `mem-lock=on`
+    bool locks_on_fault = false;
+    std::string user; ///< that QEMU changes to, as a name or UID:GID; empty if it does not
+    bool is_confidential = false;
 
     bool daemonizes = false;
     /// libvirt gives the vCPUs their own cpusets later, so our own mask says nothing about theirs.
@@ -24,6 +30,9 @@ struct Guest {
     bool ignores_shared = false; ///< the line itself turns on `x-ignore-shared`
     /// Why none of its memory may be touched, as in "a confidential guest"; empty if it may.
     std::string untouchable;
+
+    /// True if QEMU may punch holes in its RAM: for a balloon, or for an incoming postcopy.
+    [[nodiscard]] bool may_discard() const { return devices.has_balloon || line.has("incoming"); }
 };
 
 /// Throws `Unreadable`.

@@ -98,10 +98,11 @@ void Monitor::read_more() {
     unread_.append(block.data(), static_cast<std::size_t>(got));
 }
 
-std::string monitor_config(int fd) {
+std::string monitor_config(int fd, bool as_object) {
     return fmt::format("[chardev \"qemu-prealloc\"]\nbackend = \"socket\"\nfd = \"{}\"\n\n"
-                       "[mon \"qemu-prealloc\"]\nchardev = \"qemu-prealloc\"\nmode = \"control\"\n",
-                       fd);
+                       "[{} \"qemu-prealloc\"]\nchardev = \"qemu-prealloc\"\n{}\n",
+                       fd, as_object ? "object" : "mon",
+                       as_object ? "qom-type = \"monitor-qmp\"" : "mode = \"control\"");
 }
 
 } // namespace qemu

@@ -41,6 +41,6 @@ private:
 
 /// A `-readconfig` text that declares a monitor on the connected socket `fd`. The `-mon` and `-qmp`
 /// options would switch off QEMU's default monitor; this does not.
-[[nodiscard]] std::string monitor_config(int fd);
+[[nodiscard]] std::string monitor_config(int fd, bool as_object);
 
 } // namespace qemu

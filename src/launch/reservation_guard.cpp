@@ -1,0 +1,131 @@
+// A private mapping keeps its reservation when QEMU punches a hole; a shared file does not, so a
+// neighbour could take the page and the guest's next touch would kill it. Mapping the file again
+// reserves its holes, and the reservation belongs to the file. A punch raises IN_MODIFY.
+
+#include "launch/reservation_guard.hpp"
+
+#include "launch/child.hpp"
+#include "launch/page_holders.hpp"
+#include "prealloc/error.hpp"
+
+#include <poll.h>
+#include <sys/inotify.h>
+#include <sys/stat.h>
+#include <syslog.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+namespace launch {
+namespace {
+
+struct GuardedFile {
+    using Clock = std::chrono::steady_clock;
+
+    int fd = -1;
+    const plan::BackendPlan* item = nullptr;
+    std::optional<Clock::time_point> due = {}; ///< when to reserve it again
+    bool has_failed = false;
+
+    /// An unplugged DIMM is emptied and then closed, and must not be reserved again.
+    [[nodiscard]] bool may_be_unplugged() const {
+        struct stat status {};
+        return item->backend.use == qemu::Backend::Use::dimm && ::fstat(fd, &status) == 0 &&
+               status.st_blocks == 0;
+    }
+
+    void note(std::uint32_t event) {
+        if ((event & IN_MODIFY) != 0) {
+            due = Clock::now() + std::chrono::seconds(may_be_unplugged() ? 1 : 0);
+        } else if (may_be_unplugged()) {
+            due.reset();
+        }
+    }
+
+    void reserve_if_due() {
+        if (!due || *due > Clock::now()) {
+            return;
+        }
+        try {
+            const prealloc::Mapping reserving(fd, item->backend.size, item->page_size, true);
+            due.reset();
+            has_failed = false;
+        } catch (const prealloc::Error& error) {
+            if (!std::exchange(has_failed, true)) {
+                ::syslog(LOG_DAEMON | LOG_WARNING,
+                         "backend %s has lost pages that it discarded; add some to the pool: %s",
+                         item->backend.id.c_str(), error.what());
+            }
+        }
+    }
+};
+
+void follow_discards(std::map<int, GuardedFile>& files, int events, int lifeline) {
+    constexpr int retry_milliseconds = 20;
+    std::array<pollfd, 2> watched{{{lifeline, POLLIN, 0}, {events, POLLIN, 0}}};
+    while (watched[0].revents == 0) {
+        inotify_event event{}; // events on a file carry no name
+        while (::read(events, &event, sizeof(event)) == sizeof(event)) {
+            for (auto& [watch, file] : files) {
+                if (watch == event.wd || (event.mask & IN_Q_OVERFLOW) != 0) {
+                    file.note(watch == event.wd ? event.mask : IN_MODIFY);
+                }
+            }
+        }
+        bool is_pending = false;
+        for (auto& [watch, file] : files) {
+            file.reserve_if_due();
+            is_pending = is_pending || file.due;
+        }
+        ::poll(watched.data(), watched.size(), is_pending ? retry_milliseconds : -1);
+    }
+}
+
+} // namespace
+
+std::vector<prealloc::Descriptor> guard_reservations(const std::vector<Backing>& backings,
+                                                     const qemu::Guest& guest) {
+    const auto needs_guard = [](const Backing& backing) {
+        return backing.item->is_handed_over() && backing.item->keeps_reservation &&
+               !backing.has_own_mount;
+    };
+    if (std::none_of(backings.begin(), backings.end(), needs_guard)) {
+        return {};
+    }
+    const prealloc::Descriptor events(::inotify_init1(IN_CLOEXEC | IN_NONBLOCK));
+    Pipe lifeline = make_pipe();
+    HolderEntry entry = register_page_holder();
+    std::vector<int> kept{events.get(), lifeline.read_end.get(), entry.for_helper.get()};
+    std::map<int, GuardedFile> files;
+    for (const Backing& backing : backings) {
+        if (!needs_guard(backing)) {
+            continue;
+        }
+        const int fd = backing.file.get();
+        const int watch =
+            events ? ::inotify_add_watch(events.get(), prealloc::descriptor_path(fd).c_str(),
+                                         IN_MODIFY | IN_CLOSE_WRITE)
+                   : -1;
+        if (watch < 0) {
+            prealloc::throw_errno("watch its memory for discards with", "inotify");
+        }
+        files[watch] = {fd, backing.item};
+        kept.push_back(fd);
+    }
+    run_detached("prealloc-guard", kept, [&] {
+        become_user(guest.user);
+        follow_discards(files, events.get(), lifeline.read_end.get());
+        for (const auto& [watch, file] : files) {
+            ::close(file.fd);
+        }
+        entry.for_helper.reset();
+    });
+    std::vector<prealloc::Descriptor> inherited;
+    inherited.push_back(std::move(lifeline.write_end));
+    inherited.push_back(std::move(entry.for_guest));
+    return inherited;
+}
+
+} // namespace launch

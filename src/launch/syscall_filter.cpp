@@ -1,0 +1,53 @@
+// A filter cannot be read without privileges, and systemd's kill by default. So a child makes each
+// call first, with arguments that do nothing.
+
+#include "launch/syscall_filter.hpp"
+
+#include "launch/child.hpp"
+#include "prealloc/descriptor.hpp"
+#include "prealloc/error.hpp"
+
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+
+namespace launch {
+
+bool has_syscall_filter() {
+    return ::prctl(PR_GET_SECCOMP) > 0;
+}
+
+void require_harmless_filter() {
+    if (!has_syscall_filter()) {
+        return;
+    }
+    Pipe survived = make_pipe();
+    const pid_t child = ::fork();
+    if (child < 0) {
+        prealloc::throw_errno("try out the seccomp filter");
+    }
+    if (child == 0) {
+        ::prctl(PR_SET_DUMPABLE, 0);
+        static_cast<void>(std::signal(SIGSYS, SIG_DFL));
+        for (const long call :
+             {SYS_sched_setaffinity, SYS_get_mempolicy, SYS_set_mempolicy, SYS_move_pages,
+              SYS_flock, SYS_memfd_create, SYS_ftruncate, SYS_linkat, SYS_pidfd_open,
+              SYS_inotify_init1, SYS_socketpair, SYS_statfs}) {
+            ::syscall(call, -1L, -1L, -1L, -1L, -1L, -1L);
+        }
+        ::_exit(::write(survived.write_end.get(), "y", 1) == 1 ? 0 : 1);
+    }
+    survived.write_end.reset();
+    const bool has_survived = !prealloc::read_all(survived.read_end.get(), "a pipe", 1).empty();
+    ::waitpid(child, nullptr, 0);
+    if (!has_survived) {
+        throw prealloc::Error("a seccomp filter would kill the launcher for placing memory or "
+                              "threads; allow systemd's "
+                              "@resources, or set SystemCallErrorNumber=EPERM");
+    }
+}
+
+} // namespace launch

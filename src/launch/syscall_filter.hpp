@@ -1,0 +1,10 @@
+#pragma once
+
+namespace launch {
+
+[[nodiscard]] bool has_syscall_filter();
+
+/// Throws if a seccomp filter would kill us for a call that we make and plain QEMU does not.
+void require_harmless_filter();
+
+} // namespace launch

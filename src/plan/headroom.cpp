@@ -1,0 +1,27 @@
+#include "plan/headroom.hpp"
+
+namespace plan {
+
+std::uint64_t threads_to_start(const qemu::Guest& guest) {
+    constexpr std::uint64_t housekeeping = 8;
+    return housekeeping + guest.processors.most + guest.line.all("object").size();
+}
+
+std::uint64_t threads_under_load(const qemu::Guest& guest) {
+    constexpr std::uint64_t io_workers = 64; // QEMU's thread-pool-max
+    return threads_to_start(guest) + io_workers + guest.line.all("device").size();
+}
+
+std::uint64_t descriptors_under_load(const qemu::Guest& guest) {
+    constexpr std::uint64_t housekeeping = 48;
+    constexpr std::uint64_t per_device = 4;
+    return housekeeping + guest.processors.most + guest.backends.size() +
+           per_device * (guest.line.all("device").size() + guest.line.all("chardev").size());
+}
+
+bool has_room_for_helpers(const Inputs& inputs) {
+    return inputs.facts.restrictions.spare_threads >=
+           threads_under_load(inputs.guest) + most_helper_tasks;
+}
+
+} // namespace plan

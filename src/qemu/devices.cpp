@@ -1,0 +1,115 @@
+#include "qemu/devices.hpp"
+
+#include "prealloc/text.hpp"
+#include "qemu/values.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace qemu {
+namespace {
+
+using DevicesById = std::map<std::string, const Entry*>;
+
+/// Follows `bus=` up to an expander bridge. A bus is named after its bridge: ID, ID.0 or a path.
+std::optional<int> guest_node_of(const Entry* device, const DevicesById& devices) {
+    constexpr int deepest = 256; // PCI has no more buses, and the line may hold a loop
+    for (int depth = 0; depth < deepest; ++depth) {
+        if (const auto node = parse_unsigned(loose_text(*device, "numa_node"))) {
+            return static_cast<int>(std::min<std::uint64_t>(*node, prealloc::largest_id));
+        }
+        const std::string bus(prealloc::base_name(loose_text(*device, "bus")));
+        auto bridge = devices.find(bus);
+        bridge = bridge != devices.end() ? bridge : devices.find(bus.substr(0, bus.rfind('.')));
+        if (bridge == devices.end()) {
+            break;
+        }
+        device = bridge->second;
+    }
+    return std::nullopt;
+}
+
+HostDevice host_device_of(const Entry& entry, const DevicesById& devices) {
+    HostDevice device{loose_text(entry, "sysfsdev"), guest_node_of(&entry, devices)};
+    if (const auto address = canonical_pci_address(loose_text(entry, "host"));
+        address && device.sysfs_path.empty()) {
+        device.sysfs_path = "/sys/bus/pci/devices/" + *address;
+    }
+    constexpr int dashes_in_a_uuid = 4;
+    const auto names = prealloc::split(device.sysfs_path, "/");
+    device.is_mediated = !names.empty() && std::count(names.back().begin(), names.back().end(),
+                                                      '-') == dashes_in_a_uuid;
+    return device;
+}
+
+} // namespace
+
+std::string loose_text(const Entry& entry, std::string_view key) {
+    const Property* property = entry.properties.find(key);
+    return property != nullptr ? property->value : "";
+}
+
+bool mentions(const CommandLine& line, std::string_view option, std::string_view text) {
+    const auto entries = line.all(option);
+    return std::any_of(entries.begin(), entries.end(), [&](const Entry* entry) {
+        const auto& items = entry->properties.items();
+        return prealloc::contains(entry->value, text) ||
+               std::any_of(items.begin(), items.end(), [&](const Property& item) {
+                   return prealloc::contains(item.value, text);
+               });
+    });
+}
+
+std::optional<std::string> canonical_pci_address(const std::string& text) {
+    // QEMU reads each field with strtoul, which takes blanks, a sign and 0x too.
+    std::vector<unsigned long> fields;
+    std::string separators;
+    for (const char* rest = text.c_str();; ++rest) {
+        char* end = nullptr;
+        fields.push_back(std::strtoul(rest, &end, 16));
+        if (end == rest) {
+            return std::nullopt;
+        }
+        if (rest = end; *rest == '\0') {
+            break;
+        }
+        separators += *rest;
+    }
+    if (separators == ":.") {
+        fields.insert(fields.begin(), 0);
+    } else if (separators != "::.") {
+        return std::nullopt;
+    }
+    return fmt::format("{:04x}:{:02x}:{:02x}.{:x}", fields[0], fields[1], fields[2], fields[3]);
+}
+
+Devices read_devices(const CommandLine& line) {
+    const auto entries = line.all("device");
+    DevicesById by_id;
+    for (const Entry* entry : entries) {
+        by_id[loose_text(*entry, "id")] = entry;
+    }
+    by_id.erase("");
+    const bool reports_by_default = mentions(line, "global", "free-page-reporting") ||
+                                    mentions(line, "set", "free-page-reporting");
+    Devices devices;
+    devices.has_vhost_user = mentions(line, "netdev", "vhost-user");
+    for (const Entry* entry : entries) {
+        const std::string driver = loose_text(*entry, "driver");
+        if (driver.starts_with("vfio-pci") || driver == "vfio-platform") {
+            devices.passed_through.push_back(host_device_of(*entry, by_id));
+        } else if (driver.starts_with("virtio-balloon") || driver == "hv-balloon") {
+            devices.has_balloon = true;
+            devices.reports_free_pages =
+                devices.reports_free_pages ||
+                parse_bool(loose_text(*entry, "free-page-reporting")).value_or(reports_by_default);
+        } else if (driver.starts_with("vhost-user")) {
+            devices.has_vhost_user = true;
+        }
+    }
+    return devices;
+}
+
+} // namespace qemu
