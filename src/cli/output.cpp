@@ -3,6 +3,7 @@
 #include "prealloc/descriptor.hpp"
 #include "prealloc/error.hpp"
 #include "prealloc/text.hpp"
+#include "qemu/names.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -55,17 +56,16 @@ void require_writable(const std::string& path, std::string_view what) {
 
 std::string printable(std::string_view text) {
     std::string shown;
-    for (std::size_t at = 0; at < text.size(); ++at) {
-        const auto byte = static_cast<unsigned char>(text[at]);
-        const auto next = static_cast<unsigned char>(at + 1 < text.size() ? text[at + 1] : 0);
-        if (byte == 0xc2 && next >= 0x80 && next < 0xa0) { // the second range of controls, in UTF-8
-            shown += fmt::format("\\u{:04x}", next);
-            ++at;
-        } else if (byte < ' ' || byte == 0x7f) {
-            shown += fmt::format("\\x{:02x}", byte);
+    while (!text.empty()) {
+        const auto length = qemu::character_length(text);
+        const auto character = text.substr(0, std::max<std::size_t>(length, 1));
+        const auto last = static_cast<unsigned char>(character.back());
+        if (length != 0 && !qemu::is_control(character)) {
+            shown += character;
         } else {
-            shown += text[at];
+            shown += length > 1 ? fmt::format("\\u{:04x}", last) : fmt::format("\\x{:02x}", last);
         }
+        text.remove_prefix(character.size());
     }
     return shown;
 }

@@ -20,7 +20,8 @@ void write_file(const std::string& path, std::string_view text);
 /// Throws if `path` is given and could not be written, so that no long job ends in that.
 void require_writable(const std::string& path, std::string_view what);
 
-/// `text` with control characters spelled out, so that it cannot steer a terminal or add a line.
+/// `text` with control characters and bytes that are not UTF-8 spelled out, so that it cannot steer
+/// a terminal or add a line.
 [[nodiscard]] std::string printable(std::string_view text);
 
 /// Rows as aligned columns, each line behind `indent`.

@@ -1,5 +1,5 @@
-#include "cli/json.hpp"
 #include "cli/status_view.hpp"
+#include "qemu/names.hpp"
 
 #include <fmt/core.h>
 
@@ -10,13 +10,12 @@ using Labels = std::vector<std::pair<std::string_view, std::string>>;
 
 std::string label_value(const std::string& text) {
     // One byte that is not UTF-8 would make the collector drop the whole file.
-    const auto valid = Json::parse(json_text(text)).get<std::string>();
     std::string escaped;
-    for (const char letter : valid) {
+    for (const char letter : qemu::as_utf8(text, qemu::Controls::only_newline)) {
         if (letter == '\n' || letter == '\\' || letter == '"') {
             escaped += {'\\', letter == '\n' ? 'n' : letter};
         } else {
-            escaped += static_cast<unsigned char>(letter) < ' ' ? '?' : letter;
+            escaped += letter;
         }
     }
     return escaped;

@@ -1,6 +1,7 @@
 #include "service/protocol.hpp"
 
 #include "qemu/guest.hpp"
+#include "qemu/names.hpp"
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
@@ -113,6 +114,28 @@ prealloc::PoolCounts pools_of(const json& values) {
     return counts;
 }
 
+prealloc::PageCounts counts_of(const json& values) {
+    prealloc::PageCounts counts;
+    for (const json& item : values) {
+        const bool is_unknown = item.at(0) == prealloc::unknown_node;
+        counts[is_unknown ? prealloc::unknown_node : id(item.at(0))] = number(item.at(1));
+    }
+    return counts;
+}
+
+std::string bytes_in(const json& text) {
+    return qemu::as_bytes(text.get<std::string>());
+}
+
+/// A name that is too long ends in a hash of itself, so that it stays apart from others.
+std::string shortened(const std::string& name) {
+    if (name.size() <= longest_name) {
+        return name;
+    }
+    const std::string hash = fmt::format("#{:x}", std::hash<std::string>{}(name));
+    return name.substr(0, longest_name - hash.size()) + hash;
+}
+
 std::string line_of(const json& message) {
     return message.dump(-1, ' ', false, json::error_handler_t::replace);
 }
@@ -144,7 +167,7 @@ std::string encode(const Request& request) {
     const launch::Order& order = request.order;
     return line_of({{"protocol", protocol_version},
                     {"request", request_names.at(static_cast<std::size_t>(request.kind))},
-                    {"guest", order.guest.substr(0, longest_name / 4)},
+                    {"guest", qemu::as_utf8(shortened(order.guest))},
                     {"files", jobs_json(order.files)},
                     {"room", pools_json(order.room)},
                     {"growth", pools_json(order.growth)},
@@ -159,7 +182,7 @@ Request decode_request(std::string_view line) {
         const json none = json::array();
         Request request{
             kind_named<Request::Kind>(message.at("request"), request_names),
-            {message.value("guest", ""), jobs_of(message.value("files", none)),
+            {bytes_in(message.value("guest", json(""))), jobs_of(message.value("files", none)),
              pools_of(message.value("room", none)), pools_of(message.value("growth", none)),
              ids(message.value("own_cpus", none)), ids(message.value("fill_cpus", none)),
              static_cast<unsigned>(id(message.value("threads", json(0U))))},
@@ -178,7 +201,7 @@ std::string encode(const Reply& reply) {
     }
     json stock = json::array();
     for (const StockEntry& entry : reply.stock) {
-        stock.push_back({{"guest", entry.guest},
+        stock.push_back({{"guest", qemu::as_utf8(entry.guest)},
                          {"size", entry.size},
                          {"page_size", entry.page_size},
                          {"pages", entry.pages},
@@ -187,7 +210,7 @@ std::string encode(const Reply& reply) {
     }
     return line_of({{"protocol", protocol_version},
                     {"reply", reply_names.at(static_cast<std::size_t>(reply.kind))},
-                    {"message", reply.message},
+                    {"message", qemu::as_utf8(reply.message)},
                     {"bytes", reply.bytes},
                     {"progress", progress},
                     {"found", reply.found},
@@ -197,16 +220,16 @@ std::string encode(const Reply& reply) {
 Reply decode_reply(std::string_view line) {
     return decode(line, "protocol", protocol_version, [](const json& message) {
         Reply reply{kind_named<Reply::Kind>(message.at("reply"), reply_names),
-                    message.at("message").get<std::string>(), number(message.at("bytes"))};
-        message.at("found").get_to(reply.found);
+                    bytes_in(message.at("message")), number(message.at("bytes"))};
+        reply.found = counts_of(message.at("found"));
         for (const json& item : message.at("progress")) {
             reply.progress[id(item.at(0))] = {number(item.at(1)), number(item.at(2))};
         }
         for (const json& item : message.at("stock")) {
-            reply.stock.push_back(
-                {item.at("guest").get<std::string>(), number(item.at("size")),
-                 number(item.at("page_size")), item.at("pages").get<prealloc::PageCounts>(),
-                 item.at("state").get<std::string>(), item.at("kept").get<bool>()});
+            reply.stock.push_back({bytes_in(item.at("guest")), number(item.at("size")),
+                                   number(item.at("page_size")), counts_of(item.at("pages")),
+                                   item.at("state").get<std::string>(),
+                                   item.at("kept").get<bool>()});
         }
         return reply;
     });
@@ -215,7 +238,7 @@ Reply decode_reply(std::string_view line) {
 std::string encode(const Layouts& layouts) {
     json guests = json::object();
     for (const auto& [name, jobs] : layouts) {
-        guests[name] = jobs_json(jobs);
+        guests[qemu::as_utf8(name)] = jobs_json(jobs);
     }
     return line_of({{"format", layouts_format}, {"guests", guests}});
 }
@@ -224,7 +247,7 @@ Layouts decode_layouts(std::string_view text) {
     return decode(text, "format", layouts_format, [](const json& message) {
         Layouts layouts;
         for (const auto& [name, jobs] : message.at("guests").items()) {
-            layouts[name] = jobs_of(jobs);
+            layouts[qemu::as_bytes(name)] = jobs_of(jobs);
         }
         return layouts;
     });
