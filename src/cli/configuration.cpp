@@ -3,11 +3,14 @@
 #include "cli/govern_options.hpp"
 #include "cli/service_options.hpp"
 #include "cli/spelling.hpp"
+#include "cli/toml_text.hpp"
+#include "cli/values.hpp"
 #include "prealloc/descriptor.hpp"
 #include "prealloc/error.hpp"
 #include "prealloc/sizes.hpp"
 #include "prealloc/text.hpp"
 #include "qemu/option_table.hpp"
+#include "qemu/properties.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -16,9 +19,12 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <set>
 
 namespace cli {
 namespace {
+
+constexpr std::size_t most_notes = 100;
 
 using Item = std::pair<std::string, const toml::node*>;
 
@@ -60,6 +66,47 @@ std::string value_text(const toml::node& node) {
     return prealloc::join(items, ",");
 }
 
+/// Nothing if `text` is not TOML, or is too deep to hand to the parser.
+std::optional<toml::table> try_to_parse(const std::string& text) {
+    try {
+        return too_deep_at(text) ? std::nullopt : std::optional(toml::parse(text));
+    } catch (const toml::parse_error&) {
+        return std::nullopt;
+    }
+}
+
+/// Calls `visit` with each line's number, the header of its section, and the line.
+template <typename Visit>
+void each_line(std::string_view text, const Visit& visit) {
+    std::string_view header;
+    for (std::size_t number = 1; !text.empty(); ++number) {
+        const auto line = text.substr(0, std::min(text.find('\n'), text.size() - 1) + 1);
+        text.remove_prefix(line.size());
+        if (prealloc::trim(line).starts_with('[')) {
+            header = line;
+        } else {
+            visit(number, header, line);
+        }
+    }
+}
+
+std::string with_dashes(std::string key) {
+    std::replace(key.begin(), key.end(), '_', '-');
+    return key;
+}
+
+bool clash(const Item& earlier, const Item& later) {
+    const std::set keys{with_dashes(earlier.first), with_dashes(later.first)};
+    const auto is_on = [](const Item& item) { return value_text(*item.second) == "true"; };
+    if (keys == std::set<std::string>{"handover", "no-handover"}) {
+        return is_on(earlier) == is_on(later);
+    }
+    if (keys == std::set<std::string>{"quiet", "verbose"}) {
+        return is_on(earlier) && is_on(later);
+    }
+    return keys.size() == 1;
+}
+
 class Reader {
 public:
     explicit Reader(Configuration& configuration) : out_(configuration) {}
@@ -69,39 +116,76 @@ public:
             note(1, "the file is in UTF-16; save it as UTF-8");
             return;
         }
+        if (const auto line = too_deep_at(text)) {
+            note(*line, fmt::format("this is nested deeper than the limit of {} dotted parts or "
+                                    "brackets; no setting needs more than three",
+                                    toml_depth_limit));
+            salvage(text);
+            return;
+        }
         try {
             read_top(toml::parse(text));
         } catch (const toml::parse_error& error) {
-            const bool in_value = !prealloc::contains(error.description(), "redefine");
-            note(error.source().begin.line,
-                 fmt::format("{}{}", error.description(),
-                             in_value ? "; text needs quotes, as in pin = \"numa\"" : ""));
+            const std::size_t line = error.source().begin.line;
+            const std::string hint = hint_at(text, line);
+            note(line, fmt::format("{}{}{}", error.description(), hint.empty() ? "" : "; ", hint));
             salvage(text);
         }
     }
 
 private:
     void note(std::size_t line, std::string_view mistake) {
-        out_.mistakes.push_back(fmt::format("{}:{}: {}", out_.path, line, mistake));
+        if (out_.mistakes.size() < most_notes) {
+            out_.mistakes.push_back(fmt::format("{}:{}: {}", out_.path, line, mistake));
+        }
     }
 
-    /// A slip elsewhere must not lose the real QEMU or the service, so try each line alone.
-    void salvage(std::string_view text) {
-        std::string section;
-        for (const auto line : prealloc::split(text, "\n")) {
-            const bool is_header = prealloc::trim(line).starts_with('[');
-            section = is_header ? std::string(line) + "\n" : section;
-            try {
-                const auto alone = toml::parse(section + std::string(is_header ? "" : line) + "\n");
-                if (alone.contains("qemu")) {
-                    read_qemu(*alone.get("qemu"));
-                } else if (alone.contains("socket")) {
-                    out_.defaults.push_back(
-                        checked(guest_options(), "socket", *alone.get("socket")));
+    static std::string hint_at(std::string_view text, std::size_t wanted) {
+        constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+        text.remove_prefix(text.starts_with(byte_order_mark) ? byte_order_mark.size() : 0);
+        std::string hint;
+        each_line(text, [&](std::size_t number, std::string_view header, std::string_view line) {
+            const auto parses = [](const std::string& attempt) {
+                return try_to_parse(attempt).has_value();
+            };
+            const auto is_valid = [&](const std::string& attempt) {
+                Configuration scratch;
+                const auto table = try_to_parse(std::string(header) + attempt);
+                if (table) {
+                    Reader(scratch).read_top(*table);
                 }
-            } catch (const std::exception&) { // the first mistake has been noted
+                return table && scratch.mistakes.empty();
+            };
+            if (number == wanted) {
+                hint = hint_for(line, parses, is_valid);
             }
-        }
+        });
+        return hint;
+    }
+
+    /// A slip elsewhere must not lose the real QEMU or the service, so try their lines alone.
+    void salvage(std::string_view text) {
+        constexpr std::size_t longest_header = 1024;
+        std::size_t tries = 0;
+        each_line(text,
+                  [&](std::size_t /*number*/, std::string_view header, std::string_view line) {
+                      const auto key = prealloc::trim(line.substr(0, line.find('=')));
+                      if (header.size() > longest_header || key.starts_with('#') ||
+                          !(qemu::hints_at_qemu(key) || prealloc::contains(key, "socket")) ||
+                          ++tries > 10 * most_notes) {
+                          return;
+                      }
+                      const auto alone = try_to_parse(std::string(header).append(line));
+                      try {
+                          if (alone && alone->contains("qemu")) {
+                              read_qemu(*alone->get("qemu"));
+                          } else if (alone && alone->contains("socket")) {
+                              out_.defaults.push_back(
+                                  checked(guest_options(), "socket", *alone->get("socket")));
+                          }
+                      } catch (const UsageError&) { // the first mistake has been noted
+                      }
+                  });
     }
 
     template <typename Action>
@@ -110,15 +194,34 @@ private:
             throw UsageError("it must be a section, such as [service] or [guest.\"NAME\"]");
         }
         for (const Item& item : in_file_order(*node.as_table())) {
+            if (out_.mistakes.size() == most_notes && !qemu::hints_at_qemu(item.first) &&
+                item.first != "socket") {
+                continue; // nothing else of a faulty file is used
+            }
             try {
                 action(item.first, *item.second);
             } catch (const UsageError& error) {
-                note(item.second->source().begin.line, item.first + ": " + error.what());
+                note(item.second->source().begin.line,
+                     qemu::excerpt(item.first) + ": " + error.what());
             }
         }
     }
 
+    /// Adds a valid `item` to the `earlier` ones of its section.
+    void compare(std::vector<Item>& earlier, const Item& item) {
+        for (const Item& other : earlier) {
+            if (clash(other, item) && out_.warnings.size() < most_notes) {
+                out_.warnings.push_back(
+                    fmt::format("{}:{}: {} overrides {} on line {}; remove one of them", out_.path,
+                                item.second->source().begin.line, item.first, other.first,
+                                other.second->source().begin.line));
+            }
+        }
+        earlier.push_back(item);
+    }
+
     void read_top(const toml::table& top) {
+        std::vector<Item> seen;
         each(top, [&](const std::string& key, const toml::node& node) {
             if (key == "qemu") {
                 read_qemu(node);
@@ -131,14 +234,17 @@ private:
             } else {
                 out_.defaults.push_back(
                     checked(guest_options(), key, node, {"qemu", "guest", "service", "govern"}));
+                compare(seen, {key, &node});
             }
         });
     }
 
     template <typename Target>
     void read_section(const Options<Target>& options, const toml::node& node, Assignments& into) {
+        std::vector<Item> seen;
         each(node, [&](const std::string& key, const toml::node& value) {
             into.push_back(checked(options, key, value));
+            compare(seen, {key, &value});
         });
     }
 
@@ -147,8 +253,8 @@ private:
             if (!scalar_text(path).starts_with('/')) {
                 throw UsageError("give the real QEMU's full path");
             }
-            if (!link.empty() && !qemu::is_named_like_qemu(link)) {
-                throw UsageError("a link's name is qemu-system-ARCH, qemu-kvm or kvm");
+            if (!link.empty() && !qemu::hints_at_qemu(link)) {
+                throw UsageError("a link's name has qemu or kvm in it, as qemu-system-ARCH does");
             }
             out_.qemu[link] = scalar_text(path);
         };
@@ -162,12 +268,15 @@ private:
     void read_guests(const toml::node& node) {
         each(node, [&](const std::string& pattern, const toml::node& section) {
             GuestSection guest{pattern, {}};
+            std::vector<Item> seen;
             each(section, [&](const std::string& key, const toml::node& value) {
                 if (value.is_table()) {
-                    throw UsageError(fmt::format(
-                        "a name with a dot needs quotes: [guest.\"{}.{}\"]", pattern, key));
+                    throw UsageError(
+                        fmt::format("a name with a dot needs quotes: [guest.\"{}.{}\"]",
+                                    qemu::excerpt(pattern), qemu::excerpt(key)));
                 }
                 guest.assignments.push_back(checked(guest_options(), key, value));
+                compare(seen, {key, &value});
             });
             out_.guests.push_back(std::move(guest));
         });
@@ -177,7 +286,7 @@ private:
     template <typename Target>
     static Assignment checked(const Options<Target>& options, std::string key,
                               const toml::node& node, Words known = {}) {
-        std::replace(key.begin(), key.end(), '_', '-');
+        key = with_dashes(key);
         if (key == "qemu") {
             throw UsageError("this key belongs at the top of the file, above all sections");
         }
@@ -188,6 +297,9 @@ private:
                 }
                 Target scratch;
                 option.apply(scratch, value_text(node));
+                if (key == "hugepages" && value_text(node) != "none") {
+                    require_hugepage_size(value_text(node));
+                }
                 return {key, value_text(node)};
             }
             known.push_back(option.flag.name);
@@ -237,7 +349,8 @@ Configuration load_configuration(const std::string& path) {
         configuration.exists = true;
         const std::string text = prealloc::read_all(file.get(), configuration.path, prealloc::MiB);
         if (text.size() > prealloc::MiB) {
-            throw prealloc::Error("cannot read " + configuration.path + ": it is over 1 MiB");
+            throw prealloc::Error("cannot read " + configuration.path +
+                                  ": it is over the limit of 1 MiB");
         }
         Reader(configuration).read(text);
     } catch (const prealloc::Error& error) {

@@ -18,6 +18,7 @@ struct Configuration {
     Assignments govern;
     std::vector<GuestSection> guests;  ///< in the order of the file
     std::vector<std::string> mistakes; ///< each with the file and the line
+    std::vector<std::string> warnings; ///< about keys that contradict each other; the later counts
 
     /// The defaults, then matching globs in order, then the section of exactly that name.
     [[nodiscard]] Choices choices_for(const std::string& guest) const;

@@ -45,6 +45,9 @@ Findings check_configuration(const Configuration& configuration, const prealloc:
     for (const auto& mistake : configuration.mistakes) {
         findings.push_back({"configuration", Level::problem, mistake, edit});
     }
+    for (const auto& warning : configuration.warnings) {
+        findings.push_back({"configuration", Level::warning, warning, edit});
+    }
     for (const auto& problem : unmet_settings(configuration, host)) {
         findings.push_back({"configuration", Level::problem, problem, edit});
     }

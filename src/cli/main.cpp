@@ -2,7 +2,10 @@
 #include "cli/output.hpp"
 #include "cli/spelling.hpp"
 #include "launch/outcome.hpp"
+#include "prealloc/text.hpp"
 #include "qemu/option_table.hpp"
+
+#include <algorithm>
 
 namespace cli {
 namespace {
@@ -38,11 +41,33 @@ int show_help() {
     return 0;
 }
 
+/// True for an option that QEMU or a fork of it may have, and we do not.
+bool is_qemus_option(std::string_view word) {
+    if (word.starts_with("--")) {
+        return word != "--help" && word != "--version" &&
+               qemu::arity_of(word.substr(2)) != qemu::Arity::unknown;
+    }
+    return word.starts_with('-') && word.find_first_not_of("hqv", 1) != std::string_view::npos;
+}
+
+/// A link of any other name may as well be a short name for the launcher. Its first word tells.
+bool stands_for_qemu(const std::string& program, const std::string& first) {
+    const auto name = prealloc::base_name(program);
+    if (qemu::is_named_like_qemu(name)) {
+        return true;
+    }
+    const auto is_first = [&](const Command& command) { return command.name == first; };
+    if (name == "qemu-prealloc" || std::any_of(commands().begin(), commands().end(), is_first)) {
+        return false;
+    }
+    return name.starts_with("qemu-kvm") || is_qemus_option(first);
+}
+
 int dispatch(const Words& argv) {
-    if (qemu::is_named_like_qemu(argv[0])) {
+    const std::string first = argv.size() > 1 ? argv[1] : "";
+    if (stands_for_qemu(argv[0], first)) {
         return wrap_qemu(argv);
     }
-    const std::string first = argv.size() > 1 ? argv[1] : "";
     if (first == "--version") {
         print("qemu-prealloc " QEMU_PREALLOC_VERSION "\n");
         return 0;

@@ -3,17 +3,22 @@
 #include "cli/output.hpp"
 #include "cli/plan_json.hpp"
 #include "cli/plan_table.hpp"
+#include "qemu/option_table.hpp"
 #include "service/client.hpp"
 
 namespace cli {
 namespace {
 
-/// A plan can be made for a QEMU that is not installed here.
-std::string program_if_present(const Invocation& invocation) {
+/// A plan can be made for a QEMU that is not installed here, but not for any word at all.
+std::string program_if_present(const Invocation& invocation, bool for_another_host) {
+    const std::string& name = invocation.request.argv[0];
     try {
-        return real_qemu(invocation.configuration, invocation.request.argv[0], false);
+        return real_qemu(invocation.configuration, name, false);
     } catch (const launch::Refusal&) {
-        return {};
+        if (qemu::is_named_like_qemu(name) || (for_another_host && qemu::hints_at_qemu(name))) {
+            return {};
+        }
+        throw;
     }
 }
 
@@ -33,15 +38,21 @@ int plan_command(const Words& words) {
     }
     Invocation invocation = read_invocation(*arguments);
     invocation.configuration.require_correct();
-    invocation.request.program = program_if_present(invocation);
+    invocation.request.program = program_if_present(invocation, arguments->has("sysroot"));
     service::Client client(invocation.choices.socket);
     invocation.request.supplier = &client;
-    const plan::Plan plan =
+    plan::Plan plan =
         launch::preview(invocation.request, prealloc::Sysroot(arguments->text("sysroot")));
+    const Words& doubts = invocation.configuration.warnings;
+    plan.warnings.insert(plan.warnings.begin(), doubts.begin(), doubts.end());
 
-    print(arguments->has("json") ? plan_json(plan) : plan_table(plan));
-    for (const auto& warning : arguments->has("json") ? Words{} : plan.warnings) {
-        print("warning: " + printable(warning) + "\n");
+    if (arguments->has("json")) {
+        write_plan_json(plan, print);
+    } else {
+        print(plan_table(plan));
+        for (const auto& warning : plan.warnings) {
+            print("warning: " + printable(warning) + "\n");
+        }
     }
     for (const auto& problem : plan.problems) {
         say(problem);

@@ -2,6 +2,7 @@
 
 #include "cli/json.hpp"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 namespace cli {
@@ -32,6 +33,7 @@ Json backend_json(const plan::Plan& plan, const plan::BackendPlan& item) {
             {"shares", shares}};
 }
 
+/// All but the vCPUs, whose list is left empty.
 Json to_json(const plan::Plan& plan) {
     Json json{{"format", json_format}};
     for (const char* list : {"backends", "vcpus", "growth", "files"}) {
@@ -39,9 +41,6 @@ Json to_json(const plan::Plan& plan) {
     }
     for (const auto& item : plan.backends) {
         json["backends"].push_back(backend_json(plan, item));
-    }
-    for (const auto& [index, cpus] : plan.pins.vcpus) {
-        json["vcpus"].push_back({{"index", index}, {"cpus", cpus.ids()}});
     }
     for (const auto& [pool, pages] : plan.growth) {
         json["growth"].push_back(
@@ -56,10 +55,35 @@ Json to_json(const plan::Plan& plan) {
     return json;
 }
 
+/// Writes `json` with the plan's vCPUs in their place, a line each. Thousands of vCPUs that may
+/// each run on thousands of CPUs would take a gigabyte as a tree, and most have the same list.
+void write_with_vcpus(Json json, const plan::Plan& plan, const TextSink& write) {
+    constexpr std::string_view opening = "\n  \"vcpus\": [";
+    constexpr std::size_t block_size = 1 << 16;
+    const std::string text = json_text(std::move(json));
+    const auto place = text.find(opening) + opening.size();
+    std::string block = text.substr(0, place);
+    const prealloc::IdSet* listed = nullptr;
+    std::string list;
+    for (const auto& [index, cpus] : plan.pins.vcpus) {
+        if (listed == nullptr || *listed != cpus) {
+            list = fmt::format("{}", fmt::join(cpus, ", "));
+        }
+        block += fmt::format("{}\n    {{\"index\": {}, \"cpus\": [{}]}}",
+                             listed == nullptr ? "" : ",", index, list);
+        listed = &cpus;
+        if (block.size() >= block_size) {
+            write(block);
+            block.clear();
+        }
+    }
+    write(block + (listed == nullptr ? "" : "\n  ") + text.substr(place));
+}
+
 } // namespace
 
-std::string plan_json(const plan::Plan& plan) {
-    return json_text(to_json(plan));
+void write_plan_json(const plan::Plan& plan, const TextSink& write) {
+    write_with_vcpus(to_json(plan), plan, write);
 }
 
 std::string report_json(const launch::Outcome& outcome) {
@@ -76,7 +100,9 @@ std::string report_json(const launch::Outcome& outcome) {
             json["placement"].push_back({{"id", id}, {"node", where}, {"pages", pages}});
         }
     }
-    return json_text(json);
+    std::string text;
+    write_with_vcpus(std::move(json), outcome.plan, [&](std::string_view part) { text += part; });
+    return text;
 }
 
 } // namespace cli

@@ -2,9 +2,13 @@
 
 #include "launch/outcome.hpp"
 
+#include <functional>
+
 namespace cli {
 
-[[nodiscard]] std::string plan_json(const plan::Plan& plan);
+using TextSink = std::function<void(std::string_view)>;
+
+void write_plan_json(const plan::Plan& plan, const TextSink& write);
 
 /// The plan's fields, with `timings_ms` and `placement` beside them.
 [[nodiscard]] std::string report_json(const launch::Outcome& outcome);

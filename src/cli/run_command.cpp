@@ -3,7 +3,10 @@
 #include "cli/output.hpp"
 #include "cli/reporter.hpp"
 #include "launch/program.hpp"
+#include "qemu/option_table.hpp"
 #include "service/client.hpp"
+
+#include <algorithm>
 
 namespace cli {
 namespace {
@@ -15,6 +18,13 @@ namespace {
     request.program = real_qemu(invocation.configuration, request.argv[0], is_wrapper);
     if (is_wrapper) {
         launch::leave_trail(request.program);
+        if (!qemu::is_named_like_qemu(request.argv[0])) { // only QEMU's own name tells its target
+            request.argv[0] = request.program;
+        }
+    }
+    if (const Words& warnings = invocation.configuration.warnings;
+        !warnings.empty() && !qemu::is_query(request.argv)) {
+        std::for_each(warnings.begin(), warnings.end(), say);
     }
     if (arguments.has("report")) {
         require_writable(invocation.choices.report, "report");

@@ -23,9 +23,11 @@ std::size_t edit_distance(const std::string& typed, const std::string& known) {
 }
 
 std::string nearest_word(const std::string& word, const std::vector<std::string>& known) {
+    constexpr std::size_t longest = 64;
+    const std::string start = word.substr(0, longest);
     const auto nearest =
         std::min_element(known.begin(), known.end(), [&](const auto& left, const auto& right) {
-            return edit_distance(word, left) < edit_distance(word, right);
+            return edit_distance(start, left) < edit_distance(start, right);
         });
     return nearest == known.end() ? "" : *nearest;
 }

@@ -3,8 +3,10 @@
 #include "cli/arguments.hpp"
 #include "prealloc/sizes.hpp"
 #include "prealloc/text.hpp"
+#include "qemu/properties.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <bit>
 #include <charconv>
@@ -13,7 +15,14 @@ namespace cli {
 namespace {
 
 [[noreturn]] void reject(const std::string& text, std::string_view expected) {
-    throw UsageError(fmt::format("'{}' is not {}", text, expected));
+    throw UsageError(fmt::format("'{}' is not {}", qemu::excerpt(text), expected));
+}
+
+/// A small bare number is most likely a count of pages or of KiB, unless this host has that size.
+bool may_be_a_count(const std::string& text, std::uint64_t bytes) {
+    const auto pool = fmt::format("/sys/kernel/mm/hugepages/hugepages-{}kB", bytes / prealloc::KiB);
+    return prealloc::parse_number(prealloc::trim(text)) && bytes < 2 * prealloc::MiB &&
+           ::access(pool.c_str(), F_OK) != 0;
 }
 
 } // namespace
@@ -57,7 +66,8 @@ std::chrono::milliseconds parse_seconds(const std::string& text) {
 std::uint64_t parse_bytes(const std::string& text) {
     const auto bytes = prealloc::parse_size(text);
     if (bytes == 0U) {
-        throw UsageError("'" + text + "' is nothing; give a size such as 2M, 512MiB or 8 GB");
+        throw UsageError("'" + qemu::excerpt(text) +
+                         "' is nothing; give a size such as 2M, 512MiB or 8 GB");
     }
     // A bare number is MiB to QEMU's -m and bytes to its size=, so neither is guessed here.
     if (!bytes || *bytes < prealloc::KiB) {
@@ -72,6 +82,16 @@ std::uint64_t parse_page_size(const std::string& text) {
         reject(text, "a page size, such as 2M or 1G");
     }
     return bytes;
+}
+
+void require_hugepage_size(const std::string& text) {
+    // The range of the hugepages of all 64-bit machines that Linux runs on.
+    constexpr std::uint64_t smallest = 64 * prealloc::KiB;
+    constexpr std::uint64_t largest = 16 * prealloc::GiB;
+    const auto bytes = parse_page_size(text);
+    if (bytes < smallest || bytes > largest || may_be_a_count(text, bytes)) {
+        reject(text, "the size of one hugepage, such as \"2M\" or \"1G\"");
+    }
 }
 
 std::vector<int> parse_ids(const std::string& text, std::string_view expected) {

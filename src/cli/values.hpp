@@ -16,6 +16,8 @@ namespace cli {
 [[nodiscard]] std::chrono::milliseconds parse_seconds(const std::string& text);
 [[nodiscard]] std::uint64_t parse_bytes(const std::string& text);
 [[nodiscard]] std::uint64_t parse_page_size(const std::string& text);
+/// Throws unless some host has hugepages of that size.
+void require_hugepage_size(const std::string& text);
 /// In the order written. `expected` says what else the caller would have taken.
 [[nodiscard]] std::vector<int> parse_ids(const std::string& text, std::string_view expected);
 

@@ -2,6 +2,7 @@
 
 #include "prealloc/sizes.hpp"
 #include "prealloc/text.hpp"
+#include "qemu/option_table.hpp"
 
 #include <array>
 
@@ -62,7 +63,7 @@ std::string_view target_of(std::string_view program) {
         return name.substr(prefix.size());
     }
     // kvm and qemu-kvm emulate the host. Any other program may be a script that adds a -machine.
-    return prealloc::contains(name, "qemu") || prealloc::contains(name, "kvm") ? host_target : "";
+    return hints_at_qemu(name) ? host_target : "";
 }
 
 std::string_view default_type(std::string_view target) {

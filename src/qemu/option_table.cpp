@@ -42,4 +42,9 @@ bool is_named_like_qemu(std::string_view program) {
     return name.starts_with("qemu-system-") || name == "qemu-kvm" || name == "kvm";
 }
 
+bool hints_at_qemu(std::string_view program) {
+    const auto name = prealloc::base_name(program);
+    return prealloc::contains(name, "qemu") || prealloc::contains(name, "kvm");
+}
+
 } // namespace qemu

@@ -120,7 +120,8 @@ def rules(*texts):
         ("x86_64", "-smp 010,threads=2 " + rules("1,core-id=2", "1,thread-id=1"), ["", ""]),
         (
             "x86_64",
-            "-smp 1,sockets=2,maxcpus=4 -device qemu64-x86_64-cpu,socket-id=1,core-id=1,thread-id=0",
+            "-smp 1,sockets=2,maxcpus=4 "
+            "-device qemu64-x86_64-cpu,socket-id=1,core-id=1,thread-id=0",
             ["", ""],
         ),
         ("aarch64", "-M virt -smp 4", ["", ""]),
