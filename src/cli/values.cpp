@@ -18,6 +18,16 @@ namespace {
     throw UsageError(fmt::format("'{}' is not {}", qemu::excerpt(text), expected));
 }
 
+/// A size that is copied from a web page may have a no-break space, which looks like any other.
+std::string with_plain_space(std::string text) {
+    for (const std::string_view space : {"\u00a0", "\u202f"}) {
+        if (const auto at = text.find(space); at != std::string::npos) {
+            text.replace(at, space.size(), " ");
+        }
+    }
+    return text;
+}
+
 /// A small bare number is most likely a count of pages or of KiB, unless this host has that size.
 bool may_be_a_count(const std::string& text, std::uint64_t bytes) {
     const auto pool = fmt::format("/sys/kernel/mm/hugepages/hugepages-{}kB", bytes / prealloc::KiB);
@@ -64,7 +74,7 @@ std::chrono::milliseconds parse_seconds(const std::string& text) {
 }
 
 std::uint64_t parse_bytes(const std::string& text) {
-    const auto bytes = prealloc::parse_size(text);
+    const auto bytes = prealloc::parse_size(with_plain_space(text));
     if (bytes == 0U) {
         throw UsageError("'" + qemu::excerpt(text) +
                          "' is nothing; give a size such as 2M, 512MiB or 8 GB");

@@ -99,7 +99,7 @@ def test_flags_beat_names_which_beat_globs_which_beat_defaults(tmp_path):
     assert action_and_workers(tmp_path, config, "db-1", "--threads", "7") == [("fill", 7)]
 
 
-@pytest.mark.parametrize("size", ["2M", "2MiB", "2 MB", "2048k"])
+@pytest.mark.parametrize("size", ["2M", "2MiB", "2 MB", "2048k", "2\u00a0MiB"])
 def test_a_file_from_windows_reads_the_same(tmp_path, size):
     config = f'\ufeff# settings\r\nhugepages = "{size}"\r\n[guest.g]\r\nfill_cpus = [0]\r\n'
     assert action_and_workers(tmp_path, config, "g") == [("fill", 1)]
