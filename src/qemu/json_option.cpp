@@ -78,6 +78,10 @@ Properties parse_json_option(std::string_view text) {
     const Json object = parse_object(text);
     std::vector<Property> items;
     for (const auto& [key, value] : object.items()) {
+        if (prealloc::contains(key, ".")) { // in JSON, `host-nodes.0` is no item of a list
+            items.push_back({key, value.dump(), Property::Type::other});
+            continue;
+        }
         if (!value.is_array()) {
             items.push_back(property_of(key, value));
             continue;

@@ -84,6 +84,11 @@ std::string rewrite_key_values(const Properties& original, const Edits& edits,
                          {edit.key, text, Property::Type::text, label + escape_commas(text)});
         }
     }
+    // A flag that a removal has brought to the front would be taken for the implied key's value.
+    if (!items.empty() && !implied_key.empty() && items[0].key != implied_key &&
+        !prealloc::contains(items[0].spelling, "=")) {
+        items[0].spelling = items[0].key + "=" + items[0].value;
+    }
     std::vector<std::string> spellings;
     spellings.reserve(items.size());
     for (const Property& item : items) {

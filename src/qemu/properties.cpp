@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 
 namespace qemu {
 namespace {
@@ -29,7 +30,9 @@ auto convert(const Property* property, Property::Type type, std::string_view exp
     return value;
 }
 
-void add_list_item(const Property& item, bool ranges, IdSet& ids) {
+using Range = std::pair<int, int>;
+
+Range range_of(const Property& item, bool ranges) {
     const auto dash = ranges ? item.value.find('-') : std::string::npos;
     const auto first = parse_unsigned(item.value.substr(0, dash));
     const auto last =
@@ -38,9 +41,20 @@ void add_list_item(const Property& item, bool ranges, IdSet& ids) {
     if (!numeric || !first || !last || *first > *last || *last > prealloc::largest_id) {
         refuse(item, ranges ? "a number or a range" : "a number");
     }
-    for (auto id = *first; id <= *last; ++id) {
-        ids.insert(static_cast<int>(id));
+    return {static_cast<int>(*first), static_cast<int>(*last)};
+}
+
+/// Visits each id once, however often the ranges overlap.
+IdSet ids_in(std::vector<Range> ranges) {
+    std::sort(ranges.begin(), ranges.end());
+    IdSet ids;
+    int next = 0;
+    for (const auto& [first, last] : ranges) {
+        for (next = std::max(next, first); next <= last; ++next) {
+            ids.insert(next);
+        }
     }
+    return ids;
 }
 
 } // namespace
@@ -69,29 +83,31 @@ std::optional<std::uint64_t> Properties::size(std::string_view key) const {
 }
 
 IdSet Properties::id_list(std::string_view key) const {
-    IdSet ids;
-    std::size_t indexed = 0;
-    while (!lists_repeat_ && indexed <= prealloc::largest_id) {
-        const Property* item = find(fmt::format("{}.{}", key, indexed));
-        if (item == nullptr) {
-            break;
-        }
-        add_list_item(*item, false, ids);
-        ++indexed;
-    }
+    constexpr std::string_view expected = "how a list is written there";
+    std::vector<Range> ranges;
+    std::map<std::uint64_t, const Property*> indexed;
     for (const Property& item : items_) {
         if (!belongs_to(item, key)) {
             continue;
         }
+        const auto index = item.key == key
+                               ? std::nullopt
+                               : prealloc::parse_number(item.key.substr(key.size() + 1));
         if (lists_repeat_ && item.key == key) {
-            add_list_item(item, true, ids);
-        } else if (item.key == key ||
-                   prealloc::parse_number(item.key.substr(key.size() + 1)).value_or(indexed) >=
-                       indexed) {
-            refuse(item, "how a list is written there");
+            ranges.push_back(range_of(item, true));
+        } else if (!lists_repeat_ && index) {
+            indexed[*index] = &item;
+        } else {
+            refuse(item, expected);
         }
     }
-    return ids;
+    for (const auto& [index, item] : indexed) {
+        if (index != ranges.size()) { // there is a gap before it
+            refuse(*item, expected);
+        }
+        ranges.push_back(range_of(*item, false));
+    }
+    return ids_in(std::move(ranges));
 }
 
 bool belongs_to(const Property& property, std::string_view key) {

@@ -100,6 +100,9 @@ std::vector<std::uint64_t> selected_vcpus(const Properties& rule, const Shape& s
     std::vector<std::uint64_t> indexes{0};
     for (const auto& [key, count] : shape.levels()) {
         const auto wanted = rule.number(key);
+        if (count == 1 && wanted.value_or(0) == 0) {
+            continue;
+        }
         const auto end = wanted && *wanted < count ? *wanted + 1 : count;
         std::vector<std::uint64_t> children;
         for (const auto parent : indexes) {
@@ -153,6 +156,9 @@ std::vector<int> stated_nodes(const CommandLine& line, const Shape& shape, const
     for (const auto& [id, entry] : numa_nodes(line)) {
         // Sections too are read as key=value lists here, and so may hold a range.
         for (const int cpu : Properties(entry->properties.items(), true).id_list("cpus")) {
+            if (static_cast<std::uint64_t>(cpu) >= shape.most) {
+                break;
+            }
             place(slot_of(cpu, shape, board), id);
         }
     }

@@ -177,6 +177,19 @@ TEST_CASE("a rewrite changes only the property that it names") {
     }));
 }
 
+TEST_CASE("a flag stays a flag when the property before it is removed") {
+    const auto object = qemu::parse_key_values("hugetlb=on,noprealloc,qom-type=t", "qom-type");
+    CHECK(qemu::rewrite_key_values(object, {{"hugetlb"}}, "qom-type") == "prealloc=off,qom-type=t");
+}
+
+TEST_CASE("lists are read only as their grammar has them") {
+    CHECK(qemu::parse_key_values("n=7,n=2-4,n=0-3", "").id_list("n") == IdSet{0, 1, 2, 3, 4, 7});
+    CHECK(qemu::parse_dotted_keys("n.1=9,n.0=5,n.1=2", "").id_list("n") == IdSet{2, 5});
+    CHECK_THROWS_AS(qemu::parse_dotted_keys("n.0=1,n.2=1", "").id_list("n"), qemu::Unreadable);
+    CHECK_THROWS_AS(qemu::parse_key_values("n.0=1", "").id_list("n"), qemu::Unreadable);
+    CHECK_THROWS_AS(qemu::parse_json_option("{'n.0':1}").id_list("n"), qemu::Unreadable);
+}
+
 TEST_CASE("a plan leaves every argument but the backend's byte for byte") {
     CHECK(rc::check([] {
         const std::string backend = "memory-backend-file,id=m,size=4M,mem-path=/huge";
