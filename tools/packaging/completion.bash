@@ -19,7 +19,7 @@ _qemu_prealloc() {
     --fill-cpus) choices="all auto" ;;
     --hugepages | --page-size) choices="2M 1G" ;;
     --config | --report | --socket | --svg | --sysroot | --state-directory) return ;;
-    --threads | --size | --node | --runs | --with | --max-stock | --sample | --cgroups | --high | --low | --interval) choices= ;;
+    --reserved-cpus | --threads | --size | --node | --runs | --with | --max-stock | --sample | --cgroups | --high | --low | --interval) choices= ;;
     --user) choices=$(compgen -u) ;;
     --group) choices=$(compgen -g) ;;
     --) choices=$(compgen -c qemu-system-) ;;

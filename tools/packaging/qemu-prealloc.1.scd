@@ -61,6 +61,9 @@ These are for *run* and *plan*.
 *--pin* none | numa | one-to-one | _CPULIST_
 	How to pin the vCPUs. The default, numa, keeps each on its memory's nodes.
 
+*--reserved-cpus* _CPULIST_
+	CPUs that one-to-one never gives to a guest. Without it, CPU 0's core goes last.
+
 *--host-nodes* auto | _NODELIST_
 	Bind guest RAM that names no host node.
 

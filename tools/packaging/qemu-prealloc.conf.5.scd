@@ -25,7 +25,7 @@ one, the wrapper starts QEMU unchanged.
 *keep-warm* = true | false
 	Have the service stage the guest's memory whenever it is not running.
 
-*pin*, *host-nodes*, *hugepages*, *grow-pool*, *threads*, *fill-cpus*, *report*, *socket*, *quiet*, *verbose*
+*pin*, *reserved-cpus*, *host-nodes*, *hugepages*, *grow-pool*, *threads*, *fill-cpus*, *report*, *socket*, *quiet*, *verbose*
 	Defaults for the options of those names in *qemu-prealloc*(1).
 
 # SECTIONS
