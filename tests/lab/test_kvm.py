@@ -136,7 +136,8 @@ def test_a_vfio_guests_ordinary_ram_is_zeroed_in_parallel_on_the_devices_node(la
     mappings = re.findall(r"^(\w+)-(\w+) rw", lab.sh("cat /proc/$(cat g.pid)/maps"), re.M)
     spans = [range(int(start, 16), int(end, 16)) for start, end in mappings]
     [ram] = [span for span in spans if len(span) == 256 << 20]
-    zeroings = [event for event in lab.zeroing_events() if event.address in ram]
-    assert len({event.address >> 21 for event in zeroings}) == 128
+    # QEMU's main thread faults in the first page itself, to see whether MADV_POPULATE_WRITE works.
+    zeroings = [event for event in lab.zeroing_events() if event.address in ram[2 << 20 :]]
+    assert len({event.address >> 21 for event in zeroings}) == 127
     assert {(event.cpu // 2, event.node) for event in zeroings} == {(2, 2)}
     assert len({event.thread for event in zeroings}) > 1
