@@ -100,7 +100,7 @@ void require_hugepage_size(const std::string& text) {
     constexpr std::uint64_t largest = 16 * prealloc::GiB;
     const auto bytes = parse_page_size(text);
     if (bytes < smallest || bytes > largest || may_be_a_count(text, bytes)) {
-        reject(text, "the size of one hugepage, such as \"2M\" or \"1G\"");
+        reject(text, R"(the size of one hugepage, such as "2M" or "1G")");
     }
 }
 

@@ -28,7 +28,7 @@ std::optional<std::uint64_t> default_ram_size(const CommandLine& line, const Mac
 std::uint64_t rounded_ram_size(std::uint64_t size, const Machine& machine) {
     constexpr std::uint64_t granule = 8 * prealloc::KiB;
     constexpr std::uint64_t most_increments = 1020;
-    size = prealloc::pages_for(size, granule) * granule;
+    size = (size + granule - 1) / granule * granule;
     if (!machine.type.starts_with("s390-ccw-virtio") || !predates(machine.type, 5, 0)) {
         return size;
     }
