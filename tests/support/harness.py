@@ -1,10 +1,13 @@
 """Starts the launcher and real QEMUs, and asks the kernel about them."""
 import contextlib
+import fcntl
 import json
+import mmap
 import os
 import re
 import signal
 import socket
+import struct
 import subprocess
 import time
 from pathlib import Path
@@ -29,6 +32,39 @@ def pool(counter):
 
 def pages_in_use():
     return pool("nr") - pool("free")
+
+
+def unreserved_pages():
+    return pool("free") - pool("resv")
+
+
+@contextlib.contextmanager
+def reserve_the_rest(but=0):
+    """A neighbour that takes every page that the kernel will promise it, and gives `but` back."""
+    map_hugetlb, pages = 0x40000, []
+    with contextlib.suppress(OSError):
+        while True:
+            pages.append(mmap.mmap(-1, PAGE, mmap.MAP_PRIVATE | map_hugetlb))
+    for page in pages[:but]:
+        page.close()
+    try:
+        yield
+    finally:
+        for page in pages:
+            page.close()
+
+
+def claimed_cpus():
+    """The dedicated CPUs, from the kernel's locks."""
+    layout = "hhqqi4x"
+
+    def is_locked(file, cpu):
+        question = struct.pack(layout, fcntl.F_WRLCK, os.SEEK_SET, cpu, 1, 0)
+        answer = struct.unpack(layout, fcntl.fcntl(file, fcntl.F_OFD_GETLK, question))
+        return answer[0] != fcntl.F_UNLCK
+
+    with open("/sys/devices/system/cpu/online") as file:
+        return {cpu for cpu in range(os.sysconf("SC_NPROCESSORS_CONF")) if is_locked(file, cpu)}
 
 
 def eventually(read, expected=True, seconds=20):

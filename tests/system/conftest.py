@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from harness import HUGE, Guest, eventually, helpers, pool
 from served import Service
+from surroundings import Confined
 
 
 @pytest.fixture(autouse=True)
@@ -85,3 +86,25 @@ def serve(nothing_left_behind):
     for service in services:
         service.stop("kill")
         service.folder.cleanup()
+
+
+@pytest.fixture
+def public():
+    """A folder that any user can use."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o1777)
+        yield Path(folder)
+
+
+@pytest.fixture
+def confine(nothing_left_behind):
+    """Makes guests in a place of surroundings.py, and ends them after the test."""
+    guests = []
+
+    def make(*args, **kwargs):
+        guests.append(Confined(*args, **kwargs))
+        return guests[-1]
+
+    yield make
+    for guest in guests:
+        guest.stop()

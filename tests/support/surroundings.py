@@ -1,0 +1,162 @@
+"""Hostile places to start a guest in, and a QEMU that can be watched there."""
+import contextlib
+import errno
+import itertools
+import os
+import resource
+import shutil
+import signal
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Callable
+
+import pytest
+import seccomp
+from harness import LAUNCHER, Guest, eventually, proc
+
+SERIAL = itertools.count()
+SECCOMP_ACTIONS = {
+    "EPERM": seccomp.ERRNO(errno.EPERM),
+    "ENOSYS": seccomp.ERRNO(errno.ENOSYS),
+    "kill": seccomp.KILL_PROCESS,
+}
+
+
+@dataclass
+class Place:
+    """`prefix` goes in front of the command, and `enter` runs in its process before that."""
+
+    prefix: list = field(default_factory=list)
+    enter: Callable | None = None
+    launcher: str = LAUNCHER
+
+
+class Confined(Guest):
+    """A guest in a place. It must not daemonize: its thread ids may be another namespace's."""
+
+    def __init__(self, place, args, options=(), **more):
+        front = [] if options is None else [place.launcher, *map(str, options)]
+        super().__init__(args, None, [*place.prefix, *front], preexec_fn=place.enter, **more)
+
+    def has_started(self):
+        if self.started is None:
+            try:
+                self.started = bool(self.lines.readline()) and self.qmp("qmp_capabilities") == {}
+            except (ConnectionError, EOFError):
+                self.started = False
+        return self.started
+
+    def stop(self):
+        if self.socket.fileno() < 0:
+            return
+        # In a PID namespace QEMU is a child of `unshare`, which then waits for it to be gone.
+        if proc(self.pid, "comm") == "unshare\n":
+            for child in proc(self.pid, f"task/{self.pid}/children").split():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(int(child), signal.SIGKILL)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(20)
+        super().stop()
+
+
+def rlimit(name, value, place=None):
+    place = place or Place()
+    limit = getattr(resource, f"RLIMIT_{name}")
+    return Place(place.prefix, lambda: resource.setrlimit(limit, (value, value)), place.launcher)
+
+
+def unprivileged(public):
+    """A user that has no other process. It may be unable to reach the build, so it gets a copy."""
+    user = 1_000_000 + os.getpid() % 1000 * 1000 + next(SERIAL) % 1000
+    copy = Path(public) / "qemu-prealloc"
+    if not copy.exists():
+        shutil.copy(LAUNCHER, copy)
+    prefix = ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"]
+    return Place(prefix, launcher=str(copy))
+
+
+def without_sys_admin():
+    return Place(["setpriv", "--bounding-set=-sys_admin", "--inh-caps=-sys_admin"])
+
+
+def denying(action, *calls):
+    """A seccomp filter. "fork" stands for every way to make a process, but not a thread."""
+    rules = seccomp.SyscallFilter(seccomp.ALLOW)
+    for call in calls:
+        rules.add_rule(SECCOMP_ACTIONS[action], call)
+    if "fork" in calls:
+        clone_thread = 0x10000
+        is_process = seccomp.Arg(0, seccomp.MASKED_EQ, clone_thread, 0)
+        rules.add_rule(SECCOMP_ACTIONS[action], "clone", is_process)
+        rules.add_rule(SECCOMP_ACTIONS[action], "vfork")
+        rules.add_rule(SECCOMP_ACTIONS["ENOSYS"], "clone3")  # a filter cannot read its flags
+    return Place(enter=rules.load)
+
+
+def after_mounting(script, *namespaces):
+    """A mount namespace in which `script` has run."""
+    return Place(["unshare", "--mount", *namespaces, "sh", "-ec", f'{script}; exec "$@"', "sh"])
+
+
+def masked(path):
+    """As container runtimes do it: an empty folder over a folder, /dev/null over a file."""
+    source = "-t tmpfs -o ro none" if os.path.isdir(path) else "--bind /dev/null"
+    return after_mounting(f"mount {source} {path}")
+
+
+def pid_namespace(own_proc):
+    return Place(["unshare", "--pid", "--fork", "--kill-child", *["--mount-proc"] * own_proc])
+
+
+def cgroup_home(controller):
+    """Where a new cgroup gets `controller`, and whether that is v2. None asks for any v2 cgroup."""
+    members = [line.split(":", 2) for line in proc("self", "cgroup").splitlines()]
+    for line in proc("self", "mounts").splitlines():
+        _, point, kind, options = line.split()[:4]
+        for _, controllers, path in members:
+            own = Path(point + path)
+            if kind == "cgroup":
+                if controller in options.split(",") and controller in controllers.split(","):
+                    return own, False
+            elif kind == "cgroup2" and not controllers:
+                # Only a cgroup without processes can pass controllers on, so look upwards.
+                for folder in (own, *own.parents):
+                    passed_on = folder / "cgroup.subtree_control"
+                    if passed_on.exists() and controller in [None, *passed_on.read_text().split()]:
+                        return folder, True
+    return pytest.skip(f"no cgroup can be made with {controller or 'version 2'}")
+
+
+class Cgroup:
+    """A new cgroup, which lasts for a `with` block."""
+
+    def __init__(self, controller, limit=None):
+        home, version2 = cgroup_home(controller)
+        self.folder = home / f"prealloc-test-{os.getpid()}-{next(SERIAL)}"
+        self.folder.mkdir()
+        self.procs = self.folder / "cgroup.procs"
+        self.place = Place(enter=lambda: self.procs.write_text("0"))
+        if limit is not None:
+            name = "limit_in_bytes" if controller == "memory" and not version2 else "max"
+            (self.folder / f"{controller}.{name}").write_text(str(limit))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        eventually(self.remove)
+
+    def kill(self):
+        """Kills all that is in it, as a service manager does. Returns whether it was empty."""
+        members = self.procs.read_text().split()
+        for stop_then_kill in (signal.SIGSTOP, signal.SIGKILL):  # so that none outlives another
+            for pid in members:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(int(pid), stop_then_kill)
+        return not members
+
+    def remove(self):
+        with contextlib.suppress(OSError):
+            self.folder.rmdir()
+        return not self.folder.exists()
