@@ -233,12 +233,13 @@ NEEDLESS_CALLS = {
     "affinity-pinned": (["sched_setaffinity"], "pinned"),
     "priority": (["setpriority", "sched_setscheduler", "sched_setattr"], "memfd"),
     "locks": (["flock"], "mem-path"),
-    "memfd": (["memfd_create"], "pinned"),
     "mounts": (["fsopen", "fsconfig", "fsmount", "mount", "unshare", "setns"], "balloon"),
     "watches": (["fsopen", "inotify_init", "inotify_init1", "pidfd_open"], "balloon"),
     "processes": (["fsopen", "fork"], "balloon"),
+    "processes-memfd": (["fork"], "memfd"),
+    "processes-ordinary": (["fork"], "ordinary"),
     "processes-pinned": (["fork"], "pinned"),
-    "detaching": (["setsid", "close_range"], "pinned"),
+    "detaching": (["setsid"], "pinned"),
 }
 
 
@@ -250,9 +251,16 @@ def test_seccomp(run, case, action):
 
 
 @pytest.mark.parametrize("action", ["EPERM", "ENOSYS"])
-@lines("memfd", "ordinary")
-def test_no_memory_policy_calls(run, line, action):
-    calls = ["mbind", "set_mempolicy", "get_mempolicy", "move_pages"]
+@pytest.mark.parametrize(
+    "calls, name",
+    [
+        (["mbind", "set_mempolicy", "get_mempolicy", "move_pages"], "memfd"),
+        (["mbind", "set_mempolicy", "get_mempolicy", "move_pages"], "ordinary"),
+        (["memfd_create", "close_range"], "pinned"),
+    ],
+)
+def test_calls_that_plain_qemu_tries_but_does_without(run, calls, name, action):
+    line = LINES[name]
     assert not harm(run, lambda: denying(action, *calls), line)
 
 

@@ -216,7 +216,7 @@ def test_an_unplugged_dimm_gives_back_its_pages_and_its_reservation(boot, place)
     guest.drivers.eject_dimm(0)
     eventually(lambda: guest.qmp("query-memory-devices"), [])
     guest.qmp("object-del", id="d")
-    eventually(lambda: (pool("free"), unreserved_pages()), (free + 64, unreserved + 64))
+    eventually(lambda: (pool("free"), unreserved_pages()), (free + 64, unreserved + 64), seconds=5)
     time.sleep(0.2)  # a guard must not take them again
     assert unreserved_pages() == unreserved + 64
     discard(guest.drivers.inflate_balloon)

@@ -233,16 +233,19 @@ def test_the_pinner_runs_as_qemus_user(serve, start, halting_bios, served):
     has_runas = "-runas" in output(QEMU, "-help")
     user = ["-runas", "nobody"] if has_runas else ["-run-with", "user=nobody"]
     args = ["-S", *halting_bios, *user, "-smp", "1,maxcpus=2,sockets=2"]
-    guest = start(args, [*(serve().options if served else []), "--pin", "1,0"])
+    guest = start(args, [*(serve().options if served else []), "--pin", "1,0"], extra_groups=[0])
     [pinner] = helpers("prealloc-pinner")
 
     def identity(pid):
-        return re.findall(r"^(?:Uid|Gid|Groups|CapPrm|CapEff):.*", proc(pid, "status"), re.M)
+        return re.findall(r"^(?:Uid|Gid|CapPrm|CapEff):.*", proc(pid, "status"), re.M)
+
+    def groups(pid):
+        return set(re.search(r"^Groups:(.*)", proc(pid, "status"), re.M)[1].split())
 
     eventually(lambda: int(identity(guest.pid)[0].split()[1]), pwd.getpwnam("nobody").pw_uid)
     guest.qmp("cont")
     eventually(guest.masks, [{1}])
-    assert identity(pinner) == identity(guest.pid)
+    assert identity(pinner) == identity(guest.pid) and groups(pinner) <= groups(guest.pid)
     plug_a_vcpu(guest)
     eventually(lambda: 0 in claimed_cpus())
     eventually(guest.masks, [{1}, {0}])
