@@ -4,6 +4,7 @@
 #include "prealloc/pools.hpp"
 
 #include <chrono>
+#include <functional>
 #include <set>
 
 namespace prealloc {
@@ -14,12 +15,18 @@ namespace prealloc {
 /// to create or remove, and it ends with its holder.
 class PoolLock {
 public:
-    /// How long the pools may stand still before a holder counts as stuck.
+    /// How long a holder may show no progress before it counts as stuck.
     static constexpr std::chrono::seconds patience{5};
 
     PoolLock() = default;
     /// Waits for all `pools`. Never throws for a lock it cannot get: see `warning`.
     explicit PoolLock(std::set<PoolId> pools);
+
+    /// The same, but gives up once `is_cancelled` says so.
+    PoolLock(std::set<PoolId> pools, const std::function<bool()>& is_cancelled);
+
+    /// Tells those who wait that the holder is getting on, if `done` differs from the last call's.
+    void show_progress(std::uint64_t done);
 
     /// True if these pools were asked for, whether or not they were got.
     [[nodiscard]] bool covers(const std::set<PoolId>& pools) const;
@@ -31,6 +38,7 @@ private:
     std::set<PoolId> pools_;
     std::map<PoolId, Descriptor> files_;
     std::string warning_;
+    std::uint64_t shown_ = 0;
 };
 
 /// Tells whether anyone is taking, freeing or adding hugepages.

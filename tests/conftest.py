@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+os.environ["QEMU_PREALLOC_STRICT"] = "1"  # a programming error fails, and does not fall back
 pytest.register_assert_rewrite("harness", "labs", "served", "virt")
 
 

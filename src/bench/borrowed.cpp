@@ -124,7 +124,8 @@ BorrowedPages::BorrowedPages(const prealloc::PoolCounts& growth) {
         before_[id] = persistent_pages(id);
     }
     try {
-        lifeline_ = launch::grow_pools(growth, prealloc::PoolLock(pools));
+        prealloc::PoolLock lock(pools);
+        lifeline_ = launch::grow_pools(growth, lock);
     } catch (const prealloc::Error& error) {
         throw prealloc::Error("cannot add the " + prealloc::format_size(bytes) +
                               " of hugepages that are missing: " + error.what() +

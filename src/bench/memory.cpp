@@ -2,7 +2,7 @@
 
 #include "bench/borrowed.hpp"
 #include "bench/kernels.hpp"
-#include "plan/node_choice.hpp"
+#include "plan/allocation.hpp"
 #include "plan/steps.hpp"
 #include "prealloc/cpu_claims.hpp"
 #include "prealloc/error.hpp"
@@ -38,20 +38,20 @@ prealloc::Descriptor fill_file(const MemorySettings& settings, int node, const C
 }
 
 prealloc::PoolCounts growth_for(const prealloc::Host& host, const MemorySettings& settings) {
-    const prealloc::Pool& pool = host.pools.at(settings.page_size);
-    prealloc::PoolCounts growth;
+    prealloc::PoolCounts pages;
     for (const int node : host.self.allowed_nodes) {
-        const auto missing = prealloc::left_after(settings.size / settings.page_size,
-                                                  std::min(pool.on(node).free, pool.unreserved()));
-        if (missing > plan::count_on(plan::growth_room(host, settings.page_size), node)) {
-            throw prealloc::Error(fmt::format("node {} has no room for {}; choose a smaller --size",
-                                              node, prealloc::format_size(settings.size)));
-        }
-        if (missing > 0) {
-            growth[{settings.page_size, node}] = missing;
-        }
+        pages[{settings.page_size, node}] = settings.size / settings.page_size;
     }
-    return growth;
+    plan::Ledger ledger(host);
+    ledger.pools.at(settings.page_size).overcommit = 0; // it would be timed with the zeroing
+    const auto allocation =
+        plan::allocate_pages(ledger, host, plan::exact_demands(pages), plan::Growth::allowed);
+    if (const auto index = allocation.first_short()) {
+        throw prealloc::Error(fmt::format("node {} has no room for {}; choose a smaller --size",
+                                          allocation.grants[*index].shortage->nodes.front(),
+                                          prealloc::format_size(settings.size)));
+    }
+    return allocation.growth;
 }
 
 Crew crew_on(const plan::Facts& facts, int node, unsigned workers = 0) {

@@ -25,6 +25,7 @@ plan::Plan plan_of(const qemu::Guest& guest, prealloc::Host& host) {
     settings.grow_pool = true;
     launch::Planner planner(guest, settings, "");
     planner.foresee_directories();
+    planner.assume_growth_is_allowed(); // a failure to grow is explained when it is tried
     host = planner.facts().host;
     return planner.make_plan();
 }
@@ -53,7 +54,7 @@ StandIn::StandIn(const qemu::Argv& original) : program_(original.at(0)) {
     }
     const plan::Plan plan = plan_of(qemu::read_guest(command_line(Prealloc::by_default, 0)), host_);
     if (!plan.problems.empty()) {
-        throw prealloc::Error("the guest does not fit this host: " + plan.problems.back());
+        throw prealloc::Error("the guest does not fit this host: " + plan.problems.back().line());
     }
     growth_ = plan.growth;
 

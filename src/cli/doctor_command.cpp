@@ -34,7 +34,9 @@ std::set<std::string> unmet_settings(const Configuration& configuration,
     for (const auto& name : names) {
         plan::Plan plan;
         plan::check_settings({{}, facts, configuration.choices_for(name).settings}, plan);
-        problems.insert(plan.problems.begin(), plan.problems.end());
+        for (const auto& problem : plan.problems) {
+            problems.insert(problem.line());
+        }
     }
     return problems;
 }

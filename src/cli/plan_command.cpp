@@ -40,22 +40,24 @@ int plan_command(const Words& words) {
     invocation.configuration.require_correct();
     invocation.request.program = program_if_present(invocation, arguments->has("sysroot"));
     service::Client client(invocation.choices.socket);
-    invocation.request.supplier = &client;
+    invocation.request.service = &client;
     plan::Plan plan =
         launch::preview(invocation.request, prealloc::Sysroot(arguments->text("sysroot")));
-    const Words& doubts = invocation.configuration.warnings;
-    plan.warnings.insert(plan.warnings.begin(), doubts.begin(), doubts.end());
+    auto place = plan.warnings.begin();
+    for (const auto& doubt : invocation.configuration.warnings) {
+        place = plan.warnings.insert(place, {plan::Kind::configuration_doubt, {doubt}}) + 1;
+    }
 
     if (arguments->has("json")) {
         write_plan_json(plan, print);
     } else {
         print(plan_table(plan));
         for (const auto& warning : plan.warnings) {
-            print("warning: " + printable(warning) + "\n");
+            print("warning: " + printable(warning.line()) + "\n");
         }
     }
     for (const auto& problem : plan.problems) {
-        say(problem);
+        say(problem.line());
     }
     return plan.problems.empty() ? 0 : launch::status_refused;
 }

@@ -50,8 +50,8 @@ Json to_json(const plan::Plan& plan) {
         json["files"].push_back({{"fd", file.fd}, {"text", file.text}});
     }
     json["argv"] = plan.argv;
-    json["warnings"] = plan.warnings;
-    json["problems"] = plan.problems;
+    json["warnings"] = plan::lines_of(plan.warnings);
+    json["problems"] = plan::lines_of(plan.problems);
     return json;
 }
 

@@ -82,6 +82,11 @@ void Reporter::progress(const prealloc::FillProgress& progress) {
     }
 }
 
+void Reporter::waiting(const plan::Notice& notice) {
+    bars_.clear();
+    say(notice.line());
+}
+
 void Reporter::settled(const launch::Outcome& outcome) {
     const plan::Plan& plan = outcome.plan;
     bars_.clear();
@@ -93,11 +98,12 @@ void Reporter::settled(const launch::Outcome& outcome) {
         }
     }
     const bool silent = choices_.quiet && !choices_.settings.changes_the_guest();
-    for (const auto& warning : silent ? Words{} : plan.warnings) {
+    for (const auto& warning : silent ? Words{} : plan::lines_of(plan.warnings)) {
         say(warning);
     }
     if (!plan.problems.empty()) { // the last is the refusal's own message
-        std::for_each(plan.problems.begin(), plan.problems.end() - 1, say);
+        std::for_each(plan.problems.begin(), plan.problems.end() - 1,
+                      [](const plan::Notice& problem) { say(problem.line()); });
     } else if (const auto line = summary(outcome); !choices_.quiet && !line.empty()) {
         say(line);
     }

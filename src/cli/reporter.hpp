@@ -12,6 +12,7 @@ public:
     explicit Reporter(Choices choices) : choices_(std::move(choices)) {}
 
     void progress(const prealloc::FillProgress& progress) override;
+    void waiting(const plan::Notice& notice) override;
     void settled(const launch::Outcome& outcome) override;
 
 private:

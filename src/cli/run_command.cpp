@@ -30,7 +30,7 @@ namespace {
         require_writable(invocation.choices.report, "report");
     }
     service::Client client(invocation.choices.socket);
-    request.supplier = &client;
+    request.service = &client;
     Reporter reporter(invocation.choices);
     launch::run(request, state, reporter);
 }

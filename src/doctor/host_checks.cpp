@@ -1,6 +1,7 @@
 #include "doctor/checks.hpp"
 #include "launch/child.hpp"
 #include "launch/program.hpp"
+#include "plan/allocation.hpp"
 #include "prealloc/path_facts.hpp"
 #include "prealloc/sizes.hpp"
 #include "prealloc/text.hpp"
@@ -16,7 +17,13 @@ using prealloc::format_size;
 
 Finding limit_finding(const prealloc::HugetlbLimit& limit, const prealloc::Host& host) {
     const auto free = host.pools.at(limit.page_size).unreserved();
-    const bool binds = limit.free_pages() < free;
+    plan::Ledger ledger(host);
+    ledger.cgroup_limits = {limit};
+    const auto shortage =
+        plan::allocate_pages(ledger, host, {{limit.page_size, free}}, plan::Growth::forbidden)
+            .grants.at(0)
+            .shortage;
+    const bool binds = shortage && shortage->cause == plan::Shortage::Cause::cgroup;
     const bool version1 = limit.file.ends_with("limit_in_bytes");
     return {"cgroup", binds ? Level::warning : Level::ok,
             fmt::format("{} leaves {} pages of {}, and the pool has {}", limit.file,

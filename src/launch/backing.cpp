@@ -36,7 +36,7 @@ void open_named_file(const qemu::Backend& backend, Backing& backing) {
 /// A mount of its own leaves no gap after a discard. But it cannot be sealed, would keep an
 /// unplugged DIMM's pages, and would dodge the limits of the mount that the line names.
 Descriptor try_own_mount(const plan::BackendPlan& item) {
-    if (!item.keeps_reservation || !item.reserves || item.has_mount_limits ||
+    if (!item.keeps_reservation || !item.reserves || !item.limited_mount.empty() ||
         item.backend.use != qemu::Backend::Use::boot_ram ||
         (item.backend.seal && item.backend.share) || has_syscall_filter()) {
         return {};
@@ -83,7 +83,7 @@ prealloc::FillJob fill_job(const plan::BackendPlan& item, int fd) {
 }
 
 void fill_backings(std::vector<Backing>& backings, const prealloc::Crews& crews,
-                   Observer& observer) {
+                   const ProgressSink& progress) {
     std::vector<Backing*> empty;
     std::vector<prealloc::FillJob> jobs;
     for (Backing& backing : backings) {
@@ -97,12 +97,26 @@ void fill_backings(std::vector<Backing>& backings, const prealloc::Crews& crews,
     }
     prealloc::Fill fill(std::move(jobs), crews);
     do {
-        observer.progress(fill.progress());
+        progress(fill.progress());
     } while (!fill.wait_for(std::chrono::milliseconds(100)));
     const auto found = fill.finish();
     for (std::size_t index = 0; index < empty.size(); ++index) {
         empty[index]->found = found[index];
     }
+}
+
+Order order_for(const plan::Plan& plan, const qemu::Guest& guest, const plan::Settings& settings) {
+    Order order{guest.name,      {}, plan.left_to_qemu, {}, plan.pins.dedicated, settings.fill_cpus,
+                settings.threads};
+    for (const auto& item : plan.backends) {
+        if (item.supplied) {
+            order.files.push_back(fill_job(item, -1));
+        }
+        for (const auto& [node, pages] : item.supplied ? prealloc::PageCounts{} : item.shares) {
+            order.pages_to_free[{item.page_size, node}] += pages;
+        }
+    }
+    return order;
 }
 
 void complete_backing(const Backing& backing) {
@@ -113,14 +127,14 @@ void complete_backing(const Backing& backing) {
     }
 }
 
-std::string misplacement(const Backing& backing) {
+std::optional<plan::Notice> misplacement(const Backing& backing) {
     const plan::BackendPlan& item = *backing.item;
     if (backing.found.contains(prealloc::unknown_node)) {
         const bool could_be_wrong =
             item.spill_nodes.size() > 1 || item.binding.mode != prealloc::Policy::none;
-        return could_be_wrong ? "the kernel will not say where the pages of backend " +
-                                    item.backend.id + " are, so their placement is not verified"
-                              : "";
+        return could_be_wrong ? std::optional(plan::Notice{plan::Kind::placement_unverified,
+                                                           {item.backend.id}})
+                              : std::nullopt;
     }
     if (item.present_pages > 0 || backing.found == item.shares) {
         return {};
@@ -129,8 +143,7 @@ std::string misplacement(const Backing& backing) {
     for (const auto& [node, pages] : backing.found) {
         places.push_back(fmt::format("{} on node {}", pages, node));
     }
-    return fmt::format("the pages of backend {} are not where they were planned: {}",
-                       item.backend.id, prealloc::join(places, ", "));
+    return plan::Notice{plan::Kind::misplaced, {item.backend.id, prealloc::join(places, ", ")}};
 }
 
 Descriptor make_text_file(const std::string& text) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "launch/outcome.hpp"
+#include "launch/supplier.hpp"
 #include "prealloc/descriptor.hpp"
 
 namespace launch {
@@ -21,13 +22,17 @@ struct Backing {
 
 /// Fills those that are not full yet, all at once, and records where the kernel put their pages.
 void fill_backings(std::vector<Backing>& backings, const prealloc::Crews& crews,
-                   Observer& observer);
+                   const ProgressSink& progress);
+
+/// What to ask of the service: the files that it supplies, and room for all other pages.
+[[nodiscard]] Order order_for(const plan::Plan& plan, const qemu::Guest& guest,
+                              const plan::Settings& settings);
 
 /// Seals or names a full file, as QEMU would have.
 void complete_backing(const Backing& backing);
 
-/// What to tell the operator if the pages are not where the plan put them; empty if they are.
-[[nodiscard]] std::string misplacement(const Backing& backing);
+/// What to tell the operator if the pages are not where the plan put them.
+[[nodiscard]] std::optional<plan::Notice> misplacement(const Backing& backing);
 
 /// A memfd that holds `text`.
 [[nodiscard]] prealloc::Descriptor make_text_file(const std::string& text);

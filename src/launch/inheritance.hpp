@@ -10,9 +10,11 @@ namespace launch {
 struct Inheritance {
     std::map<int, prealloc::Descriptor> numbered; ///< by the number that the command line names
     std::vector<prealloc::Descriptor> held;       ///< need only stay open while QEMU lives
-};
+    void hold(std::vector<prealloc::Descriptor> files) {
+        std::move(files.begin(), files.end(), std::back_inserter(held));
+    }
 
-/// Becomes `program`, or throws a `Refusal`.
+}; /// Becomes `program`, or throws a `Refusal`.
 [[noreturn]] void become(const std::string& program, const qemu::Argv& argv,
                          Inheritance inheritance, const ProcessState& state);
 

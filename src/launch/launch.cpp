@@ -1,11 +1,12 @@
 #include "launch/launch.hpp"
 
-#include "launch/preparation.hpp"
 #include "launch/reading.hpp"
 #include "launch/restrictions.hpp"
-#include "launch/room.hpp"
+#include "launch/steps.hpp"
 #include "launch/syscall_filter.hpp"
+#include "launch/unchanged.hpp"
 #include "qemu/unreadable.hpp"
+#include <cstdlib>
 
 namespace launch {
 namespace {
@@ -27,28 +28,34 @@ std::optional<std::string> with_guest(const Request& request, const Work& work) 
 }
 
 plan::Plan fallback_plan(const Request& request, const std::string& why) {
-    const bool drops_options = request.why_disabled.empty() && request.settings.changes_the_guest();
-    return plan::unchanged_plan(
-        request.argv, why + (drops_options ? "; the launcher's options are not applied" : ""));
+    plan::Plan plan = plan::unchanged_plan(request.argv, why);
+    if (request.why_disabled.empty() && request.settings.changes_the_guest()) {
+        plan.warnings.back().sequel.push_back({plan::Kind::options_dropped});
+    }
+    return plan;
 }
 
-Inheritance fall_back(const Request& request, const std::string& why, Outcome& outcome) {
+Inheritance fall_back(const Request& request, const std::string& why, ServiceSession& service,
+                      Observer& observer, Outcome& outcome) {
     outcome.plan = fallback_plan(request, why);
     outcome.placement.clear();
     outcome.warm_bytes.reset();
     Inheritance inheritance;
     try {
-        if (request.supplier != nullptr && !is_cpr_exec()) {
-            inheritance.held = make_room_for(request.argv, *request.supplier);
+        service.let_go();
+        inheritance.hold(is_cpr_exec() ? std::vector<prealloc::Descriptor>{}
+                                       : make_room_for(request.argv, service, observer));
+        if (const auto& failure = service.failure()) {
+            outcome.plan.warnings.push_back({plan::Kind::stock_in_the_way, {failure->what()}});
         }
     } catch (const std::exception& error) {
-        outcome.plan.warnings.push_back(error.what() +
-                                        std::string("; its stock may hold pages that QEMU needs"));
+        outcome.plan.warnings.push_back({plan::Kind::stock_in_the_way, {error.what()}});
     }
     return inheritance;
 }
 
 Inheritance prepare(const Request& request, Observer& observer, Outcome& outcome) {
+    ServiceSession service(request.service);
     Inheritance inheritance;
     std::optional<std::string> why_unchanged;
     try {
@@ -57,16 +64,22 @@ Inheritance prepare(const Request& request, Observer& observer, Outcome& outcome
             const plan::Settings settings =
                 is_cpr_exec() ? request.settings.only_pins() : request.settings;
             inheritance =
-                Preparation(guest, settings, request.program, request.supplier, observer, outcome)
-                    .run();
+                Launch(guest, settings, request.program, service, observer, outcome).run();
         });
         if (is_cpr_exec() && !outcome.plan.problems.empty()) {
-            why_unchanged = outcome.plan.problems.back();
+            why_unchanged = outcome.plan.problems.back().line();
         }
-    } catch (const std::exception& error) { // no fault of ours may stop a guest
+    } catch (const prealloc::Error& error) {
+        why_unchanged = error.what();
+    } catch (
+        const std::exception& error) { // no fault of ours may stop a guest, but a test must see it
+        if (std::getenv("QEMU_PREALLOC_STRICT") != nullptr) {
+            throw Refusal(std::string("internal error: ") + error.what());
+        }
         why_unchanged = error.what();
     }
-    return why_unchanged ? fall_back(request, *why_unchanged, outcome) : std::move(inheritance);
+    return why_unchanged ? fall_back(request, *why_unchanged, service, observer, outcome)
+                         : std::move(inheritance);
 }
 
 } // namespace
@@ -79,7 +92,7 @@ void run(const Request& request, const ProcessState& state, Observer& observer) 
     Inheritance inheritance = prepare(request, observer, outcome);
     observer.settled(outcome);
     if (!outcome.plan.problems.empty()) {
-        throw Refusal(outcome.plan.problems.back());
+        throw Refusal(outcome.plan.problems.back().line());
     }
     become(request.program, outcome.plan.argv, std::move(inheritance), state);
 }
@@ -89,9 +102,9 @@ plan::Plan preview(const Request& request, const prealloc::Sysroot& root) {
         return plan::unchanged_plan(request.argv, "it runs no guest");
     }
     plan::Plan plan;
+    ServiceSession service(request.service);
     const auto why_unchanged = with_guest(request, [&](const qemu::Guest& guest) {
-        plan =
-            Planner(guest, request.settings, request.program, request.supplier, root).make_plan();
+        plan = Planner(guest, request.settings, request.program, &service, root).make_plan();
     });
     return why_unchanged ? fallback_plan(request, *why_unchanged) : plan;
 }

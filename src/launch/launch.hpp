@@ -11,7 +11,7 @@ struct Request {
     qemu::Argv argv;
     plan::Settings settings;
     std::string why_disabled; ///< if set, QEMU is started unchanged
-    Supplier* supplier = nullptr;
+    ServiceClient* service = nullptr;
 };
 
 /// Prepares the guest's memory and becomes QEMU. Throws a `Refusal` if QEMU is not started.

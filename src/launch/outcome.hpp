@@ -54,6 +54,9 @@ public:
 
     /// When a fill starts, and then about ten times a second.
     virtual void progress(const prealloc::FillProgress& progress) = 0;
+    /// Before a wait that an operator would wonder at.
+    virtual void waiting(const plan::Notice& notice) = 0;
+
     /// Once, before QEMU starts or the plan's problems are refused.
     virtual void settled(const Outcome& outcome) = 0;
 };

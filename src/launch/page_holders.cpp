@@ -44,23 +44,21 @@ HolderEntry register_page_holder() {
     return entry;
 }
 
-bool wait_for_returning_pages() {
-    using Clock = std::chrono::steady_clock;
-    const auto file = prealloc::Descriptor::open(prealloc::register_file, O_RDONLY);
-    if (!has_orphans(file.get())) {
-        return false;
+bool FreeingWatch::is_going_on() {
+    const auto now = std::chrono::steady_clock::now();
+    if (const auto free = unreserved_bytes(); free > most_free_) {
+        most_free_ = free;
+        advanced_ = now;
     }
-    // Only a new high counts as progress, so the wait ends whatever the neighbours do.
-    std::uint64_t most_free = 0;
-    for (auto deadline = Clock::now() + prealloc::PoolLock::patience;
-         Clock::now() < deadline && has_orphans(file.get());) {
-        if (const auto free = unreserved_bytes(); free > most_free) {
-            most_free = free;
-            deadline = Clock::now() + prealloc::PoolLock::patience;
-        }
+    return now - advanced_ < patience_;
+}
+
+void wait_for_returning_pages() {
+    const prealloc::Descriptor file(::open(prealloc::register_file, O_RDONLY | O_CLOEXEC));
+    FreeingWatch freeing(prealloc::PoolLock::patience);
+    while (file && has_orphans(file.get()) && freeing.is_going_on()) {
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
-    return true;
 }
 
 } // namespace launch

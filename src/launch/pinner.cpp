@@ -74,7 +74,7 @@ plan::Pins Pinner::choose_and_claim(const std::vector<plan::PinRequest>& request
         if (claims_ == nullptr || claims_->held() == pins.dedicated ||
             claims_->try_hold(pins.dedicated)) {
             for (const auto& problem : pins.problems) {
-                complain(problem);
+                complain(problem.line());
             }
             return pins;
         }

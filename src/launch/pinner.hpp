@@ -36,6 +36,12 @@ private:
     plan::IdSet helper_mask_; ///< what we gave the main loop, and so what a new thread inherits
 };
 
+/// Starts `prealloc-pinner`, and returns QEMU's end of its monitor. It only asks and listens, so
+/// nothing that happens to it can harm the guest.
+[[nodiscard]] prealloc::Descriptor start_pinner(const plan::Plan& plan, const qemu::Guest& guest,
+                                                const prealloc::Host& host,
+                                                prealloc::CpuClaims* claims);
+
 /// The threads of the process that `thread` belongs to; none if /proc cannot tell.
 [[nodiscard]] std::vector<pid_t> sibling_threads(pid_t thread);
 

@@ -1,9 +1,11 @@
 #include "launch/planner.hpp"
 
+#include "launch/pool_keeper.hpp"
 #include "launch/probe.hpp"
 #include "launch/reading.hpp"
 #include "launch/restrictions.hpp"
 #include "plan/headroom.hpp"
+#include "prealloc/affinity.hpp"
 #include "prealloc/text.hpp"
 #include "status/running_guest.hpp"
 
@@ -47,7 +49,7 @@ std::map<int, std::uint64_t> promised_bytes(const prealloc::Sysroot& root) {
 } // namespace
 
 Planner::Planner(const qemu::Guest& guest, const plan::Settings& settings, std::string program,
-                 Supplier* supplier, prealloc::Sysroot root)
+                 ServiceSession* service, prealloc::Sysroot root)
     : guest_(guest), settings_(settings), program_(std::move(program)), root_(std::move(root)) {
     facts_.host = prealloc::read_host(root_);
     facts_.restrictions = read_restrictions(root_, facts_.host, guest, settings);
@@ -80,9 +82,10 @@ Planner::Planner(const qemu::Guest& guest, const plan::Settings& settings, std::
         !facts_.is_running && plan::may_use_hugepages({guest, facts_, settings});
     require_whole_view(root_, facts_.host, uses_pools);
     if (root_.is_live() && (settings.dedicates_cpus() || uses_pools)) {
-        supply_ = Supply(supplier);
+        service_ = service;
     }
-    look_at_neighbours();
+    why_cannot_grow_ = root_.is_live() && settings.grow_pool ? why_cannot_grow(facts_.host) : "";
+    count_pages(Count::glance);
 }
 
 void Planner::foresee_directories() {
@@ -94,20 +97,27 @@ void Planner::foresee_directories() {
             known = prealloc::examine_path(root_, facts_.host, above);
         }
     }
+    facts_.update_ledger();
 }
 
 void Planner::refresh() {
     prealloc::Host& host = facts_.host;
-    host.pools = prealloc::read_pools(root_);
     host.self.limits = prealloc::read_hugetlb_limits(root_, host.mounts, host.page_sizes(), "self");
     examine_paths();
-    look_at_neighbours();
+    count_pages(Count::held);
 }
 
-void Planner::look_at_neighbours() {
-    count_stock();
+void Planner::count_pages(Count count) {
+    auto answer = service_ != nullptr ? service_->count_stock(guest_.name, count) : std::nullopt;
+    if (count == Count::held) { // after the stock, so that pages that it frees are not missed
+        facts_.host.pools = prealloc::read_pools(root_);
+    }
+    facts_.has_service = answer.has_value();
+    facts_.update_ledger(answer ? answer->stock : plan::StockSummary{});
     try {
-        if (!claims_ && root_.is_live()) {
+        if (!claims_ && answer) { // ours may be a container's own, which other guests do not see
+            claims_.emplace(std::move(answer->claims));
+        } else if (!claims_ && root_.is_live()) {
             claims_.emplace();
         }
         facts_.claimed_cpus = claims_ ? claims_->held_by_others() : IdSet{};
@@ -116,24 +126,29 @@ void Planner::look_at_neighbours() {
     }
 }
 
-void Planner::count_stock() {
-    auto offer = supply_.count_stock(guest_.name);
-    facts_.has_supplier = offer.has_value();
-    facts_.stock_nodes = offer ? offer->nodes : IdSet{};
-    if (!offer) {
-        return;
-    }
-    for (const auto& [id, pages] : offer->pages) {
-        facts_.host.pools[id.page_size].nodes[id.node].free += pages;
-    }
-    if (!claims_) { // ours may be a container's own, which the host's other guests do not see
-        claims_.emplace(std::move(offer->claims));
-    }
+bool Planner::service_grows() const {
+    return facts_.has_service &&
+           (!why_cannot_grow_.empty() || !facts_.restrictions.helpers_die_with.empty());
+}
+
+bool Planner::would_fit_with_any_stock() const {
+    plan::Facts hopeful = facts_;
+    hopeful.ledger = facts_.ledger.with_used_pages_as_stock();
+    return plan::make_plan({guest_, hopeful, settings_}).short_pools.empty();
 }
 
 /// Some facts are costly, so a plan first assumes the best. True if it relies on one that is not
 /// so.
 bool Planner::check_assumptions(const plan::Plan& plan) {
+    if (root_.is_live() && (plan.monitor_fd >= 0 || facts_.host.nodes.size() > 1) &&
+        facts_.restrictions.may_set_affinity && !prealloc::may_set_affinity()) {
+        facts_.restrictions.may_set_affinity = false;
+        return true;
+    }
+    if (!plan.growth.empty() && !facts_.has_service && !why_cannot_grow_.empty()) {
+        facts_.failed.growth = why_cannot_grow_;
+        return true;
+    }
     const qemu::Features assumed = facts_.features;
     if (!program_.empty() && (plan.needs.modern_backends || plan.needs.thread_contexts) &&
         !std::exchange(has_probed_backends_, true)) {
@@ -144,7 +159,7 @@ bool Planner::check_assumptions(const plan::Plan& plan) {
         facts_.features.monitor_objects = has_monitor_objects(program_);
     }
     const bool adds_tasks =
-        plan.added_threads > 0 || plan.monitor_fd >= 0 || plan.appetite.bytes() > 0 ||
+        plan.added_threads > 0 || plan.monitor_fd >= 0 || plan.qemu_takes_pages ||
         std::any_of(plan.backends.begin(), plan.backends.end(), [](const auto& item) {
             return item.keeps_reservation && item.is_handed_over();
         });
@@ -167,7 +182,12 @@ plan::Plan Planner::make_plan() {
     do {
         plan = plan::make_plan({guest_, facts_, settings_});
     } while (check_assumptions(plan));
-    supply_.explain(plan);
+    if (service_ != nullptr && service_->failure()) {
+        plan.warnings.push_back({plan::Kind::service_lost, {service_->failure()->what()}});
+        if (!plan.problems.empty() && !plan.short_pools.empty() && service_->is_stalled()) {
+            plan.problems.back().sequel.push_back({plan::Kind::stop_the_service});
+        }
+    }
     return plan;
 }
 

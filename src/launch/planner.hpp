@@ -1,6 +1,6 @@
 #pragma once
 
-#include "launch/supply.hpp"
+#include "launch/service_session.hpp"
 #include "prealloc/cpu_claims.hpp"
 
 namespace launch {
@@ -10,24 +10,29 @@ class Planner {
 public:
     /// `program` is the QEMU binary; if empty, a current QEMU is assumed.
     Planner(const qemu::Guest& guest, const plan::Settings& settings, std::string program,
-            Supplier* supplier = nullptr, prealloc::Sysroot root = {});
+            ServiceSession* service = nullptr, prealloc::Sysroot root = {});
 
     /// Counts on the hugepage directories that libvirt makes only when it starts the domain.
     void foresee_directories();
-    /// Reads again what other launches change.
+
+    /// For a plan that is not a launch's, and so not carried out with its privileges.
+    void assume_growth_is_allowed() { why_cannot_grow_.clear(); }
+    /// Reads again what other launches change, and has the service hold its stock.
     void refresh();
     [[nodiscard]] plan::Plan make_plan();
 
     [[nodiscard]] plan::Facts& facts() { return facts_; }
-    [[nodiscard]] Supply& supply() { return supply_; }
+    /// True if the guest would fit, were all pages that are in use the service's stock.
+    [[nodiscard]] bool would_fit_with_any_stock() const;
+    /// It does for a launcher that may not, or whose own helper would die with the guest.
+    [[nodiscard]] bool service_grows() const;
     /// The register that CPUs are claimed in; null if it cannot be opened.
     [[nodiscard]] prealloc::CpuClaims* claims() { return claims_ ? &*claims_ : nullptr; }
 
 private:
     bool check_assumptions(const plan::Plan& plan);
     void examine_paths();
-    void look_at_neighbours();
-    void count_stock();
+    void count_pages(Count count);
 
     const qemu::Guest& guest_;
     const plan::Settings& settings_;
@@ -35,7 +40,8 @@ private:
     bool has_probed_backends_ = false;
     bool has_probed_monitor_ = false;
     std::uint64_t threads_counted_ = 0;
-    Supply supply_;
+    ServiceSession* service_ = nullptr; ///< null if the guest has no use for it
+    std::string why_cannot_grow_;
     std::optional<prealloc::CpuClaims> claims_;
     prealloc::Sysroot root_;
     plan::Facts facts_;

@@ -59,8 +59,10 @@ void repay_in_full(prealloc::PoolLoan& loan) {
     }
 }
 
-void keep_pages(const prealloc::PoolCounts& growth, const std::vector<int>& locks, int answer,
-                int lifeline) {
+} // namespace
+
+void keep_grown_pages(const prealloc::PoolCounts& growth, int answer_fd, int lifeline_fd,
+                      const std::vector<int>& locks) {
     // A service manager signals all of a guest's processes at once; this one must outlast QEMU.
     for (const int signal : {SIGTERM, SIGINT, SIGHUP, SIGPIPE}) {
         static_cast<void>(std::signal(signal, SIG_IGN));
@@ -74,32 +76,36 @@ void keep_pages(const prealloc::PoolCounts& growth, const std::vector<int>& lock
         result = error.what();
     }
     std::for_each(locks.begin(), locks.end(), ::close);
-    [[maybe_unused]] const auto heard = ::write(answer, result.data(), result.size());
-    ::close(answer);
-    for (char ignored = 0; result == grown && ::read(lifeline, &ignored, 1) != 0;) {
+    [[maybe_unused]] const auto heard = ::write(answer_fd, result.data(), result.size());
+    ::close(answer_fd);
+    for (char ignored = 0; result == grown && ::read(lifeline_fd, &ignored, 1) != 0;) {
     }
     repay_in_full(loan);
 }
 
-/// What all processes together have taken from the pools.
-plan::Appetite taken_from(const std::map<std::uint64_t, prealloc::Pool>& pools) {
-    plan::Appetite taken;
-    for (const auto& [page_size, pool] : pools) {
-        taken.reserved_bytes += pool.reserved * page_size;
-        for (const auto& [node, pages] : pool.nodes) {
-            taken.filled_bytes += prealloc::left_after(pages.total, pages.free) * page_size;
-        }
+std::uint64_t pages_in_pools(const prealloc::PoolCounts& pools) {
+    std::uint64_t pages = 0;
+    for (const auto& [id, count] : pools) {
+        pages += prealloc::Sysroot()
+                     .number(prealloc::pool_directory({}, id) + "/nr_hugepages")
+                     .value_or(0);
     }
-    return taken;
+    return pages;
 }
 
-bool is_sated(const plan::Appetite& appetite, const plan::Appetite& before,
-              const plan::Appetite& now) {
-    return now.filled_bytes >= before.filled_bytes + appetite.filled_bytes &&
-           now.bytes() >= before.bytes() + appetite.bytes();
+std::string why_cannot_grow(const prealloc::Host& host) {
+    if (host.pools.empty() || host.self.allowed_nodes.empty()) {
+        return {};
+    }
+    const auto file =
+        prealloc::pool_directory({}, {host.pools.begin()->first, host.self.allowed_nodes.front()}) +
+        "/nr_hugepages";
+    if (::eaccess(file.c_str(), W_OK) == 0) {
+        return {};
+    }
+    return errno == EROFS ? "/sys is read-only here, and no service answers"
+                          : "only root may write nr_hugepages, and no service answers";
 }
-
-} // namespace
 
 std::string what_kills_the_keeper(const prealloc::Host& host) {
     // The kernel gives the first namespace of each kind a fixed number.
@@ -117,41 +123,26 @@ std::string what_kills_the_keeper(const prealloc::Host& host) {
     return is_stuck || is_in_namespace("cgroup", first_cgroup_namespace) ? "its cgroup" : "";
 }
 
-prealloc::Descriptor grow_pools(const prealloc::PoolCounts& growth,
-                                const prealloc::PoolLock& lock) {
+prealloc::Descriptor grow_pools(const prealloc::PoolCounts& growth, prealloc::PoolLock& lock) {
     Pipe answer = make_pipe();
     Pipe lifeline = make_pipe();
     std::vector<int> kept = lock.descriptors();
     kept.insert(kept.end(), {answer.write_end.get(), lifeline.read_end.get()});
     run_detached("prealloc-keeper", kept, [&] {
-        keep_pages(growth, lock.descriptors(), answer.write_end.get(), lifeline.read_end.get());
+        keep_grown_pages(growth, answer.write_end.get(), lifeline.read_end.get(),
+                         lock.descriptors());
     });
     answer.write_end.reset();
+
+    while (!wait_readable(answer.read_end.get(), 100ms)) {
+        lock.show_progress(pages_in_pools(growth));
+    }
     const std::string result =
         prealloc::read_all(answer.read_end.get(), "an answer", prealloc::MiB);
     if (result != grown) {
         throw prealloc::Error(result.empty() ? "the process that grows it was killed" : result);
     }
     return std::move(lifeline.write_end);
-}
-
-void hold_lock_for_qemu(const plan::Appetite& appetite, const prealloc::PoolLock& lock,
-                        const std::string& user) {
-    std::vector<int> kept = lock.descriptors();
-    if (appetite.bytes() == 0 || kept.empty()) {
-        return;
-    }
-    // Under -daemonize this process ends when the real one is ready, which serves as well.
-    const prealloc::Descriptor qemu = watch_process(::getpid());
-    const plan::Appetite before = taken_from(prealloc::read_pools({}));
-    kept.push_back(qemu.get());
-    run_detached("prealloc-lock", kept, [&] {
-        become_user(user);
-        prealloc::PoolWatch watch;
-        while (!wait_readable(qemu.get(), 10ms) && !watch.stalled() &&
-               !is_sated(appetite, before, taken_from(watch.pools()))) {
-        }
-    });
 }
 
 } // namespace launch

@@ -10,13 +10,19 @@ namespace launch {
 /// A detached process does the growing, so that no death of ours can strand the pages. It gives
 /// them back once every copy of the returned descriptor is closed: let QEMU inherit it.
 [[nodiscard]] prealloc::Descriptor grow_pools(const prealloc::PoolCounts& growth,
-                                              const prealloc::PoolLock& lock);
+                                              prealloc::PoolLock& lock);
+
+/// What that process does. It closes `locks` and answers "grown", or the reason why not.
+void keep_grown_pages(const prealloc::PoolCounts& growth, int answer_fd, int lifeline_fd,
+                      const std::vector<int>& locks = {});
+
+/// The size of those pools, which shows how a growth is getting on.
+[[nodiscard]] std::uint64_t pages_in_pools(const prealloc::PoolCounts& pools);
+
+/// Empty if this process may grow the pools itself.
+[[nodiscard]] std::string why_cannot_grow(const prealloc::Host& host);
 
 /// What would kill that process together with the guest, as in "its cgroup"; empty if nothing.
 [[nodiscard]] std::string what_kills_the_keeper(const prealloc::Host& host);
-
-/// Keeps `lock` held past our `exec`, until QEMU has taken its own hugepages.
-void hold_lock_for_qemu(const plan::Appetite& appetite, const prealloc::PoolLock& lock,
-                        const std::string& user);
 
 } // namespace launch

@@ -1,7 +1,6 @@
 #include "launch/restrictions.hpp"
 
 #include "launch/pool_keeper.hpp"
-#include "prealloc/affinity.hpp"
 #include "prealloc/error.hpp"
 #include "prealloc/sizes.hpp"
 #include "prealloc/text.hpp"
@@ -105,7 +104,7 @@ plan::Restrictions read_restrictions(const Sysroot& root, const prealloc::Host& 
         restrictions.memory_limits = prealloc::read_memory_limits(root, host.mounts);
     }
     if (root.is_live()) {
-        restrictions.may_set_affinity = prealloc::may_set_affinity();
+
         restrictions.may_bind_memory = !settings.assigns_nodes() || prealloc::may_bind_memory();
         restrictions.lockable_bytes = locks ? lockable_bytes() : std::nullopt;
         restrictions.helpers_die_with = settings.grow_pool ? what_kills_the_keeper(host) : "";

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "plan/ledger.hpp"
 #include "prealloc/descriptor.hpp"
 #include "prealloc/error.hpp"
 #include "prealloc/fill.hpp"
@@ -8,18 +9,18 @@
 
 namespace launch {
 
-/// What a supplier holds, as far as one guest's plan cares.
-struct Offer {
-    prealloc::PoolCounts pages;     ///< all that it would hand over or give up
-    prealloc::PoolCounts in_flight; ///< at most this many more, which are being zeroed just now
-    prealloc::IdSet nodes;          ///< where the stock that suits this guest is
-    prealloc::Descriptor claims;    ///< the host's own register of CPU claims
+struct StockAnswer {
+    plan::StockSummary stock;
+    prealloc::Descriptor claims; ///< the host's own register of CPU claims
 };
+
+/// With `held`, staging stops and the count is exact until the order.
+enum class Count { glance, held };
 
 struct Order {
     std::string guest;
     std::vector<prealloc::FillJob> files;
-    prealloc::PoolCounts room; ///< further pages that must be free, for us or QEMU to fill
+    prealloc::PoolCounts pages_to_free; ///< besides the files, for us or QEMU to fill
     prealloc::PoolCounts growth;
     prealloc::IdSet own_cpus; ///< dedicated to this guest, and so fine to fill from
     prealloc::IdSet fill_cpus;
@@ -40,17 +41,20 @@ public:
 
 using ProgressSink = std::function<void(const prealloc::FillProgress&)>;
 
-/// Another process that holds zeroed memory, and fills more from outside our cgroup.
+/// The service, which holds zeroed memory, and fills more from outside our cgroup.
 /// Its calls throw `prealloc::Error` within a short time if it does not answer.
-class Supplier {
+class ServiceClient {
 public:
-    Supplier() = default;
-    Supplier(const Supplier&) = delete;
-    Supplier& operator=(const Supplier&) = delete;
-    virtual ~Supplier() = default;
+    ServiceClient() = default;
+    ServiceClient(const ServiceClient&) = delete;
+    ServiceClient& operator=(const ServiceClient&) = delete;
+    virtual ~ServiceClient() = default;
 
-    /// Nothing if there is no such process, which is the normal state of a host.
-    [[nodiscard]] virtual std::optional<Offer> offer(const std::string& guest) = 0;
+    /// Nothing if there is no service, which is the normal state of a host.
+    [[nodiscard]] virtual std::optional<StockAnswer> count_stock(const std::string& guest,
+                                                                 Count count) = 0;
+    /// Lets staging go on, if no order has.
+    virtual void let_go() = 0;
     /// May throw `prealloc::OutOfPages` or `CannotGrow`.
     [[nodiscard]] virtual Delivery deliver(const Order& order, const ProgressSink& progress) = 0;
 };

@@ -34,7 +34,8 @@ void find_store(const Facts& facts, BackendPlan& item) {
         item.directory = path->kind == PathFacts::Kind::directory
                              ? backend.mem_path
                              : prealloc::parent_directory(backend.mem_path);
-        item.has_mount_limits = path->quota_pages || path->set_aside_pages > 0;
+        item.limited_mount =
+            facts.ledger.mounts.contains(path->mount_point) ? path->mount_point : "";
         item.present_pages = backend.share ? std::min(path->present_pages, item.pages()) : 0;
     } else if (backend.type == Backend::Type::memfd && backend.hugetlb) {
         item.page_size =
@@ -112,7 +113,7 @@ std::string why_no_handover(const Inputs& inputs, const BackendPlan& item) {
         return "the limit on processes leaves no room for keeping its pages reserved";
     }
     if (item.keeps_reservation) {
-        return inputs.facts.setbacks.cannot_guard;
+        return inputs.facts.failed.guard;
     }
     return {};
 }
@@ -124,15 +125,12 @@ void move_to_hugepages(const Inputs& inputs, BackendPlan& item, Plan& plan) {
                                      ? "it is a named file, which may hold data"
                                      : item.reason;
     if (backend.id.empty()) {
-        plan.problems.push_back("cannot move the guest's RAM to hugepages: " + obstacle);
+        plan.problems.push_back({Kind::moving_unnamed_ram, {obstacle}});
     } else if (!obstacle.empty()) {
-        plan.warnings.push_back(
-            fmt::format("backend {} stays on ordinary pages: {}", backend.id, obstacle));
+        plan.warnings.push_back({Kind::stays_ordinary, {backend.id, obstacle}});
     } else if (backend.size % page_size != 0) {
-        plan.problems.push_back(fmt::format(
-            "cannot move backend {} to hugepages: its {} bytes are not a multiple of {}; "
-            "round its size, or choose smaller pages",
-            backend.id, backend.size, format_size(page_size)));
+        plan.problems.push_back(
+            {Kind::moving_odd_size, {backend.id, backend.size, Bytes{page_size}}});
     } else {
         item.moved_to_hugepages = true;
         item.page_size = page_size;
@@ -147,7 +145,7 @@ std::pair<Action, std::string> hugepage_action(const Inputs& inputs, const Backe
     if (item.backend.size % item.page_size != 0) {
         return {Action::leave, "its size is not a multiple of its page size"};
     }
-    if (const auto& failure = inputs.facts.setbacks.cannot_fill; !failure.empty()) {
+    if (const auto& failure = inputs.facts.failed.fill; !failure.empty()) {
         return {item.moved_to_hugepages ? Action::delegate : Action::leave, failure};
     }
     if (auto why = why_no_handover(inputs, item); !why.empty()) {
@@ -178,9 +176,9 @@ std::pair<Action, std::string> ordinary_action(const Inputs& inputs, const Backe
 
 /// The service's pages count against neither our cgroup nor a mount, so it must not dodge a limit.
 bool may_be_supplied(const Facts& facts, const BackendPlan& item) {
-    const auto& limits = facts.host.self.limits;
+    const auto& limits = facts.ledger.cgroup_limits;
 
-    return facts.has_supplier && item.is_handed_over() && !item.has_mount_limits &&
+    return facts.has_service && item.is_handed_over() && item.limited_mount.empty() &&
            std::none_of(limits.begin(), limits.end(),
                         [&](const auto& limit) { return limit.page_size == item.page_size; });
 }
@@ -221,9 +219,7 @@ void choose_actions(const Inputs& inputs, Plan& plan) {
             move_to_hugepages(inputs, item, plan);
         } else if (inputs.settings.hugepages != 0 && backend.is_guest_ram() &&
                    item.page_size != inputs.settings.hugepages) {
-            plan.warnings.push_back(fmt::format(
-                "backend {} keeps its own pages of {}: --hugepages moves only ordinary memory",
-                backend.id, format_size(item.page_size)));
+            plan.warnings.push_back({Kind::keeps_page_size, {backend.id, Bytes{item.page_size}}});
         }
         item.keeps_reservation = guest.may_discard() && (!backend.share || item.moved_to_hugepages);
         if (item.reason.empty()) {
@@ -236,8 +232,7 @@ void choose_actions(const Inputs& inputs, Plan& plan) {
     }
     if (inputs.guest.backends.empty() &&
         (inputs.settings.hugepages != 0 || inputs.settings.assigns_nodes())) {
-        plan.problems.emplace_back("cannot place the guest's RAM: its size is not known; "
-                                   "give it a backend with -machine memory-backend=");
+        plan.problems.push_back({Kind::ram_size_unknown});
     }
 }
 

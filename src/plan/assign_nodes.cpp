@@ -2,8 +2,6 @@
 #include "plan/steps.hpp"
 #include "prealloc/sizes.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 namespace plan {
@@ -51,19 +49,25 @@ Supply supply_of(const Inputs& inputs, const Plan& plan, bool with_growth) {
     for (const auto& [id, node] : host.nodes) {
         supply[cpu_count][id] = (host.cpus_served_by({id}) & cpus).size();
     }
+    Demand totals;
+    for (const BackendPlan& item : plan.backends) {
+        totals[need_of(item).first] += need_of(item).second;
+    }
+    for (const auto& [kind, total] : totals) {
+        const auto pool = inputs.facts.ledger.pools.find(kind);
+        supply[kind] = kind == ordinary_bytes ? growth_room(host, 1) : PageCounts{};
+        for (const int id : pool != inputs.facts.ledger.pools.end() ? host.node_ids() : IdSet{}) {
+            // Room to grow beyond the need must not outweigh pages that a pool holds already.
+            const NodePages pages = pool->second.on(id);
+            supply[kind][id] =
+                pages.available() + (with_growth ? std::min(pages.growable, total) : 0);
+        }
+    }
     for (const BackendPlan& item : plan.backends) {
         const auto [kind, amount] = need_of(item);
-        const auto pool = host.pools.find(kind);
-        if (!supply.contains(kind)) {
-            const bool from_ordinary = kind == ordinary_bytes || with_growth;
-            supply[kind] =
-                from_ordinary ? growth_room(host, std::max<std::uint64_t>(kind, 1)) : PageCounts{};
-            for (const int id : pool != host.pools.end() ? host.node_ids() : IdSet{}) {
-                supply[kind][id] += pool->second.on(id).free;
-            }
-        }
         take_from(supply[kind], spread(amount, only(supply[kind], item.backend.policy.nodes)));
     }
+
     if (supply.contains(ordinary_bytes)) {
         supply[unpromised_bytes] = unpromised(inputs.facts);
     }
@@ -187,10 +191,10 @@ std::optional<std::vector<IdSet>> best_homes(const Inputs& inputs, const Plan& p
     const IdSet favoured = inputs.settings.pin == PinMode::list
                                ? host.nodes_with(IdSet(inputs.settings.pin_list))
                                : inputs.facts.favoured_nodes();
-    const bool may_grow = inputs.settings.grow_pool ||
-                          std::any_of(host.pools.begin(), host.pools.end(), [](const auto& pool) {
-                              return pool.second.overcommit_room() > 0;
-                          });
+    const bool may_grow =
+        inputs.settings.grow_pool ||
+        std::any_of(inputs.facts.ledger.pools.begin(), inputs.facts.ledger.pools.end(),
+                    [](const auto& pool) { return pool.second.overcommit > 0; });
     const Supply present = supply_of(inputs, plan, false);
     const auto cpus = prealloc::total_pages(only(present.at(cpu_count), candidates));
     const IdSet near = inputs.settings.pin == PinMode::list ? favoured & candidates : candidates;
@@ -246,21 +250,17 @@ IdSet candidate_nodes(const prealloc::Host& host) {
 bool can_assign(const Inputs& inputs, Plan& plan) {
     const auto& backends = inputs.guest.backends;
     if (!inputs.guest.untouchable.empty()) {
-        plan.warnings.push_back("--host-nodes is not applied to " + inputs.guest.untouchable);
+        plan.warnings.push_back({Kind::host_nodes_not_applied, {inputs.guest.untouchable}});
         return false;
     }
     if (!inputs.facts.restrictions.may_bind_memory) {
-        plan.problems.emplace_back("cannot use --host-nodes: this process may not call mbind, so "
-                                   "QEMU could not bind its memory; "
-                                   "allow that in the seccomp filter (for a container, add "
-                                   "CAP_SYS_NICE), or drop the option");
+        plan.problems.push_back({Kind::binding_forbidden});
         return false;
     }
     if (!inputs.facts.features.modern_backends ||
         std::any_of(backends.begin(), backends.end(),
                     [](const auto& each) { return each.id.empty(); })) {
-        plan.problems.emplace_back("cannot use --host-nodes: the guest's RAM cannot be named on "
-                                   "this QEMU or machine type; give it a backend with host-nodes");
+        plan.problems.push_back({Kind::binding_unnamed_ram});
         return false;
     }
     return true;

@@ -1,6 +1,6 @@
 #include "plan/budget.hpp"
 
-#include "plan/node_choice.hpp"
+#include "prealloc/sizes.hpp"
 
 #include <algorithm>
 #include <deque>
@@ -50,17 +50,13 @@ std::uint64_t shift_once(Budget& budget, std::uint64_t wanted, const IdSet& node
 
 } // namespace
 
-Budget::Budget(const Inputs& inputs, std::uint64_t page_size) {
-    const Facts& facts = inputs.facts;
-    const prealloc::Pool& pool = facts.host.pools.at(page_size);
-    for (const int node : facts.host.self.allowed_nodes) {
-        free[node] = pool.on(node).free;
-    }
-    unreserved = pool.unreserved();
-    overcommit = facts.setbacks.kernel_refused ? 0 : pool.overcommit_room();
-    if (inputs.settings.grow_pool && facts.setbacks.cannot_grow.empty()) {
-        growable = growth_room(facts.host, page_size);
-    }
+Budget::Budget(const PoolPages& pool, const IdSet& allowed_nodes, Growth growth, bool spares_kept)
+    : overcommit(pool.overcommit) {
+    PageCounts pages = pool.available();
+    take_from(pages, spares_kept ? pool.by_node(&NodePages::kept) : PageCounts{});
+    free = only(pages, allowed_nodes);
+    unreserved = prealloc::left_after(prealloc::total_pages(pages), pool.reserved);
+    growable = growth == Growth::allowed ? pool.by_node(&NodePages::growable) : PageCounts{};
 }
 
 PageCounts Budget::take_evenly(std::uint64_t pages, const IdSet& nodes) {

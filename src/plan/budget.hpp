@@ -1,20 +1,19 @@
 #pragma once
 
-#include "plan/plan.hpp"
-#include "plan/spread.hpp"
+#include "plan/allocation.hpp"
 
 namespace plan {
 
-/// The pages of one size that are still to be had, while backends are placed one after another.
+/// A working copy of the ledger for one page size, while demands are served one after another.
 struct Budget {
     /// Pool pages of a `bind` backend, which may move within its nodes to make room for another.
     struct Movable {
-        std::size_t backend;
+        std::size_t demand;
         IdSet nodes;
         PageCounts pages;
     };
 
-    Budget(const Inputs& inputs, std::uint64_t page_size);
+    Budget(const PoolPages& pool, const IdSet& allowed_nodes, Growth growth, bool spares_kept);
 
     /// Takes up to `pages` evenly from `nodes`, as far as each has them.
     PageCounts take_evenly(std::uint64_t pages, const IdSet& nodes);

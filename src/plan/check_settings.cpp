@@ -1,41 +1,36 @@
 #include "plan/shortage.hpp"
 #include "plan/steps.hpp"
 
-#include <fmt/core.h>
-
 namespace plan {
 
 void check_settings(const Inputs& inputs, Plan& plan) {
-    using prealloc::name_ids;
+
     const Settings& settings = inputs.settings;
     const prealloc::Host& host = inputs.facts.host;
 
     const IdSet pinned(settings.pin_list);
     if (const IdSet barred = pinned - vcpu_reach(inputs); !barred.empty()) {
-        plan.problems.push_back(fmt::format(
-            "cannot pin to {}: offline, absent or outside this process's cpuset; choose from {}",
-            name_ids("CPU", barred), vcpu_reach(inputs).to_string()));
+        plan.problems.push_back(
+            {Kind::pin_cpus_unusable, {Named{"CPU", barred}, vcpu_reach(inputs).to_string()}});
     }
     if (pinned.size() < settings.pin_list.size()) {
-        plan.problems.emplace_back(
-            "--pin names a CPU twice; give each vCPU a CPU of its own, or use --pin numa");
+        plan.problems.push_back({Kind::pin_cpu_repeated});
     }
     // Under libvirt the cpuset is one domain's, and a list for all of them is cut down to it.
     const IdSet& may_fill = inputs.guest.run_by_libvirt ? host.online_cpus : host.self.allowed_cpus;
     if (const IdSet barred = settings.fill_cpus - may_fill; !barred.empty()) {
         plan.problems.push_back(
-            fmt::format("cannot fill from {}: offline, absent or outside this process's cpuset; "
-                        "give --fill-cpus some of {}",
-                        name_ids("CPU", barred), may_fill.to_string()));
+            {Kind::fill_cpus_unusable, {Named{"CPU", barred}, may_fill.to_string()}});
     }
     if (const IdSet barred = settings.host_nodes - host.self.allowed_nodes; !barred.empty()) {
-        plan.problems.push_back(fmt::format(
-            "cannot use --host-nodes {}: {}; choose from {}", settings.host_nodes.to_string(),
-            why_unusable(host, barred.front()), name_ids("node", host.self.allowed_nodes)));
+        plan.problems.push_back(
+            {Kind::host_nodes_unusable,
+             {settings.host_nodes.to_string(), why_unusable(host, barred.front()),
+              Named{"node", host.self.allowed_nodes}}});
     }
     if (settings.hugepages != 0 && !host.pools.contains(settings.hugepages)) {
-        plan.problems.push_back("cannot use --hugepages: " +
-                                no_such_size(host, settings.hugepages));
+        plan.problems.push_back(
+            {Kind::no_such_page_size, {no_such_size(host, settings.hugepages)}});
     }
 }
 

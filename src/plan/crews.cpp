@@ -1,7 +1,5 @@
 #include "plan/steps.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 namespace plan {
@@ -66,12 +64,8 @@ void warn_if_confined(const Inputs& inputs, Plan& plan) {
         return;
     }
     plan.warnings.push_back(
-        fmt::format("<emulatorpin> or the domain's cpuset confines the fill to {}, of {}; {}",
-                    prealloc::name_ids("CPU", used), wanted.to_string(),
-                    host.self.allowed_cpus.includes(wanted)
-                        ? "set fill-cpus = \"all\" in the configuration"
-                        : "widen it, or let the service fill the hugepages: systemctl enable --now "
-                          "qemu-prealloc"));
+        {host.self.allowed_cpus.includes(wanted) ? Kind::fill_masked : Kind::fill_confined,
+         {Named{"CPU", used}, wanted.to_string()}});
 }
 
 } // namespace
@@ -118,8 +112,7 @@ void choose_crews(const Inputs& inputs, Plan& plan) {
                 return item.action != Action::leave && !item.supplied &&
                        (fill_nodes_of(host, item) | host.nodes_with(host.self.cpu_mask)).size() > 1;
             })) {
-            plan.warnings.emplace_back("pages may be zeroed from other nodes' CPUs, which is "
-                                       "slower: this process may not call sched_setaffinity");
+            plan.warnings.push_back({Kind::fill_unbound});
         }
     } else if (inputs.guest.run_by_libvirt) {
         warn_if_confined(inputs, plan);

@@ -1,9 +1,8 @@
-// A backend takes pool pages as its policy says, then pages that the pool is grown by, then
+// A demand takes pool pages as its policy says, then pages that the pool is grown by, then
 // overcommitted ones, and is last held against the limits that know nothing of nodes.
 
 #include "plan/draw.hpp"
 
-#include "plan/extents.hpp"
 #include "plan/node_choice.hpp"
 #include "prealloc/sizes.hpp"
 
@@ -15,71 +14,98 @@ namespace {
 using prealloc::left_after;
 using prealloc::Policy;
 using prealloc::total_pages;
+using Cause = Shortage::Cause;
 
-/// One backend's attempt to draw on a budget.
+/// What the rest of a demand's group has, and has yet to get.
+struct Siblings {
+    IdSet nodes;
+    std::uint64_t unplaced_pages = 0; ///< with the demand's own
+};
+
+Siblings siblings_of(const std::vector<PageDemand>& demands, const std::vector<Grant>& grants,
+                     const PageDemand& demand) {
+    Siblings siblings{demand.group_nodes};
+    for (std::size_t at = 0; demand.group && at < demands.size(); ++at) {
+        if (const PageDemand& other = demands[at]; other.group == demand.group) {
+            const IdSet home = grants[at].shares.empty() ? other.binding.nodes
+                                                         : prealloc::nodes_of(grants[at].shares);
+            siblings.nodes |= home;
+            siblings.unplaced_pages +=
+                home.empty() && other.page_size == demand.page_size ? other.pages : 0;
+        }
+    }
+    return siblings;
+}
+
+/// One demand's attempt to draw on a budget.
 class Draw {
 public:
-    Draw(const Inputs& inputs, const Cure& cure, const std::vector<BackendPlan>& backends,
-         BackendPlan& item, Budget& budget)
-        : inputs_(inputs), cure_(cure), host_(inputs.facts.host), backends_(backends), item_(item),
-          budget_(budget), nodes_(usable_nodes(item, host_)),
-          needed_(item.pages() - item.present_pages) {}
+    Draw(const Ledger& ledger, const prealloc::Host& host, const PageDemand& demand,
+         Siblings siblings, Budget& budget)
+        : ledger_(ledger), host_(host), demand_(demand), siblings_(std::move(siblings)),
+          budget_(budget), nodes_(usable_nodes(demand.binding, host)) {}
 
-    /// Returns what is short, or nothing.
-    std::string run(std::size_t index) {
+    Grant run(std::size_t index) {
         if (nodes_.empty()) {
-            return Shortage(inputs_, cure_, item_, item_.binding.nodes).unusable_nodes();
+            return refuse({Cause::unusable_nodes, demand_.binding.nodes});
         }
-        const bool bound = item_.binding.mode == Policy::bind;
-        item_.spill_nodes = bound ? nodes_ : host_.self.allowed_nodes;
-        // The kernel holds a reservation against the caller's own policy, not the backend's.
-        item_.reserves = host_.self.policy.mode != Policy::bind;
+        const bool bound = demand_.binding.mode == Policy::bind;
+        grant_.spill_nodes = bound ? nodes_ : host_.self.allowed_nodes;
         take_by_policy();
         if (missing() > budget_.overcommit) {
-            return Shortage(inputs_, cure_, item_, item_.spill_nodes).on_nodes(pool_pages_);
+            return refuse({Cause::nodes, grant_.spill_nodes, pool_pages_});
         }
-        const auto from_pool = needed_ - missing();
+        const auto from_pool = demand_.pages - missing();
         overcommit(missing());
-        add_to(item_.shares, interleaved_counts(missing(), nodes_));
-
-        std::string shortage = charge_host(from_pool);
-        shortage = shortage.empty() ? charge_cgroups() : shortage;
-        shortage = shortage.empty() ? charge_mount() : shortage;
-        if (bound && pool_pages_ == needed_) {
-            budget_.movable.push_back({index, nodes_, item_.shares});
+        add_to(grant_.shares, interleaved_counts(missing(), nodes_));
+        for (const auto& shortage : {charge_host(from_pool), charge_cgroups(), charge_mount()}) {
+            if (shortage) {
+                return refuse(*shortage);
+            }
         }
-        return shortage;
+        if (bound && pool_pages_ == demand_.pages) {
+            budget_.movable.push_back({index, nodes_, grant_.shares});
+        }
+        return grant_;
     }
 
 private:
-    [[nodiscard]] std::uint64_t missing() const { return needed_ - total_pages(item_.shares); }
+    static Grant refuse(Shortage shortage) { return {{}, {}, false, std::move(shortage)}; }
+
+    [[nodiscard]] std::uint64_t missing() const {
+        return demand_.pages - total_pages(grant_.shares);
+    }
 
     void took(const PageCounts& pages) {
-        add_to(item_.shares, pages);
+        add_to(grant_.shares, pages);
         pool_pages_ += total_pages(pages);
     }
 
     void grow(std::uint64_t pages, const IdSet& nodes) {
-        add_to(item_.shares, budget_.grow(pages, nodes, item_.shares));
+        add_to(grant_.shares, budget_.grow(pages, nodes, grant_.shares));
+    }
+
+    void take_nearest(const IdSet& candidates) {
+        took(budget_.take_in_order(missing(), host_.by_distance(nodes_, candidates)));
     }
 
     void take_by_policy() {
-        if (item_.binding.mode == Policy::none) {
+        if (demand_.binding.mode == Policy::none) {
             take_unbound();
-        }
-        if (item_.binding.mode == Policy::interleave) {
-            for (const auto& [node, pages] : interleaved_counts(needed_, nodes_)) {
+        } else if (demand_.binding.mode == Policy::interleave) {
+            for (const auto& [node, pages] : interleaved_counts(demand_.pages, nodes_)) {
                 took(budget_.take_evenly(pages, {node}));
-                grow(pages - count_on(item_.shares, node), {node});
+                grow(pages - count_on(grant_.shares, node), {node});
             }
-        } else if (item_.binding.mode == Policy::bind) {
-            budget_.make_room(left_after(needed_, total_pages(only(budget_.free, nodes_))), nodes_);
+        } else if (demand_.binding.mode == Policy::bind) {
+            budget_.make_room(left_after(demand_.pages, total_pages(only(budget_.free, nodes_))),
+                              nodes_);
         }
         took(budget_.take_evenly(missing(), nodes_));
         grow(missing(), nodes_);
-        took(budget_.take_in_order(missing(), host_.by_distance(nodes_, item_.spill_nodes)));
-        if (item_.binding.mode == Policy::none) {
-            for (const int node : host_.by_distance(nodes_, item_.spill_nodes)) {
+        take_nearest(grant_.spill_nodes);
+        if (demand_.binding.mode == Policy::none) {
+            for (const int node : host_.by_distance(nodes_, grant_.spill_nodes)) {
                 grow(missing(), {node});
             }
         }
@@ -87,53 +113,38 @@ private:
 
     /// As the kernel would: next to the CPUs first, and further away only what does not fit there.
     void take_unbound() {
-        if (const IdSet favoured = item_.favoured_nodes & nodes_; !favoured.empty()) {
-            nodes_ = favoured;
+        if (const IdSet home = demand_.home & nodes_; !home.empty()) {
+            nodes_ = home;
             return;
         }
-        const bool pools_suffice = total_pages(only(budget_.free, nodes_)) >= needed_;
-        PageCounts pages = budget_.free;
-        if (!pools_suffice) {
-            add_to(pages,
-                   budget_.overcommit > 0 ? growth_room(host_, item_.page_size) : budget_.growable);
-        }
-        nodes_ = fewest_nodes(pages);
-        if (pools_suffice) {
-            took(budget_.take_evenly(missing(), nodes_));
-            took(budget_.take_in_order(missing(), host_.by_distance(nodes_, item_.spill_nodes)));
-        }
-    }
-
-    /// Of the nodes whose memory is next to QEMU's CPUs, the fewest that hold the whole guest node.
-    [[nodiscard]] IdSet fewest_nodes(const PageCounts& pages) const {
         IdSet near;
         for (const int node : host_.nodes_with(host_.self.cpu_mask)) {
             near.insert(host_.by_distance({node}, nodes_).front());
         }
         near = near.empty() ? nodes_ : near;
-        IdSet placed;
-        std::uint64_t unplaced = 0;
-        for (const BackendPlan& other : backends_) {
-            if (other.backend.is_guest_ram() &&
-                other.backend.guest_node == item_.backend.guest_node) {
-                const IdSet home = (other.shares.empty() ? other.binding.nodes
-                                                         : prealloc::nodes_of(other.shares)) &
-                                   nodes_;
-                placed |= home;
-                unplaced += home.empty() && other.page_size == item_.page_size
-                                ? other.pages() - other.present_pages
-                                : 0;
-            }
+        const bool pools_suffice = total_pages(budget_.free) >= demand_.pages;
+        PageCounts pages = budget_.free;
+        for (const int node : pools_suffice ? IdSet{} : near) {
+            const auto room = budget_.overcommit > 0
+                                  ? ledger_.pools.at(demand_.page_size).on(node).growable
+                                  : count_on(budget_.growable, node);
+            pages[node] += std::min(room, demand_.pages);
         }
-        const IdSet devices = inputs_.facts.device_nodes_under(item_.backend.guest_node);
-        const IdSet& favoured = devices.empty() ? inputs_.facts.favoured_nodes() : devices;
+        nodes_ = fewest_nodes(near, pages);
+        took(budget_.take_evenly(missing(), nodes_));
+        take_nearest(pools_suffice ? grant_.spill_nodes : near);
+    }
+
+    [[nodiscard]] IdSet fewest_nodes(const IdSet& near, const PageCounts& pages) const {
+        const IdSet placed = siblings_.nodes & nodes_;
         for (const IdSet& candidates : {placed, near}) {
-            // A guest node is split only if no single host node holds it.
-            for (const auto wanted : {std::max(unplaced, needed_), needed_}) {
+            // A group is split only if no single node holds it.
+            for (const auto wanted :
+                 {std::max(siblings_.unplaced_pages, demand_.pages), demand_.pages}) {
                 const auto homes =
-                    choose_nodes(host_, candidates, placed.empty() ? favoured : placed,
-                                 {{{item_.page_size, wanted}}}, {{item_.page_size, pages}});
-                if (homes && (wanted == needed_ || homes->front().size() == 1)) {
+                    choose_nodes(host_, candidates, placed.empty() ? demand_.favoured : placed,
+                                 {{{demand_.page_size, wanted}}}, {{demand_.page_size, pages}});
+                if (homes && (wanted == demand_.pages || homes->front().size() == 1)) {
                     return homes->front();
                 }
             }
@@ -143,101 +154,98 @@ private:
 
     void overcommit(std::uint64_t pages) {
         budget_.overcommit -= pages;
-        item_.reserves = item_.reserves && pages == 0;
+        grant_.overcommits = grant_.overcommits || pages > 0;
     }
 
-    [[nodiscard]] const prealloc::PathFacts* path() const {
-        const auto found = inputs_.facts.paths.find(item_.backend.mem_path);
-        return item_.store == Store::memfd || found == inputs_.facts.paths.end() ? nullptr
-                                                                                 : &found->second;
+    [[nodiscard]] IdSet granted_nodes() const {
+        return grant_.shares.empty() ? nodes_ : prealloc::nodes_of(grant_.shares);
     }
 
-    /// A file that was mapped before keeps its reservation, but the kernel does not say so.
-    [[nodiscard]] bool may_hold_reservation() const {
-        return !inputs_.facts.setbacks.kernel_refused && path() != nullptr && path()->file_size > 0;
-    }
-
-    [[nodiscard]] Shortage shortage() const {
-        return {inputs_, cure_, item_,
-                item_.shares.empty() ? nodes_ : prealloc::nodes_of(item_.shares)};
-    }
-
-    std::string charge_host(std::uint64_t pages) {
-        if (may_hold_reservation()) {
-            return {};
+    std::optional<Shortage> charge_host(std::uint64_t pages) {
+        if (demand_.may_hold_reservation) {
+            return std::nullopt;
         }
-        if (path() != nullptr && !inputs_.facts.setbacks.kernel_refused) {
-            const auto used = budget_.spent[path()->mount_point];
-            pages = left_after(pages, left_after(path()->set_aside_pages, used));
+        if (!demand_.mount.empty()) {
+            pages = left_after(pages, left_after(ledger_.mounts.at(demand_.mount).set_aside,
+                                                 budget_.spent[demand_.mount]));
         }
         const auto free = budget_.unreserved;
-        budget_.grow(left_after(pages, free), prealloc::nodes_of(item_.shares), {});
+        budget_.grow(left_after(pages, free), prealloc::nodes_of(grant_.shares), {});
         const auto excess = left_after(pages, budget_.unreserved);
         if (excess > budget_.overcommit) {
-            return shortage().reserved(std::min(free, needed_ - 1));
+            return Shortage{Cause::reservations, granted_nodes(),
+                            std::min(free, demand_.pages - 1)};
         }
         overcommit(excess);
         budget_.unreserved = left_after(budget_.unreserved, pages);
-        return {};
+        return std::nullopt;
     }
 
-    /// Takes the pages from a limit of `allowance`; returns what was free if that is too few.
-    std::optional<std::uint64_t> charge(const std::string& account, std::uint64_t allowance) {
+    std::optional<Shortage> charge(Cause cause, const std::string& account, std::uint64_t allowance,
+                                   std::uint64_t limit_bytes) {
         const auto free = left_after(allowance, budget_.spent[account]);
-        budget_.spent[account] += needed_;
-        return free < needed_ ? std::optional(free) : std::nullopt;
+        budget_.spent[account] += demand_.pages;
+        return free < demand_.pages
+                   ? std::optional(Shortage{cause, granted_nodes(), free, account, limit_bytes})
+                   : std::nullopt;
     }
 
-    std::string charge_cgroups() {
-        for (const auto& limit : host_.self.limits) {
-            if (limit.page_size != item_.page_size ||
-                (limit.on_reservations && may_hold_reservation())) {
+    std::optional<Shortage> charge_cgroups() {
+        // QEMU's own memory comes out of memory.max too, and a fill of our own accord must leave it
+        // some.
+        const auto qemus_share =
+            prealloc::pages_for(prealloc::GiB / 4, demand_.page_size) + demand_.pages / 256;
+        for (const auto& limit : ledger_.cgroup_limits) {
+            if (limit.page_size != demand_.page_size ||
+                (limit.on_reservations && demand_.may_hold_reservation)) {
                 continue;
             }
-            // QEMU's own memory comes out of memory.max too, and a fill of our own accord must
-            // leave it some.
-            const auto margin =
-                item_.must_fit() || !limit.file.ends_with("/memory.max")
-                    ? 0
-                    : prealloc::pages_for(prealloc::GiB / 4 + item_.backend.size / 256,
-                                          item_.page_size);
-            if (const auto free = charge(limit.file, left_after(limit.free_pages(), margin))) {
-                return shortage().cgroup(limit, *free);
+            const bool is_shared =
+                demand_.need != PageDemand::Need::certain && limit.file.ends_with("/memory.max");
+            if (auto shortage = charge(Cause::cgroup, limit.file,
+                                       left_after(limit.free_pages(), is_shared ? qemus_share : 0),
+                                       limit.limit_bytes)) {
+                return shortage;
             }
         }
-        return {};
+        return std::nullopt;
     }
 
-    std::string charge_mount() {
-        if (path() == nullptr || may_hold_reservation()) {
-            return {};
+    std::optional<Shortage> charge_mount() {
+        if (demand_.mount.empty() || demand_.may_hold_reservation) {
+            return std::nullopt;
         }
-        const auto free = charge(path()->mount_point,
-                                 path()->quota_pages ? path()->quota_free_pages : UINT64_MAX);
-        return free ? shortage().quota(*path(), *free) : "";
+        const MountLimit& mount = ledger_.mounts.at(demand_.mount);
+        return charge(Cause::mount, demand_.mount, mount.quota ? mount.quota_free : UINT64_MAX,
+                      mount.quota.value_or(0) * demand_.page_size);
     }
 
-    const Inputs& inputs_;
-    const Cure& cure_;
+    const Ledger& ledger_;
     const prealloc::Host& host_;
-    const std::vector<BackendPlan>& backends_;
-    BackendPlan& item_;
+    const PageDemand& demand_;
+    Siblings siblings_;
     Budget& budget_;
     IdSet nodes_;
-    std::uint64_t needed_;
+    Grant grant_;
     std::uint64_t pool_pages_ = 0; ///< of the shares, those that the pools hold already
 };
 
 } // namespace
 
-IdSet usable_nodes(const BackendPlan& item, const prealloc::Host& host) {
-    const IdSet& allowed = host.self.allowed_nodes;
-    return item.binding.mode == Policy::none ? allowed : item.binding.nodes & allowed;
-}
-
-std::string draw_pages(const Inputs& inputs, const Cure& cure, std::vector<BackendPlan>& backends,
-                       std::size_t index, Budget& budget) {
-    return Draw(inputs, cure, backends, backends.at(index), budget).run(index);
+Grant serve_demand(const Ledger& ledger, const prealloc::Host& host,
+                   const std::vector<PageDemand>& demands, const std::vector<Grant>& grants,
+                   std::size_t index, Budget& budget) {
+    const PageDemand& demand = demands.at(index);
+    if (demand.need == PageDemand::Need::leftover) {
+        Grant grant;
+        grant.shares = budget.take_evenly(demand.pages, usable_nodes(demand.binding, host));
+        budget.unreserved = left_after(budget.unreserved, total_pages(grant.shares));
+        return grant;
+    }
+    const bool is_unbound = demand.binding.mode == Policy::none;
+    return Draw(ledger, host, demand,
+                is_unbound ? siblings_of(demands, grants, demand) : Siblings{}, budget)
+        .run(index);
 }
 
 } // namespace plan

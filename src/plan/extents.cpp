@@ -36,14 +36,6 @@ PageCounts shares_of_whole_file(const BackendPlan& item, const IdSet& nodes) {
 
 } // namespace
 
-PageCounts interleaved_counts(std::uint64_t pages, const IdSet& nodes) {
-    PageCounts room;
-    for (const int node : nodes) {
-        room[node] = pages;
-    }
-    return spread(pages, room);
-}
-
 std::vector<Extent> lay_out(const BackendPlan& item, const IdSet& nodes) {
     PageCounts left = shares_of_whole_file(item, nodes);
     std::vector<Extent> extents;

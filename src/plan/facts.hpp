@@ -1,5 +1,6 @@
 #pragma once
 
+#include "plan/ledger.hpp"
 #include "plan/settings.hpp"
 #include "prealloc/path_facts.hpp"
 #include "qemu/features.hpp"
@@ -7,14 +8,16 @@
 
 namespace plan {
 
-/// What an earlier attempt at this launch found out the hard way.
-struct Setbacks {
+/// The steps that this launch has tried in vain, with the reasons. A plan does without them.
+struct FailedSteps {
     /// The kernel had fewer pages than it seemed, so count on nothing uncertain.
-    bool kernel_refused = false;
-    std::string cannot_fill;
-    std::string cannot_grow;
-    bool no_companion = false;
-    std::string cannot_guard;
+    bool reservation = false;
+    std::string growth;
+    std::string fill;
+    std::string guard;
+    bool pinner = false;
+
+    bool operator==(const FailedSteps&) const = default;
 };
 
 /// What this process, and so QEMU, is kept from doing.
@@ -32,6 +35,7 @@ struct Restrictions {
 /// Everything about the outside world that a plan depends on.
 struct Facts {
     prealloc::Host host;
+    Ledger ledger;
     std::map<std::string, prealloc::PathFacts> paths; ///< by `mem-path`
     IdSet claimed_cpus;                               ///< dedicated to other guests
     IdSet device_nodes;                               ///< of the guest's passed-through devices
@@ -43,14 +47,17 @@ struct Facts {
     std::vector<int> free_descriptors; ///< numbers that QEMU may inherit, ascending
     /// Ordinary memory that running guests are bound to, touched or not, by node.
     std::map<int, std::uint64_t> promised_bytes;
-    bool has_supplier = false; ///< the service answers; its stock is counted as free in `host`
-    IdSet stock_nodes;         ///< where its stock for this guest is
+    bool has_service = false;
+    IdSet stock_nodes; ///< where its stock for this guest is
     qemu::Features features;
-    Setbacks setbacks;
+    FailedSteps failed;
 
     [[nodiscard]] IdSet device_nodes_under(int guest_node) const {
         return cell_device_nodes.contains(guest_node) ? cell_device_nodes.at(guest_node) : IdSet{};
     }
+
+    /// Draws up `ledger` afresh from `host` and `paths`.
+    void update_ledger(const StockSummary& stock = {}, const prealloc::PoolCounts& owed = {});
 
     /// The nodes to prefer, if all else is equal.
     [[nodiscard]] const IdSet& favoured_nodes() const {

@@ -1,7 +1,6 @@
 #include "plan/steps.hpp"
 #include "prealloc/text.hpp"
 
-#include <fmt/core.h>
 #include <strings.h>
 
 #include <algorithm>
@@ -33,9 +32,8 @@ void check_intent(const Inputs& inputs, Plan& plan) {
     if (const auto* item = first_ram(plan, [](const BackendPlan& each) {
             return each.page_size == 0 && promises_hugepages(each.backend.mem_path);
         })) {
-        plan.warnings.push_back(fmt::format("backend {} gets no hugepages: {} is not on hugetlbfs; "
-                                            "mount one there, or use --hugepages",
-                                            item->backend.id, item->backend.mem_path));
+        plan.warnings.push_back(
+            {Kind::not_on_hugetlbfs, {item->backend.id, item->backend.mem_path}});
     }
     if (const auto* item = first_ram(plan,
                                      [](const BackendPlan& each) {
@@ -43,23 +41,16 @@ void check_intent(const Inputs& inputs, Plan& plan) {
                                                 !each.backend.share;
                                      });
         item != nullptr && devices.has_vhost_user) {
-        plan.warnings.push_back(fmt::format("vhost-user needs shared guest RAM, but backend {} is "
-                                            "private; use a memory-backend-memfd, or share=on",
-                                            item->backend.id));
+        plan.warnings.push_back({Kind::vhost_user_private_ram, {item->backend.id}});
     }
     if (devices.reports_free_pages && first_ram(plan, [](const BackendPlan& each) {
                                           return each.moved_to_hugepages;
                                       }) != nullptr) {
-        plan.warnings.emplace_back(
-            "with --hugepages, free page reporting no longer returns the guest's freed memory to "
-            "the host as ordinary memory; turn one of the two off");
+        plan.warnings.push_back({Kind::reporting_on_hugepages});
     }
     const std::string& killer = inputs.facts.restrictions.helpers_die_with;
-    if (!plan.growth.empty() && !killer.empty() && !inputs.facts.has_supplier) {
-        plan.warnings.push_back(fmt::format(
-            "the pages that --grow-pool adds stay in the pool if the guest ends together with {}; "
-            "run the service outside it to grow the pool, or lower nr_hugepages afterwards",
-            killer));
+    if (!plan.growth.empty() && !killer.empty() && !inputs.facts.has_service) {
+        plan.warnings.push_back({Kind::growth_may_leak, {killer}});
     }
 }
 

@@ -156,16 +156,4 @@ std::optional<std::vector<IdSet>> choose_nodes(const Host& host, const IdSet& ca
     return best;
 }
 
-PageCounts growth_room(const Host& host, std::uint64_t page_size) {
-    constexpr std::uint64_t unknown = std::uint64_t{1} << 50;
-    // Taking a node's last free memory would set off the out-of-memory killer.
-    constexpr std::uint64_t margin = 64 * prealloc::MiB;
-    PageCounts room;
-    for (const int id : host.memory_nodes()) {
-        const auto spare = host.nodes.at(id).spare_bytes.value_or(unknown);
-        room[id] = prealloc::left_after(spare, std::max(margin, spare / 100)) / page_size;
-    }
-    return room;
-}
-
 } // namespace plan

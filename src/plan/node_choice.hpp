@@ -1,7 +1,6 @@
 #pragma once
 
-#include "plan/spread.hpp"
-#include "prealloc/host.hpp"
+#include "plan/ledger.hpp"
 
 namespace plan {
 
@@ -24,8 +23,5 @@ using Supply = std::map<std::uint64_t, PageCounts>;
 [[nodiscard]] std::optional<std::vector<IdSet>>
 choose_nodes(const prealloc::Host& host, const IdSet& candidates, const IdSet& favoured,
              const std::vector<Demand>& demands, const Supply& supply);
-
-/// How many pages each node's pool could be grown by, out of its ordinary memory.
-[[nodiscard]] PageCounts growth_room(const prealloc::Host& host, std::uint64_t page_size);
 
 } // namespace plan

@@ -1,15 +1,11 @@
 #include "plan/headroom.hpp"
 #include "plan/steps.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <utility>
 
 namespace plan {
 namespace {
-
-using prealloc::name_ids;
 
 /// The host nodes that a backend's vCPUs belong on; empty if they may be anywhere.
 IdSet home_of(const Inputs& inputs, const BackendPlan& item) {
@@ -50,29 +46,27 @@ void find_homes(const Inputs& inputs, const Plan& plan, PinRules& rules) {
     }
 }
 
-std::string check_list(const Inputs& inputs) {
+std::optional<Notice> check_list(const Inputs& inputs) {
     const std::vector<int>& list = inputs.settings.pin_list;
     const auto& starting = inputs.guest.processors.at_start;
     const auto vcpus = static_cast<std::size_t>(starting.back().index) + 1;
     const IdSet reach = vcpu_reach(inputs);
     if (list.size() < vcpus) {
-        return fmt::format("--pin lists {} CPU{} for {} vCPUs; name one for each", list.size(),
-                           list.size() == 1 ? "" : "s", vcpus);
+        return Notice{Kind::pin_list_short, {Counted{list.size(), "CPU", "CPUs"}, vcpus}};
     }
     IdSet at_start;
     for (const qemu::Vcpu& vcpu : starting) {
         at_start.insert(list[vcpu.index]);
     }
     if (const IdSet taken = at_start & inputs.facts.claimed_cpus; !taken.empty()) {
-        return fmt::format("cannot pin to {}: dedicated to another guest; that leaves {}",
-                           name_ids("CPU", taken),
-                           name_ids("CPU", reach - inputs.facts.claimed_cpus));
+        return Notice{Kind::pin_cpus_taken,
+                      {Named{"CPU", taken}, Named{"CPU", reach - inputs.facts.claimed_cpus}}};
     }
     return {};
 }
 
-/// Why QEMU cannot be given a monitor for the companion; empty if it can.
-std::string why_no_companion(const Inputs& inputs) {
+/// Why QEMU cannot be given a monitor for the pinner; empty if it can.
+std::string why_no_pinner(const Inputs& inputs) {
     if (inputs.guest.records_or_replays) {
         return "another monitor would upset record and replay";
     }
@@ -85,7 +79,7 @@ std::string why_no_companion(const Inputs& inputs) {
                                          : !has_room_for_helpers(inputs)) {
         return "pids.max or another limit leaves no room for the process that pins them";
     }
-    if (inputs.facts.setbacks.no_companion) {
+    if (inputs.facts.failed.pinner) {
         return "the process that pins them cannot be started";
     }
     if (inputs.facts.free_descriptors.size() <
@@ -106,9 +100,7 @@ void warn_of_pile_up(const Inputs& inputs, Pins& pins) {
         const auto pin = pins.vcpus.find(vcpu.index);
         const IdSet& cpus = pin != pins.vcpus.end() ? pin->second : host.self.cpu_mask;
         if (cpus.size() > 1 && host.isolated_cpus.includes(cpus) && !seen.insert(cpus).second) {
-            pins.warnings.push_back(fmt::format(
-                "the vCPUs will pile up on one CPU, as {} are all isolated; use --pin one-to-one",
-                name_ids("CPU", cpus)));
+            pins.warnings.push_back({Kind::vcpus_pile_up, {Named{"CPU", cpus}}});
             return;
         }
     }
@@ -153,21 +145,21 @@ void plan_pins(const Inputs& inputs, Plan& plan) {
 
     Pins pins = choose_pins(rules, untouched_requests(rules, inputs.guest.processors.at_start),
                             host, inputs.facts.claimed_cpus);
-    if (auto problem = settings.pin == PinMode::list ? check_list(inputs) : ""; !problem.empty()) {
-        pins.problems.push_back(std::move(problem));
+    if (auto problem = settings.pin == PinMode::list ? check_list(inputs) : std::nullopt) {
+        pins.problems.push_back(std::move(*problem));
     }
     // The domain may pin its own vCPUs, which shows only once QEMU runs: so it must get that far.
-    for (const auto& problem : inputs.guest.run_by_libvirt ? std::exchange(pins.problems, {})
-                                                           : std::vector<std::string>{}) {
-        pins.warnings.push_back("vCPUs without a <vcpupin> may stay unpinned: " + problem);
+    for (const auto& problem :
+         inputs.guest.run_by_libvirt ? std::exchange(pins.problems, {}) : Notices{}) {
+        pins.warnings.push_back({Kind::may_stay_unpinned, {}, {{problem.kind, problem.values}}});
     }
     warn_of_pile_up(inputs, pins);
     const bool would_pin = rules.changes_masks(pins);
-    if (const auto obstacle = why_no_companion(inputs); !obstacle.empty() && would_pin) {
+    if (const auto obstacle = why_no_pinner(inputs); !obstacle.empty() && would_pin) {
         if (settings.dedicates_cpus() && inputs.guest.records_or_replays) {
-            plan.problems.push_back("cannot pin the vCPUs: " + obstacle + "; use --pin none");
+            plan.problems.push_back({Kind::cannot_pin, {obstacle}});
         } else {
-            plan.warnings.push_back("not pinning the vCPUs: " + obstacle);
+            plan.warnings.push_back({Kind::not_pinning, {obstacle}});
         }
         return;
     }

@@ -74,9 +74,8 @@ void pin_to_nodes(const Group& group, const Host& host, const IdSet& taken, Pins
         return;
     }
     if (group.candidates.empty()) {
-        pins.warnings.push_back(fmt::format("not pinning {}: the CPU mask has no CPU of {}",
-                                            name_ids("vCPU", group.indexes()),
-                                            name_ids("node", group.home)));
+        pins.warnings.push_back(
+            {Kind::mask_misses_node, {Named{"vCPU", group.indexes()}, Named{"node", group.home}}});
         return;
     }
     // The scheduler does not balance between isolated CPUs, so a range must not hold any.
@@ -84,9 +83,7 @@ void pin_to_nodes(const Group& group, const Host& host, const IdSet& taken, Pins
     const IdSet cpus =
         (balanced - taken).size() >= group.vcpus.size() ? balanced - taken : balanced;
     if (cpus.size() < group.vcpus.size() && cpus != group.open) {
-        pins.warnings.push_back(fmt::format("{} vCPUs will share {}, next to their memory; bind it "
-                                            "to more nodes, or use --pin none",
-                                            group.vcpus.size(), name_ids("CPU", cpus)));
+        pins.warnings.push_back({Kind::vcpus_crowded, {group.vcpus.size(), Named{"CPU", cpus}}});
     }
     for (const auto& vcpu : group.vcpus) {
         pins.vcpus[vcpu.index] = cpus;
@@ -99,13 +96,12 @@ void pin_one_to_one(const Group& group, const Host& host, const IdSet& taken, co
     const IdSet free = (open - taken) - pins.dedicated;
     if (free.size() < group.vcpus.size()) {
         const auto kept = group.candidates.size() - open.size();
-        pins.problems.push_back(fmt::format(
-            "--pin one-to-one needs {} CPUs on {}, but {} are free: of {} there, {} are dedicated "
-            "already{} and {} are outside the CPU mask; use fewer vCPUs, other nodes or --pin numa",
-            group.vcpus.size(), group.home.empty() ? "this host" : name_ids("node", group.home),
-            free.size(), group.local.size(), open.size() - free.size(),
-            kept > 0 ? fmt::format(", {} are in --reserved-cpus", kept) : "",
-            group.local.size() - group.candidates.size()));
+        pins.problems.push_back(
+            {Kind::too_few_cpus,
+             {group.vcpus.size(), group.home.empty() ? "this host" : name_ids("node", group.home),
+              free.size(), group.local.size(), open.size() - free.size(),
+              kept > 0 ? fmt::format(", {} are in --reserved-cpus", kept) : "",
+              group.local.size() - group.candidates.size()}});
         return;
     }
     // CPU 0 takes the most interrupts, unless the operator has said where the host's work goes.
@@ -133,9 +129,8 @@ void pin_as_listed(const PinRules& rules, const Group& group, const IdSet& open,
         }
     }
     if (!remote.empty()) {
-        pins.warnings.push_back(fmt::format("--pin puts {} away from the memory on {}",
-                                            name_ids("vCPU", remote),
-                                            name_ids("node", group.home)));
+        pins.warnings.push_back(
+            {Kind::pin_remote, {Named{"vCPU", remote}, Named{"node", group.home}}});
     }
 }
 

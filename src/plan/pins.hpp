@@ -1,5 +1,6 @@
 #pragma once
 
+#include "plan/notice.hpp"
 #include "plan/settings.hpp"
 #include "prealloc/host.hpp"
 #include "qemu/vcpus.hpp"
@@ -34,11 +35,11 @@ struct Pins {
     std::map<int, IdSet> vcpus; ///< by index; a vCPU that is left alone is absent
     IdSet dedicated;
     IdSet local_cpus; ///< all CPUs of the guest's nodes; empty if it has no nodes of its own
-    std::vector<std::string> warnings;
-    std::vector<std::string> problems;
+    Notices warnings;
+    Notices problems;
 };
 
-/// The planner calls this with a prediction, and the companion with QEMU's answer.
+/// The planner calls this with a prediction, and the pinner with QEMU's answer.
 /// `taken` CPUs are dedicated to other guests, and `own` ones to vCPUs that are not asking.
 [[nodiscard]] Pins choose_pins(const PinRules& rules, const std::vector<PinRequest>& requests,
                                const prealloc::Host& host, const IdSet& taken,

@@ -1,14 +1,10 @@
-// Backends draw on one budget per page size, those with the least choice first. One that does not
-// fit takes nothing.
+// Turns the guest's backends into demands on the ledger, and the answer into shares or refusals.
 
-#include "plan/draw.hpp"
 #include "plan/extents.hpp"
+#include "plan/shortage.hpp"
 #include "plan/steps.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <utility>
 
 namespace plan {
 namespace {
@@ -16,55 +12,39 @@ namespace {
 using prealloc::Policy;
 using prealloc::total_pages;
 
-/// A backend that we leave, but whose pages others must not take, or must be made room for.
-bool competes(const Inputs& inputs, const BackendPlan& item) {
-    return item.backend.reserve && !inputs.facts.is_running &&
-           (item.preallocates || inputs.settings.grow_pool || inputs.settings.hugepages != 0 ||
-            inputs.facts.has_supplier);
+/// A backend that we leave counts too, if others must not take its pages or stock must make way.
+bool takes_pages(const Inputs& inputs, const BackendPlan& item) {
+    const Facts& facts = inputs.facts;
+    if (!facts.ledger.pools.contains(item.page_size) || facts.is_running) {
+        return false;
+    }
+    if (!item.backend.reserve) { // it lives on what is free when the guest touches it
+        return item.backend.is_guest_ram() && facts.has_service;
+    }
+    return item.action != Action::leave || item.preallocates || inputs.settings.grow_pool ||
+           inputs.settings.hugepages != 0 || facts.has_service;
 }
 
-void report_shortage(const Inputs& inputs, const std::string& shortage, bool host_is_short,
-                     BackendPlan& item, Plan& plan) {
-    const bool is_moving =
-        std::any_of(plan.backends.begin(), plan.backends.end(), [&](const BackendPlan& other) {
-            return other.moved_to_hugepages && other.page_size == item.page_size;
-        });
-    if (item.action == Action::leave) {
-        // A guest that CPR takes over brings its pages along.
-        if (inputs.guest.untouchable.empty() && (item.preallocates || is_moving)) {
-            (is_moving && host_is_short ? plan.problems : plan.warnings)
-                .push_back("QEMU takes pages too: " + shortage);
-        }
-    } else if (item.must_fit() || (item.preallocates && host_is_short)) {
-        plan.problems.push_back(shortage);
-    } else {
-        item.action = Action::leave;
-        item.supplied = false;
-        item.reason = "it does not fit, and no preallocation is asked for";
-        plan.warnings.push_back("not filling: " + shortage);
-    }
-}
-
-std::vector<std::size_t> placing_order(const Inputs& inputs, const Plan& plan,
-                                       std::uint64_t page_size) {
-    std::vector<std::size_t> order;
-    for (std::size_t index = 0; index < plan.backends.size(); ++index) {
-        const BackendPlan& item = plan.backends[index];
-        if (item.page_size == page_size &&
-            (item.action != Action::leave || competes(inputs, item))) {
-            order.push_back(index);
+PageDemand demand_of(const Facts& facts, const Plan& plan, const BackendPlan& item) {
+    const qemu::Backend& backend = item.backend;
+    PageDemand demand{item.page_size, item.pages() - item.present_pages, item.binding};
+    demand.need = item.must_fit() ? PageDemand::Need::certain : PageDemand::Need::optional;
+    demand.need = backend.reserve ? demand.need : PageDemand::Need::leftover;
+    demand.home = item.favoured_nodes;
+    demand.favoured = facts.device_nodes_under(backend.guest_node);
+    demand.favoured = demand.favoured.empty() ? facts.favoured_nodes() : demand.favoured;
+    demand.group = backend.is_guest_ram() ? std::optional(backend.guest_node) : std::nullopt;
+    demand.goes_first = backend.use == qemu::Backend::Use::boot_ram;
+    for (const BackendPlan& other : plan.backends) {
+        if (other.page_size == 0 && other.backend.is_guest_ram() &&
+            other.backend.guest_node == demand.group) {
+            demand.group_nodes |= other.binding.nodes;
         }
     }
-    const auto freedom = [&](std::size_t index) {
-        const BackendPlan& item = plan.backends[index];
-        const Policy mode = item.binding.mode;
-        return std::tuple(!item.must_fit(), mode != Policy::bind, mode == Policy::none,
-                          item.binding.nodes.size(),
-                          item.backend.use != qemu::Backend::Use::boot_ram);
-    };
-    std::stable_sort(order.begin(), order.end(),
-                     [&](auto left, auto right) { return freedom(left) < freedom(right); });
-    return order;
+    demand.mount = item.limited_mount;
+    demand.may_hold_reservation = item.store == Store::named_file && !facts.failed.reservation &&
+                                  facts.paths.at(backend.mem_path).file_size > 0;
+    return demand;
 }
 
 void warn_of_spill(const BackendPlan& item, const IdSet& nodes, Plan& plan) {
@@ -76,98 +56,89 @@ void warn_of_spill(const BackendPlan& item, const IdSet& nodes, Plan& plan) {
     take_from(spilled, interleaved ? interleaved_counts(item.pages() - item.present_pages, nodes)
                                    : only(item.shares, nodes));
     if (total_pages(spilled) > 0) {
-        plan.warnings.push_back(fmt::format(
-            "backend {} has policy={} on {}, which is short: {} of its {} pages go to {}",
-            item.backend.id, prealloc::policy_name(item.binding.mode),
-            prealloc::name_ids("node", nodes), total_pages(spilled), item.pages(),
-            prealloc::name_ids("node", prealloc::nodes_of(spilled))));
+        plan.warnings.push_back(
+            {Kind::spills,
+             {item.backend.id, std::string(prealloc::policy_name(item.binding.mode)),
+              Named{"node", nodes}, total_pages(spilled), item.pages(),
+              Named{"node", prealloc::nodes_of(spilled)}}});
     }
 }
 
-void add_to_appetite(const BackendPlan& item, Appetite& appetite) {
-    const auto bytes = total_pages(item.shares) * item.page_size;
-    if (item.action == Action::delegate || (item.action == Action::leave && item.preallocates)) {
-        appetite.filled_bytes += bytes;
-    } else if (item.action == Action::leave) {
-        appetite.reserved_bytes += bytes;
-    }
-}
-
-/// RAM with `reserve=off` lives on what is free when the guest touches it, so stock must give way.
-void leave_rest_to_unreserved(const Inputs& inputs, std::uint64_t page_size, Budget& budget,
-                              Plan& plan) {
-    for (const BackendPlan& item : plan.backends) {
-        if (item.page_size == page_size && !item.backend.reserve && item.backend.is_guest_ram()) {
-            for (const auto& [node, pages] : budget.take_evenly(
-                     item.pages() - item.present_pages, usable_nodes(item, inputs.facts.host))) {
-                plan.left_to_qemu[{page_size, node}] += pages;
-            }
+void accept(const prealloc::Host& host, const Grant& grant, BackendPlan& item, Plan& plan) {
+    plan.qemu_takes_pages =
+        plan.qemu_takes_pages ||
+        (item.action != Action::fill && item.backend.reserve && !grant.shares.empty());
+    if (item.action == Action::leave) {
+        for (const auto& [node, pages] : grant.shares) {
+            plan.left_to_qemu[{item.page_size, node}] += pages;
         }
+        return;
     }
+    item.shares = grant.shares;
+    item.spill_nodes = grant.spill_nodes;
+    // The kernel holds a reservation against the caller's own policy, not the backend's.
+    item.reserves = host.self.policy.mode != Policy::bind && !grant.overcommits;
+    const IdSet nodes = usable_nodes(item.binding, host);
+    item.extents = lay_out(item, nodes);
+    warn_of_spill(item, nodes, plan);
 }
 
-void place_one_size(const Inputs& inputs, const Cure& cure, std::uint64_t page_size, Plan& plan) {
-    Budget budget(inputs, page_size);
-    const auto order = placing_order(inputs, plan, page_size);
-    for (const auto index : order) {
-        BackendPlan& item = plan.backends[index];
-        Budget trial = budget;
-        const std::string shortage = draw_pages(inputs, cure, plan.backends, index, trial);
-        if (shortage.empty()) {
-            budget = std::move(trial);
-            continue;
+void decline(const Inputs& inputs, const Shortage& shortage, const MissingPages& missing,
+             BackendPlan& item, Plan& plan) {
+    for (const int node : shortage.nodes& inputs.facts.host.self.allowed_nodes) {
+        plan.short_pools.insert({item.page_size, node});
+    }
+    const auto notice = [&](const char* outcome) {
+        return shortage_notice(inputs.facts, item, shortage, missing, outcome);
+    };
+    const bool is_moving =
+        std::any_of(plan.backends.begin(), plan.backends.end(), [&](const BackendPlan& other) {
+            return other.moved_to_hugepages && other.page_size == item.page_size;
+        });
+    if (item.action == Action::leave) {
+        // A guest that CPR takes over brings its pages along.
+        if (inputs.guest.untouchable.empty() && (item.preallocates || is_moving)) {
+            (is_moving && shortage.is_host_wide ? plan.problems : plan.warnings)
+                .push_back(notice("QEMU takes pages too: "));
         }
-        item.shares.clear();
-        item.spill_nodes = {};
-        report_shortage(inputs, shortage,
-                        item.store != Store::named_file &&
-                            item.pages() > budget.unreserved + budget.overcommit,
-                        item, plan);
+    } else if (item.must_fit() || (item.preallocates && shortage.is_host_wide)) {
+        plan.problems.push_back(notice(""));
+    } else {
+        item.action = Action::leave;
+        item.supplied = false;
+        item.reason = "it does not fit, and no preallocation is asked for";
+        plan.warnings.push_back(notice("not filling: "));
     }
-    for (const auto& moved : budget.movable) {
-        plan.backends[moved.backend].shares = only(moved.pages, prealloc::nodes_of(moved.pages));
-    }
-    for (const auto index : order) {
-        BackendPlan& item = plan.backends[index];
-        add_to_appetite(item, plan.appetite);
-        if (item.action == Action::leave) {
-            for (const auto& [node, pages] : std::exchange(item.shares, {})) {
-                plan.left_to_qemu[{page_size, node}] += pages;
-            }
-        } else if (!item.spill_nodes.empty()) {
-            const IdSet nodes = usable_nodes(item, inputs.facts.host);
-            item.extents = lay_out(item, nodes);
-            warn_of_spill(item, nodes, plan);
-        }
-    }
-    if (inputs.facts.has_supplier) {
-        leave_rest_to_unreserved(inputs, page_size, budget, plan);
-    }
-    for (const auto& [node, pages] : budget.grown) {
-        plan.growth[{page_size, node}] = pages;
-    }
-}
-
-Plan placed(const Inputs& inputs, const Cure& cure, Plan plan) {
-    for (const auto page_size : inputs.facts.host.page_sizes()) {
-        place_one_size(inputs, cure, page_size, plan);
-    }
-    return plan;
 }
 
 } // namespace
 
 void place_pages(const Inputs& inputs, Plan& plan) {
-    Plan result = placed(inputs, {}, plan);
-    const bool has_news = result.problems != plan.problems || result.warnings != plan.warnings;
-    if (has_news && !inputs.settings.grow_pool) {
-        // What --grow-pool would add is the remedy for the whole guest, not for one backend.
-        Settings growing = inputs.settings;
-        growing.grow_pool = true;
-        result =
-            placed(inputs, placed({inputs.guest, inputs.facts, growing}, {}, plan).growth, plan);
+    const Facts& facts = inputs.facts;
+    std::vector<BackendPlan*> items;
+    std::vector<PageDemand> demands;
+    for (BackendPlan& item : plan.backends) {
+        if (takes_pages(inputs, item)) {
+            items.push_back(&item);
+            demands.push_back(demand_of(facts, plan, item));
+        }
     }
-    plan = std::move(result);
+    const bool may_grow = inputs.settings.grow_pool && facts.failed.growth.empty();
+    const Allocation allocation = allocate_pages(facts.ledger, facts.host, demands,
+                                                 may_grow ? Growth::allowed : Growth::forbidden);
+    // What --grow-pool would add is the remedy for the whole guest, not for one backend.
+    const MissingPages missing =
+        allocation.first_short() && !inputs.settings.grow_pool
+            ? allocate_pages(facts.ledger, facts.host, demands, Growth::allowed).growth
+            : MissingPages{};
+    plan.growth = allocation.growth;
+    for (std::size_t index = 0; index < items.size(); ++index) {
+        if (const Grant& grant = allocation.grants[index]; grant.shortage) {
+            decline(inputs, *grant.shortage, missing, *items[index], plan);
+        } else {
+            accept(facts.host, grant, *items[index], plan);
+        }
+    }
 }
 
 } // namespace plan

@@ -31,6 +31,19 @@ std::set<prealloc::PoolId> Plan::pools() const {
     return used;
 }
 
+QemuDemand Plan::qemu_demand() const {
+    QemuDemand demand;
+    for (const BackendPlan& item : backends) {
+        const auto bytes = item.pages() * item.page_size;
+        demand.mapped_bytes += bytes;
+        demand.resident_bytes += item.backend.prealloc.value_or(item.moved_to_hugepages ||
+                                                                item.action == Action::delegate)
+                                     ? bytes
+                                     : 0;
+    }
+    return demand;
+}
+
 Plan make_plan(const Inputs& inputs) {
     Plan plan;
     plan.argv = inputs.guest.line.argv;
@@ -52,7 +65,7 @@ Plan make_plan(const Inputs& inputs) {
 Plan unchanged_plan(const qemu::Argv& argv, const std::string& why) {
     Plan plan;
     plan.argv = argv;
-    plan.warnings.push_back("starting QEMU unchanged: " + why);
+    plan.warnings.push_back({Kind::unchanged, {why}});
     return plan;
 }
 

@@ -31,9 +31,9 @@ struct BackendPlan {
     bool tolerates_holes = false;
     /// Under plain QEMU a discard would not cost it its pages, so its reservation must be kept.
     bool keeps_reservation = false;
-    std::string directory;         ///< for `Store::directory`
-    bool has_mount_limits = false; ///< its hugetlbfs has size= or min_size=
-    bool supplied = false;         ///< the service is asked for its file
+    std::string directory;     ///< for `Store::directory`
+    std::string limited_mount; ///< its hugetlbfs, if that has size= or min_size=
+    bool supplied = false;     ///< the service is asked for its file
 
     /// The policy in force: the backend's own, one that we assign, or the inherited one.
     prealloc::MemoryPolicy binding;
@@ -59,13 +59,10 @@ struct BackendPlan {
     }
 };
 
-/// The hugepages that QEMU itself will take as it starts.
-struct Appetite {
-    std::uint64_t filled_bytes = 0;
-    std::uint64_t reserved_bytes = 0; ///< only set aside, until the guest touches them
-
-    [[nodiscard]] std::uint64_t bytes() const { return filled_bytes + reserved_bytes; }
-    bool operator==(const Appetite&) const = default;
+/// The hugepages that QEMU has once it has started.
+struct QemuDemand {
+    std::uint64_t resident_bytes = 0;
+    std::uint64_t mapped_bytes = 0; ///< resident or only reserved
 };
 
 /// All that a launch will do.
@@ -74,21 +71,23 @@ struct Plan {
     prealloc::Crews crews;
     prealloc::PoolCounts growth;
     prealloc::PoolCounts left_to_qemu; ///< pages of backends that we leave, as far as we can tell
-    Appetite appetite;
+    bool qemu_takes_pages = false;     ///< from the pools, as it starts
+    std::set<prealloc::PoolId> short_pools;
     PinRules pin_rules;
     Pins pins;
 
     qemu::Argv argv;
     std::vector<qemu::TextFile> files;
-    int monitor_fd = -1; ///< QEMU's end of the companion's socket; -1 without a companion
+    int monitor_fd = -1; ///< QEMU's end of the pinner's socket; -1 without a companion
     qemu::Features needs{false, false}; ///< what `argv` asks of QEMU
     std::uint64_t added_threads = 0;    ///< that `argv` has QEMU make
 
-    std::vector<std::string> warnings;
-    std::vector<std::string> problems; ///< reasons to refuse
+    Notices warnings;
+    Notices problems; ///< reasons to refuse
 
     /// The pools that pages will be taken from.
     [[nodiscard]] std::set<prealloc::PoolId> pools() const;
+    [[nodiscard]] QemuDemand qemu_demand() const;
 };
 
 [[nodiscard]] Plan make_plan(const Inputs& inputs);

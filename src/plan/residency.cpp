@@ -9,7 +9,6 @@
 namespace plan {
 namespace {
 
-using prealloc::format_size;
 using prealloc::left_after;
 
 /// The ordinary backends that count against one limit.
@@ -22,11 +21,9 @@ struct Load {
         bytes += item.backend.size;
     }
 
-    [[nodiscard]] std::string opening() const {
-        return fmt::format("backend {}{} {} of ordinary memory", items.at(0)->backend.id,
-                           items.size() > 1 ? fmt::format(" and {} more need", items.size() - 1)
-                                            : " needs",
-                           format_size(bytes));
+    [[nodiscard]] std::string subject() const {
+        return "backend " + items.at(0)->backend.id +
+               (items.size() > 1 ? fmt::format(" and {} more need", items.size() - 1) : " needs");
     }
 };
 
@@ -68,10 +65,9 @@ void check_nodes(const Inputs& inputs, Plan& plan) {
         if (const auto free = prealloc::total_pages(only(room, nodes)); free < load.bytes) {
             const auto capacity = ordinary_capacity(host, nodes);
             (is_our_doing && capacity < load.bytes ? plan.problems : plan.warnings)
-                .push_back(fmt::format("{} on {}, but {} is free, of {}; give it more nodes, free "
-                                       "some memory, or make it smaller",
-                                       load.opening(), prealloc::name_ids("node", nodes),
-                                       format_size(free), format_size(capacity)));
+                .push_back({Kind::ordinary_memory_short,
+                            {load.subject(), Bytes{load.bytes}, Named{"node", nodes}, Bytes{free},
+                             Bytes{capacity}}});
         }
     }
 }
@@ -85,9 +81,9 @@ void check_cgroups(const Inputs& inputs, Plan& plan) {
     }
     for (const auto& limit : inputs.facts.restrictions.memory_limits) {
         if (const auto free = left_after(limit.limit_bytes, limit.used_bytes); free < load.bytes) {
-            plan.warnings.push_back(fmt::format(
-                "{}, but the cgroup's limit of {} leaves {}; raise {}, or make the guest smaller",
-                load.opening(), format_size(limit.limit_bytes), format_size(free), limit.file));
+            plan.warnings.push_back({Kind::memory_limit_short,
+                                     {load.subject(), Bytes{load.bytes}, Bytes{limit.limit_bytes},
+                                      Bytes{free}, limit.file}});
         }
     }
 }
@@ -111,12 +107,12 @@ void check_tmpfs(const Inputs& inputs, Plan& plan) {
     }
     for (const auto& [point, load] : loads) {
         if (const prealloc::PathFacts& path = *roomiest.at(point); path.tmpfs_room < load.bytes) {
-            plan.warnings.push_back(fmt::format(
-                "{}, but the tmpfs {} has a size of {} and room for {}; raise it with 'mount -o "
-                "remount,size={}M' on it",
-                load.opening(), point, format_size(*path.tmpfs_bytes), format_size(path.tmpfs_room),
-                prealloc::pages_for(*path.tmpfs_bytes + load.bytes - path.tmpfs_room,
-                                    prealloc::MiB)));
+            plan.warnings.push_back(
+                {Kind::tmpfs_short,
+                 {load.subject(), Bytes{load.bytes}, point, Bytes{*path.tmpfs_bytes},
+                  Bytes{path.tmpfs_room},
+                  prealloc::pages_for(*path.tmpfs_bytes + load.bytes - path.tmpfs_room,
+                                      prealloc::MiB)}});
         }
     }
 }
@@ -130,10 +126,9 @@ void check_lock_limit(const Inputs& inputs, Plan& plan) {
     }
     if (limit && *limit < bytes &&
         (guest.pins_for_dma || guest.locks_memory || guest.locks_on_fault)) {
-        plan.warnings.push_back(fmt::format(
-            "{} needs over {} of locked memory, but RLIMIT_MEMLOCK is {}; raise it with 'ulimit -l "
-            "unlimited' or LimitMEMLOCK=infinity",
-            guest.pins_for_dma ? "VFIO" : "mem-lock", format_size(bytes), format_size(*limit)));
+        plan.warnings.push_back(
+            {Kind::lock_limit_short,
+             {guest.pins_for_dma ? "VFIO" : "mem-lock", Bytes{bytes}, Bytes{*limit}}});
     }
 }
 

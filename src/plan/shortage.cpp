@@ -10,99 +10,99 @@
 
 namespace plan {
 
+namespace {
+
 using prealloc::format_size;
-using prealloc::name_ids;
 
-Shortage::Shortage(const Inputs& inputs, const Cure& cure, const BackendPlan& item, IdSet nodes)
-    : inputs_(inputs), cure_(cure), item_(item), nodes_(std::move(nodes)),
-      needed_(item.pages() - item.present_pages) {}
-
-std::string Shortage::opening(std::uint64_t free) const {
-    return fmt::format("backend {} needs {} page{} of {} on {}, but {} {} free", item_.backend.id,
-                       needed_, needed_ == 1 ? "" : "s", format_size(item_.page_size),
-                       name_ids("node", nodes_), free, free == 1 ? "is" : "are");
-}
-
-std::string Shortage::add_pages(std::uint64_t missing) const {
-    if (const auto& failure = inputs_.facts.setbacks.cannot_grow; !failure.empty()) {
-        return fmt::format(", and the pool cannot be grown: {}; have {} more reserved, at boot if "
-                           "need be (hugepages=)",
-                           failure, missing);
+Notice::Clause how_to_add(const Facts& facts, std::uint64_t page_size, const IdSet& nodes,
+                          std::uint64_t lacking, const MissingPages& missing) {
+    if (!facts.failed.growth.empty()) {
+        return {Kind::reserve_at_boot, {facts.failed.growth, lacking}};
     }
+    const PoolPages& pool = facts.ledger.pools.at(page_size);
     std::uint64_t added = 0;
     std::vector<std::string> commands;
-    for (const auto& [id, pages] : cure_) {
-        if (id.page_size == item_.page_size) {
+    for (const auto& [id, pages] : missing) {
+        if (id.page_size == page_size) {
             added += pages;
-            const auto present = inputs_.facts.host.pools.at(id.page_size).on(id.node).total;
-            commands.push_back(fmt::format("echo {} > {}/nr_hugepages", present + pages,
+            commands.push_back(fmt::format("echo {} > {}/nr_hugepages",
+                                           pool.on(id.node).total + pages,
                                            prealloc::pool_directory(id)));
         }
     }
-    if (added < missing) {
-        const auto room =
-            prealloc::total_pages(only(growth_room(inputs_.facts.host, item_.page_size), nodes_));
+    if (added < lacking) {
+        const auto room = prealloc::total_pages(only(pool.by_node(&NodePages::growable), nodes));
+        const auto pages = std::max<std::uint64_t>(prealloc::left_after(lacking + added, room), 1);
         // Growth leaves a hundredth of the free memory alone.
-        const auto lacking =
-            std::max<std::uint64_t>(prealloc::left_after(missing + added, room), 1) *
-            item_.page_size / 99 * 100;
-        return fmt::format(
-            ", and there is too little free memory for --grow-pool or nr_hugepages to "
-            "add {}; free {} there, or make the guest smaller",
-            missing, format_size(lacking));
+        return {Kind::free_memory_first, {lacking, Bytes{pages * page_size / 99 * 100}}};
     }
     constexpr std::size_t most_shown = 4; // libvirt passes on only the last 1024 bytes
     if (commands.size() > most_shown) {
-        return fmt::format(
-            "; add {} to the nodes' nr_hugepages, as 'plan --grow-pool' lists, or use --grow-pool",
-            added);
+        return {Kind::add_pages_on_many_nodes, {added}};
     }
-    return fmt::format("; add {} with '{}', or use --grow-pool", added,
-                       prealloc::join(commands, "; "));
+    return {Kind::add_pages, {added, prealloc::join(commands, "; ")}};
 }
 
-std::string Shortage::unusable_nodes() const {
-    const prealloc::Host& host = inputs_.facts.host;
-    const bool fenced = host.memory_nodes().contains(nodes_.front());
-    return fmt::format("{} to it: {}; {}bind it to {} instead", opening(0),
-                       why_unusable(host, nodes_.front()), fenced ? "widen cpuset.mems, or " : "",
-                       name_ids("node", host.self.allowed_nodes));
-}
-
-std::string Shortage::on_nodes(std::uint64_t free) const {
-    const prealloc::Host& host = inputs_.facts.host;
-    std::uint64_t in_pools = 0;
-    for (const int node : nodes_) {
-        in_pools += host.pools.at(item_.page_size).on(node).free;
+/// Why the nodes have fewer pages for this backend than their pools seem to.
+std::string hidden_causes(const Facts& facts, const BackendPlan& item, const Shortage& shortage) {
+    const prealloc::Host& host = facts.host;
+    const PoolPages& pool = facts.ledger.pools.at(item.page_size);
+    std::string causes =
+        prealloc::total_pages(only(pool.available(), shortage.nodes)) > shortage.free
+            ? " after the guest's other backends"
+            : "";
+    if (const auto owed =
+            prealloc::total_pages(only(pool.by_node(&NodePages::owed), shortage.nodes))) {
+        causes += fmt::format(" ({} more are owed to background fills)", owed);
     }
-    std::string cause = in_pools > free ? " after the guest's other backends" : "";
     const IdSet wanted =
-        item_.binding.mode == prealloc::Policy::bind ? item_.binding.nodes : host.memory_nodes();
+        item.binding.mode == prealloc::Policy::bind ? item.binding.nodes : host.memory_nodes();
     if (const IdSet fenced = (wanted & host.memory_nodes()) - host.self.allowed_nodes;
         !fenced.empty()) {
-        cause += " (the cpuset excludes " + name_ids("node", fenced) + ")";
+        causes += " (the cpuset excludes " + prealloc::name_ids("node", fenced) + ")";
     }
-    return opening(free) + cause + add_pages(needed_ - free);
+    return causes;
 }
 
-std::string Shortage::reserved(std::uint64_t free) const {
-    return fmt::format("{}, as other processes have reserved {} host-wide{}", opening(free),
-                       inputs_.facts.host.pools.at(item_.page_size).reserved,
-                       add_pages(needed_ - free));
-}
+} // namespace
 
-std::string Shortage::cgroup(const prealloc::HugetlbLimit& limit, std::uint64_t free) const {
-    return fmt::format("{} under the cgroup's limit of {}; raise it with 'echo {} > {}'",
-                       opening(free), format_size(limit.limit_bytes),
-                       limit.limit_bytes + (needed_ - free) * item_.page_size, limit.file);
-}
-
-std::string Shortage::quota(const prealloc::PathFacts& path, std::uint64_t free) const {
-    const auto quota = path.quota_pages.value_or(0);
-    // hugetlbfs ignores a new size= on a remount.
-    return fmt::format("{} under the quota of {} on the mount {}; mount it afresh with size={}",
-                       opening(free), format_size(quota * item_.page_size), path.mount_point,
-                       (quota + needed_ - free) * item_.page_size);
+Notice shortage_notice(const Facts& facts, const BackendPlan& item, const Shortage& shortage,
+                       const MissingPages& missing, const std::string& outcome) {
+    const auto needed = item.pages() - item.present_pages;
+    const auto lacking = needed - shortage.free;
+    const auto notice = [&](Kind kind, const std::vector<Notice::Value>& more, bool adding_helps) {
+        Notice result{kind,
+                      {outcome, item.backend.id, Counted{needed, "page", "pages"},
+                       Bytes{item.page_size}, Named{"node", shortage.nodes},
+                       Counted{shortage.free, "is free", "are free"}}};
+        result.values.insert(result.values.end(), more.begin(), more.end());
+        if (adding_helps) {
+            result.sequel.push_back(
+                how_to_add(facts, item.page_size, shortage.nodes, lacking, missing));
+        }
+        return result;
+    };
+    const Bytes limit{shortage.limit_bytes};
+    const auto enough = shortage.limit_bytes + lacking * item.page_size;
+    switch (shortage.cause) {
+    case Shortage::Cause::unusable_nodes:
+        return notice(Kind::nodes_unusable,
+                      {why_unusable(facts.host, shortage.nodes.front()),
+                       facts.host.memory_nodes().contains(shortage.nodes.front())
+                           ? "widen cpuset.mems, or "
+                           : "",
+                       Named{"node", facts.host.self.allowed_nodes}},
+                      false);
+    case Shortage::Cause::reservations:
+        return notice(Kind::pages_reserved, {facts.ledger.pools.at(item.page_size).reserved}, true);
+    case Shortage::Cause::cgroup:
+        return notice(Kind::cgroup_short, {limit, enough, shortage.account}, false);
+    case Shortage::Cause::mount: // hugetlbfs ignores a new size= on a remount
+        return notice(Kind::mount_short, {limit, shortage.account, enough}, false);
+    case Shortage::Cause::nodes:
+        break;
+    }
+    return notice(Kind::nodes_short, {hidden_causes(facts, item, shortage)}, true);
 }
 
 std::string why_unusable(const prealloc::Host& host, int node) {

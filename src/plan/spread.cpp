@@ -54,6 +54,14 @@ PageCounts spread(std::uint64_t amount, const PageCounts& room, const PageCounts
     return dealt;
 }
 
+PageCounts interleaved_counts(std::uint64_t pages, const prealloc::IdSet& nodes) {
+    PageCounts room;
+    for (const int node : nodes) {
+        room[node] = pages;
+    }
+    return spread(pages, room);
+}
+
 void add_to(PageCounts& counts, const PageCounts& more) {
     for (const auto& [node, pages] : more) {
         counts[node] += pages;

@@ -16,6 +16,9 @@ using prealloc::PageCounts;
 [[nodiscard]] PageCounts spread(std::uint64_t amount, const PageCounts& room,
                                 const PageCounts& base = {});
 
+/// How many of `pages` fall to each of `nodes` when page i goes to node i mod n.
+[[nodiscard]] PageCounts interleaved_counts(std::uint64_t pages, const prealloc::IdSet& nodes);
+
 void add_to(PageCounts& counts, const PageCounts& more);
 void take_from(PageCounts& counts, const PageCounts& less);
 

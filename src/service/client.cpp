@@ -1,6 +1,7 @@
 #include "service/client.hpp"
 
-#include "prealloc/pool_lock.hpp"
+#include "launch/page_holders.hpp"
+#include "launch/pool_keeper.hpp"
 #include "prealloc/sizes.hpp"
 #include "prealloc/text.hpp"
 
@@ -9,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <thread>
+#include <algorithm>
 #include <utility>
 
 namespace service {
@@ -40,28 +41,40 @@ void check_file(const prealloc::Descriptor& file, const prealloc::FillJob& job) 
 }
 
 /// Tells a service that works from one that only says so.
-class Headway {
+class ProgressDeadline {
 public:
-    explicit Headway(std::chrono::seconds limit) : limit_(limit) {}
-
-    /// Throws if neither the fill nor any pool has changed within the limit.
-    void require(const prealloc::FillProgress& progress) {
-        std::uint64_t done = 0;
-        for (const auto& [node, state] : progress) {
-            done += state.done_bytes;
-        }
-        if (std::exchange(done_, done) != done) {
-            pools_ = {};
-        } else if (pools_.stalled(limit_)) {
-            throw Error(fmt::format("it has made no progress for {} s", limit_.count()), ETIMEDOUT);
+    /// Throws if `done` has reached no new high for `limit`.
+    void require(std::uint64_t done, std::chrono::seconds limit) {
+        const auto now = std::chrono::steady_clock::now();
+        if (done > most_) {
+            most_ = done;
+            advanced_ = now;
+        } else if (!freeing_.is_going_on() && now - advanced_ > limit) {
+            throw Error(fmt::format("it has made no progress for {} s", limit.count()), ETIMEDOUT);
         }
     }
 
 private:
-    std::chrono::seconds limit_;
-    std::uint64_t done_ = 0;
-    prealloc::PoolWatch pools_;
+    std::uint64_t most_ = 0;
+    std::chrono::steady_clock::time_point advanced_ = std::chrono::steady_clock::now();
+    launch::FreeingWatch freeing_{Client::stall_limit}; ///< stock that makes way shows no other
 };
+
+plan::StockSummary summary_of(const std::vector<StockEntry>& entries, const std::string& guest) {
+    plan::StockSummary stock;
+    prealloc::IdSet for_anyone;
+    for (const StockEntry& entry : entries) {
+        const bool is_own = !guest.empty() && entry.guest == guest;
+        for (const auto& [node, pages] : entry.pages) {
+            (entry.kept && !is_own ? stock.kept : stock.pages)[{entry.page_size, node}] += pages;
+        }
+        if (is_own || !entry.kept) {
+            (is_own ? stock.nodes : for_anyone) |= prealloc::nodes_of(entry.pages);
+        }
+    }
+    stock.nodes = stock.nodes.empty() ? for_anyone : stock.nodes;
+    return stock;
+}
 
 } // namespace
 
@@ -72,9 +85,13 @@ bool Client::is_absent() const {
 Reply Client::exchange(const Request& request, const Listener& listener) {
     Reply reply;
     try {
-        Channel channel = Channel::connect(socket_, first_wait);
+        // The service ends a lease that has been silent for long.
+        const bool is_leased = lease_ && !lease_->is_hung_up();
+        Channel channel = is_leased ? std::move(*lease_) : Channel::connect(socket_, first_wait);
+        lease_.reset();
         check_server(channel, socket_);
-        const auto wait = request.kind == Request::Kind::stock ? first_wait : later_wait;
+        const auto wait =
+            request.kind == Request::Kind::stock && !request.holds ? first_wait : later_wait;
         try {
             channel.send(encode(request), wait);
         } catch (const Error& error) {
@@ -88,6 +105,9 @@ Reply Client::exchange(const Request& request, const Listener& listener) {
         } while (reply.kind < Reply::Kind::done);
         if (reply.kind == Reply::Kind::error) {
             throw Error(reply.message);
+        }
+        if (reply.is_leased) {
+            lease_ = std::move(channel);
         }
     } catch (const Error& error) {
         throw Error("cannot use the service at " + socket_ + ": " + error.what(), error.code());
@@ -108,45 +128,48 @@ std::optional<std::vector<StockEntry>> Client::stock() {
     return exchange({Request::Kind::stock}, [](const Reply&, Channel&) {}).stock;
 }
 
-std::optional<launch::Offer> Client::offer(const std::string& guest) {
+std::optional<launch::StockAnswer> Client::count_stock(const std::string& guest,
+                                                       launch::Count count) {
     if (is_absent()) {
         return std::nullopt;
     }
-    launch::Offer offer;
-    const Reply answer =
-        exchange({Request::Kind::stock}, [&](const Reply& reply, Channel& channel) {
+    Request request{Request::Kind::stock};
+    request.holds = count == launch::Count::held;
+    launch::StockAnswer answer;
+    ProgressDeadline deadline;
+    const auto ask = [&] {
+        return exchange(request, [&](const Reply& reply, Channel& channel) {
             if (reply.kind == Reply::Kind::done) {
-                offer.claims = channel.take_file();
+                answer.claims = channel.take_file();
+            } else if (reply.kind == Reply::Kind::progress) {
+                deadline.require(0, stall_limit);
             }
         });
-    prealloc::IdSet for_anyone;
-    for (const StockEntry& entry : answer.stock) {
-        for (const auto& [node, pages] : entry.pages) {
-            offer.pages[{entry.page_size, node}] += pages;
-            if (entry.state ==
-                "staging") { // a page in a worker's hands is in neither pool nor file
-                offer.in_flight[{entry.page_size, node}] = std::min<std::uint64_t>(
-                    std::thread::hardware_concurrency(),
-                    prealloc::left_after(entry.size / entry.page_size, pages));
-            }
-        }
-        if (!guest.empty() && entry.guest == guest) {
-            offer.nodes |= prealloc::nodes_of(entry.pages);
-        } else if (!entry.kept) {
-            for_anyone |= prealloc::nodes_of(entry.pages);
-        }
+    };
+    Reply reply = ask();
+    // The first release knows no lease. There an empty order stops staging, and the pools' lock
+    // keeps it so.
+    if (request.holds && !reply.is_leased &&
+        std::any_of(reply.stock.begin(), reply.stock.end(),
+                    [](const StockEntry& entry) { return entry.state == "staging"; })) {
+        static_cast<void>(deliver({}, [](const prealloc::FillProgress& /*progress*/) {}));
+        reply = ask();
     }
-    offer.nodes = offer.nodes.empty() ? for_anyone : offer.nodes;
-    return offer;
+    answer.stock = summary_of(reply.stock, guest);
+    return answer;
 }
 
 launch::Delivery Client::deliver(const launch::Order& order, const launch::ProgressSink& progress) {
     launch::Delivery delivery;
-    Headway headway(order.growth.empty() ? stall_limit : growth_stall_limit);
+    ProgressDeadline deadline;
     const Reply last = exchange({Request::Kind::supply, order}, [&](const Reply& reply,
                                                                     Channel& channel) {
         if (reply.kind == Reply::Kind::progress) {
-            headway.require(reply.progress);
+            std::uint64_t done = launch::pages_in_pools(order.growth);
+            for (const auto& [node, state] : reply.progress) {
+                done += state.done_bytes;
+            }
+            deadline.require(done, order.growth.empty() ? stall_limit : growth_stall_limit);
             progress(reply.progress);
         } else if (reply.kind == Reply::Kind::lifeline) {
             delivery.lifelines.push_back(channel.take_file());

@@ -6,7 +6,7 @@
 namespace service {
 
 /// Talks to the service. Every error names the socket.
-class Client : public launch::Supplier {
+class Client : public launch::ServiceClient {
 public:
     /// How long the service may take over a simple question, and how long it may fall silent later.
     static constexpr std::chrono::milliseconds first_wait{500};
@@ -17,7 +17,9 @@ public:
 
     explicit Client(std::string socket) : socket_(std::move(socket)) {}
 
-    [[nodiscard]] std::optional<launch::Offer> offer(const std::string& guest) override;
+    [[nodiscard]] std::optional<launch::StockAnswer> count_stock(const std::string& guest,
+                                                                 launch::Count count) override;
+    void let_go() override { lease_.reset(); }
     [[nodiscard]] launch::Delivery deliver(const launch::Order& order,
                                            const launch::ProgressSink& progress) override;
 
@@ -36,6 +38,7 @@ private:
     [[nodiscard]] bool is_absent() const;
 
     std::string socket_;
+    std::optional<Channel> lease_; ///< the connection on which the service holds its stock for us
 };
 
 } // namespace service

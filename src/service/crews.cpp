@@ -59,7 +59,8 @@ Lifeline grow_within_reason(const prealloc::PoolCounts& growth, const prealloc::
                 throw prealloc::Error(fmt::format("node {} has too little free memory", id.node));
             }
         }
-        return std::make_shared<prealloc::Descriptor>(launch::grow_pools(growth, lock));
+        return std::make_shared<prealloc::Descriptor>(
+            launch::grow_pools(growth, const_cast<prealloc::PoolLock&>(lock)));
     } catch (const prealloc::Error& error) {
         throw launch::CannotGrow(error.what());
     }

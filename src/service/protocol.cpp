@@ -169,12 +169,13 @@ std::string encode(const Request& request) {
                     {"request", request_names.at(static_cast<std::size_t>(request.kind))},
                     {"guest", qemu::as_utf8(shortened(order.guest))},
                     {"files", jobs_json(order.files)},
-                    {"room", pools_json(order.room)},
+                    {"room", pools_json(order.pages_to_free)},
                     {"growth", pools_json(order.growth)},
                     {"own_cpus", order.own_cpus.ids()},
                     {"fill_cpus", order.fill_cpus.ids()},
                     {"threads", order.threads},
-                    {"may_grow", request.may_grow}});
+                    {"may_grow", request.may_grow},
+                    {"hold", request.holds}});
 }
 
 Request decode_request(std::string_view line) {
@@ -186,7 +187,8 @@ Request decode_request(std::string_view line) {
              pools_of(message.value("room", none)), pools_of(message.value("growth", none)),
              ids(message.value("own_cpus", none)), ids(message.value("fill_cpus", none)),
              static_cast<unsigned>(id(message.value("threads", json(0U))))},
-            message.value("may_grow", false)};
+            message.value("may_grow", false),
+            message.value("hold", false)};
         if (request.order.guest.size() > longest_name) {
             throw Error("the guest's name is too long");
         }
@@ -214,7 +216,8 @@ std::string encode(const Reply& reply) {
                     {"bytes", reply.bytes},
                     {"progress", progress},
                     {"found", reply.found},
-                    {"stock", stock}});
+                    {"stock", stock},
+                    {"leased", reply.is_leased}});
 }
 
 Reply decode_reply(std::string_view line) {

@@ -24,6 +24,7 @@ struct Request {
     Kind kind = Kind::stock;
     launch::Order order = {}; ///< to stage, its `guest` and `files`; to drain, its `guest`
     bool may_grow = false;    ///< staging may grow the pools
+    bool holds = false;       ///< a `stock` request that asks for a lease
 };
 
 struct Reply {
@@ -36,6 +37,7 @@ struct Reply {
     prealloc::FillProgress progress = {};
     prealloc::PageCounts found = {};
     std::vector<StockEntry> stock = {};
+    bool is_leased = false; ///< staging has stopped, and the connection stays open for the order
 };
 
 /// The files that guests were last started with, by name.

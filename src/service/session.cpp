@@ -73,7 +73,7 @@ Reply Session::supply(launch::Order order) {
     if (peer_.has_hugetlb_limit(order.files)) {
         for (const auto& job : std::exchange(order.files, {})) {
             for (const auto& [node, pages] : pages_of(job)) {
-                order.room[{job.page_size, node}] += pages;
+                order.pages_to_free[{job.page_size, node}] += pages;
             }
         }
     }
@@ -82,7 +82,7 @@ Reply Session::supply(launch::Order order) {
     if (!order.growth.empty()) {
         lifelines.insert(grow_within_reason(order.growth, {})); // the client holds the pools' lock
     }
-    std::list<StockFile> files = room_.take(pause, order.guest, order.files, order.room);
+    std::list<StockFile> files = room_.take(pause, order.guest, order.files, order.pages_to_free);
     Reply done;
     for (const StockFile& file : files) {
         done.bytes += file.bytes_held();

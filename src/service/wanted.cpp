@@ -36,17 +36,20 @@ std::vector<prealloc::FillJob> files_wanted_by(const qemu::Argv& argv,
     facts.host.self.limits.clear(); // the service's cgroup pays, not ours
     facts.claimed_cpus = {};        // who has which CPU by the time it starts is not known
     planner.foresee_directories();
+    plan::StockSummary own;
     for (const StockEntry& entry : stock) {
         for (const auto& [node, pages] : entry.pages) {
             if (!guest.name.empty() && entry.guest == guest.name) {
-                facts.host.pools[entry.page_size].nodes[node].free += pages;
-                facts.stock_nodes.insert(node);
+                own.pages[{entry.page_size, node}] += pages;
+                own.nodes.insert(node);
             }
         }
     }
+    facts.update_ledger(own);
+    planner.assume_growth_is_allowed();
     const plan::Plan plan = planner.make_plan();
     if (!plan.problems.empty()) {
-        throw Error(plan.problems.back() +
+        throw Error(plan.problems.back().line() +
                     (stock.empty() ? "" : "; or 'drain' the stock that there is"));
     }
     std::vector<prealloc::FillJob> files;

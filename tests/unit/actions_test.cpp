@@ -10,6 +10,9 @@ Scenario host_with_files() {
     host.node(0, 2, 100);
     auto& named = host.facts.paths["/huge/named"] = host.facts.paths["/huge"];
     named.kind = prealloc::PathFacts::Kind::new_file;
+    auto& old = host.facts.paths["/huge/old"] = named;
+    old.kind = prealloc::PathFacts::Kind::file;
+
     host.facts.paths["/dev/shm/named"].kind = prealloc::PathFacts::Kind::file;
     return host;
 }
@@ -30,7 +33,7 @@ TEST_CASE("what must be left reaches QEMU unchanged, with the reason") {
         {file + ",readonly=on" + used, "readonly"},
         {file + ",offset=2M" + used, "offset"},
         {file + ",size=3M" + used, "multiple"},
-        {file + "/named" + used, "share=off"},
+        {file + "/old" + used, "share=off"},
         {file, "nothing uses it"},
         {file + " -device virtio-mem-pci,memdev=m", "virtio-mem"},
         {file + " -device {'driver':'nvdimm','memdev':'m'}", "nvdimm"},

@@ -82,9 +82,13 @@ TEST_CASE("one-to-one respects cores, caches, speed and isolation") {
     const auto cpus = [&](const std::string& smp) {
         return dedicated_cpus(host.plan("-smp " + smp));
     };
-    CHECK(cpus("4,threads=2") == std::vector{0, 1, 2, 3});
-    CHECK(cpus("4,threads=4") == std::vector{0, 1, 2, 3});
-    CHECK(cpus("10") == std::vector{0, 2, 4, 6, 8, 10, 12, 14, 1, 3});
+    CHECK(cpus("4,threads=2") == std::vector{2, 3, 4, 5});
+    CHECK(cpus("4,threads=4") == std::vector{2, 3, 4, 5});
+    CHECK(cpus("10") == std::vector{8, 10, 12, 14, 2, 4, 6, 0, 3, 5});
+    host.settings.reserved_cpus = {2, 3, 8};
+    CHECK(cpus("3") == std::vector{0, 4, 6});
+    CHECK_SAYS(host.plan("-smp 14").problems.at(0), "3 are in --reserved-cpus");
+    host.settings.reserved_cpus = {};
     host.facts.claimed_cpus = {0};
     CHECK(cpus("3") == std::vector{2, 4, 6});
     CHECK(cpus("4") == std::vector{8, 10, 12, 14});
@@ -151,7 +155,7 @@ TEST_CASE("on any host, pins are allowed, local, unshared and repeatable") {
 
         IdSet given = scenario.facts.claimed_cpus;
         for (const auto& [index, cpus] : plan.pins.vcpus) {
-            const IdSet local = host.cpus_of({homes.at(index / per_socket)});
+            const IdSet local = host.cpus_served_by({homes.at(index / per_socket)});
             RC_ASSERT(!cpus.empty());
             RC_ASSERT((dedicated ? host.self.allowed_cpus : host.self.cpu_mask).includes(cpus));
             RC_ASSERT(local.empty() || local.includes(cpus));

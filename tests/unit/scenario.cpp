@@ -43,7 +43,9 @@ Scenario& Scenario::distance(int from, int to, int value) {
 }
 
 plan::Plan Scenario::plan(const std::string& line) const {
-    return plan::make_plan({qemu::read_guest(argv_of(line)), facts, settings});
+    plan::Facts now = facts;
+    now.update_ledger(stock);
+    return plan::make_plan({qemu::read_guest(argv_of(line)), now, settings});
 }
 
 qemu::Argv argv_of(const std::string& line) {

@@ -22,6 +22,7 @@ struct Scenario {
     [[nodiscard]] plan::Plan plan(const std::string& line) const;
 
     plan::Facts facts;
+    plan::StockSummary stock;
     plan::Settings settings;
 };
 

@@ -1,4 +1,4 @@
-#include "launch/companion.hpp"
+
 
 #include "launch/child.hpp"
 #include "launch/pinner.hpp"
@@ -44,8 +44,8 @@ namespace {
 
 } // namespace
 
-prealloc::Descriptor start_companion(const plan::Plan& plan, const qemu::Guest& guest,
-                                     const prealloc::Host& host, prealloc::CpuClaims* claims) {
+prealloc::Descriptor start_pinner(const plan::Plan& plan, const qemu::Guest& guest,
+                                  const prealloc::Host& host, prealloc::CpuClaims* claims) {
     auto ends = make_socket_pair();
     const int claims_fd = claims != nullptr ? claims->descriptor() : -1;
     run_detached("prealloc-pinner", {ends.first.get(), claims_fd}, [&] {

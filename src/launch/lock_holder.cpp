@@ -1,0 +1,87 @@
+#include "launch/lock_holder.hpp"
+
+#include "launch/child.hpp"
+#include "prealloc/text.hpp"
+#include "status/running_guest.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+
+namespace launch {
+namespace {
+
+using namespace std::chrono_literals;
+
+std::uint64_t mapped_hugepage_bytes(const std::string& process) {
+    std::uint64_t bytes = 0;
+    std::uint64_t size = 0;
+    const std::string mappings = prealloc::Sysroot().text_or_empty(process + "/smaps");
+    for (const auto line : prealloc::split(mappings, "\n")) {
+        size = line.starts_with("Size:") ? prealloc::labelled_number(line, "Size:") * prealloc::KiB
+                                         : size;
+        bytes += line.starts_with("VmFlags:") && prealloc::contains(line, " ht") ? size : 0;
+    }
+    return bytes;
+}
+
+/// What the process has by its own account in /proc, which no neighbour can change.
+plan::QemuDemand pages_of_process(const std::string& pid, const plan::QemuDemand& demand) {
+    const std::string status = prealloc::Sysroot().text_or_empty("/proc/" + pid + "/status");
+    const auto resident = prealloc::labelled_number(status, "HugetlbPages:") * prealloc::KiB;
+    // smaps walks every page, so it is read only when nothing else is left to wait for.
+    const bool rest_matters = resident >= demand.resident_bytes && resident < demand.mapped_bytes;
+    return {resident, rest_matters ? mapped_hugepage_bytes("/proc/" + pid) : resident};
+}
+
+/// Under -daemonize, the work is done by a grandchild with the same command line.
+std::string worker_of(const std::string& pid, const qemu::Argv& argv) {
+    for (const auto& process : status::find_qemu_processes({})) {
+        const std::string stat =
+            prealloc::Sysroot().text_or_empty("/proc/" + std::to_string(process.pid) + "/status");
+        if (process.argv == argv && std::to_string(process.pid) != pid &&
+            prealloc::labelled_number(stat, "Threads:") > 1) {
+            return std::to_string(process.pid);
+        }
+    }
+    return pid;
+}
+
+} // namespace
+
+void hold_lock_for_qemu(prealloc::PoolLock& lock, const plan::QemuDemand& demand,
+                        const qemu::Argv& argv) {
+    std::vector<int> kept = lock.descriptors();
+    if (kept.empty()) {
+        return;
+    }
+    // Under -daemonize this process ends when the real one is ready, which serves as well.
+    const prealloc::Descriptor qemu = watch_process(::getpid());
+    std::error_code unmounted;
+    const std::string self = std::filesystem::read_symlink("/proc/self", unmounted);
+    const bool daemonizes = std::any_of(argv.begin(), argv.end(), [](const std::string& word) {
+        return word.ends_with("-daemonize");
+    });
+    kept.push_back(qemu.get());
+    run_detached("prealloc-lock", kept, [&] {
+        std::string pid = self;
+        std::uint64_t most = 0;
+        for (auto advanced = std::chrono::steady_clock::now(); !wait_readable(qemu.get(), 10ms);) {
+            const auto now = std::chrono::steady_clock::now();
+            pid = daemonizes && pid == self && now - advanced > 1s ? worker_of(self, argv) : pid;
+            const auto has = pages_of_process(pid, demand);
+            if (const auto done = has.resident_bytes + has.mapped_bytes; done > most) {
+                lock.show_progress(most = done);
+                advanced = now;
+            }
+            if ((has.resident_bytes >= demand.resident_bytes &&
+                 has.mapped_bytes >= demand.mapped_bytes) ||
+                now - advanced > prealloc::PoolLock::patience) {
+                return;
+            }
+        }
+    });
+}
+
+} // namespace launch

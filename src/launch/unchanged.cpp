@@ -1,0 +1,107 @@
+#include "launch/unchanged.hpp"
+
+#include "launch/lock_holder.hpp"
+#include "launch/restrictions.hpp"
+#include "plan/allocation.hpp"
+#include "qemu/huge_demand.hpp"
+
+#include <algorithm>
+
+namespace launch {
+namespace {
+
+struct RoughDemand {
+    plan::QemuDemand in_qemu;
+    std::uint64_t new_bytes = 0;
+    bool is_known = true;
+};
+
+RoughDemand rough_demand_of(const qemu::Argv& argv) {
+    constexpr auto most = qemu::backend_size_limit;
+    const auto demands = qemu::huge_demands(argv);
+    if (!demands) {
+        return {{most, most}, most, false};
+    }
+    RoughDemand rough;
+    for (const auto& demand : *demands) {
+        const auto path = demand.mem_path.empty() ? prealloc::PathFacts{}
+                                                  : prealloc::examine_path({}, {}, demand.mem_path);
+        if (path.page_size != 0 || path.kind == prealloc::PathFacts::Kind::unusable) {
+            const auto present = demand.share ? path.present_pages * path.page_size : 0;
+            rough.new_bytes =
+                std::min(rough.new_bytes + prealloc::left_after(demand.bytes, present), most);
+            rough.in_qemu.mapped_bytes += demand.bytes;
+            rough.in_qemu.resident_bytes += demand.prealloc ? demand.bytes : 0;
+        }
+    }
+    return rough;
+}
+
+/// Its page sizes are not known, so pages of any size count.
+bool could_fit(std::uint64_t bytes, bool with_any_stock) {
+    try {
+        prealloc::Host host;
+        host.pools = prealloc::read_pools({});
+        host.self.allowed_nodes = prealloc::read_node_ids({});
+        const plan::Ledger ledger =
+            with_any_stock ? plan::Ledger(host).with_used_pages_as_stock() : plan::Ledger(host);
+        for (const auto& [page_size, pool] : ledger.pools) {
+            const auto grant =
+                plan::allocate_pages(ledger, host,
+                                     {{page_size, prealloc::pages_for(bytes, page_size)}},
+                                     plan::Growth::forbidden)
+                    .grants.at(0);
+            bytes =
+                grant.shortage ? prealloc::left_after(bytes, grant.shortage->free * page_size) : 0;
+        }
+        return bytes == 0 || (with_any_stock && host.pools.empty());
+    } catch (const prealloc::Error&) { // a security policy hides the pools
+        return with_any_stock;
+    }
+}
+
+std::optional<Delivery> clear_pools(const qemu::Argv& argv, const RoughDemand& demand,
+                                    ServiceSession& service) {
+    Order order;
+    order.guest = qemu::guest_name(argv);
+    auto answer = service.count_stock(order.guest, Count::glance);
+    if (!answer || (demand.is_known && !could_fit(demand.new_bytes, true))) {
+        return std::nullopt;
+    }
+    answer->stock.pages.merge(answer->stock.kept);
+    std::set<prealloc::PoolId> pools;
+    for (const auto& [pool, pages] : answer->stock.pages) {
+        pools.insert(pool);
+        order.pages_to_free[pool] = prealloc::pages_for(demand.new_bytes, pool.page_size);
+    }
+    prealloc::PoolLock lock(pools);
+    auto delivery = service.order(order, [](const prealloc::FillProgress& /*progress*/) {});
+    // The line could not be read, so what QEMU needs of its limits is not known either.
+    constexpr std::uint64_t ample = 256;
+    if (delivery && spare_threads(prealloc::read_mounts({}), {}, ample) == ample) {
+        hold_lock_for_qemu(lock, demand.in_qemu, argv);
+    }
+    if (delivery && free_descriptors(1, ample).empty()) {
+        delivery->lifelines.clear();
+    }
+    return delivery;
+}
+
+} // namespace
+
+std::vector<prealloc::Descriptor> make_room_for(const qemu::Argv& argv, ServiceSession& service,
+                                                Observer& observer) {
+    const RoughDemand demand = rough_demand_of(argv);
+    while (demand.new_bytes > 0) {
+        if (auto delivery = clear_pools(argv, demand, service)) {
+            return std::move(delivery->lifelines);
+        }
+        if (!service.failure() || !demand.is_known || could_fit(demand.new_bytes, false) ||
+            !could_fit(demand.new_bytes, true) || !service.wait_for_recovery(observer)) {
+            break;
+        }
+    }
+    return {};
+}
+
+} // namespace launch

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "launch/service_session.hpp"
+
+namespace launch {
+
+/// Has the service's stock make way for a QEMU that is started unchanged, and returns the
+/// descriptors that QEMU should inherit.
+///
+/// Stock costs at worst a cold start, and the want of its pages a failed one. So each pool is
+/// cleared for the whole guest, and all stock goes if the guest's size cannot be told.
+[[nodiscard]] std::vector<prealloc::Descriptor>
+make_room_for(const qemu::Argv& argv, ServiceSession& service, Observer& observer);
+
+} // namespace launch

@@ -1,0 +1,86 @@
+#include "plan/ledger.hpp"
+
+#include "prealloc/sizes.hpp"
+
+#include <algorithm>
+
+namespace plan {
+
+using prealloc::left_after;
+
+NodePages PoolPages::on(int node) const {
+    const auto found = nodes.find(node);
+    return found == nodes.end() ? NodePages{} : found->second;
+}
+
+PageCounts PoolPages::by_node(std::uint64_t NodePages::*figure) const {
+    PageCounts counts;
+    for (const auto& [node, pages] : nodes) {
+        counts[node] = pages.*figure;
+    }
+    return counts;
+}
+
+PageCounts PoolPages::available() const {
+    PageCounts counts;
+    for (const auto& [node, pages] : nodes) {
+        counts[node] = pages.available();
+    }
+    return counts;
+}
+
+Ledger::Ledger(const prealloc::Host& host, const StockSummary& stock,
+               const prealloc::PoolCounts& owed)
+    : cgroup_limits(host.self.limits) {
+    for (const auto& [page_size, pool] : host.pools) {
+        PoolPages& entry = pools[page_size];
+        entry.reserved = pool.reserved;
+        entry.overcommit = pool.overcommit_room();
+        const PageCounts growable = growth_room(host, page_size);
+        for (const auto& [node, counts] : pool.nodes) {
+            const auto in =
+                [id = prealloc::PoolId{page_size, node}](const prealloc::PoolCounts& figures) {
+                    return figures.contains(id) ? figures.at(id) : 0;
+                };
+            // Owed pages are reserved too. Anyone can say that some are; the kernel's figure caps
+            // it.
+            const auto owed_here = std::min({in(owed), counts.free, entry.reserved});
+            entry.reserved -= owed_here;
+            entry.nodes[node] = {counts.total,   counts.free - owed_here,
+                                 owed_here,      in(stock.pages),
+                                 in(stock.kept), count_on(growable, node)};
+        }
+    }
+}
+
+void Ledger::hold_back(std::uint64_t bytes) {
+    for (auto& [page_size, pool] : pools) {
+        for (auto& [node, pages] : pool.nodes) {
+            pages.free = left_after(pages.free, prealloc::pages_for(bytes, page_size));
+        }
+    }
+}
+
+Ledger Ledger::with_used_pages_as_stock() const {
+    Ledger hopeful = *this;
+    for (auto& [page_size, pool] : hopeful.pools) {
+        for (auto& [node, pages] : pool.nodes) {
+            pages.stock = left_after(pages.total, pages.free + pages.owed + pages.kept);
+        }
+    }
+    return hopeful;
+}
+
+PageCounts growth_room(const prealloc::Host& host, std::uint64_t page_size) {
+    constexpr std::uint64_t unknown = std::uint64_t{1} << 50;
+    // Taking a node's last free memory would set off the out-of-memory killer.
+    constexpr std::uint64_t margin = 64 * prealloc::MiB;
+    PageCounts room;
+    for (const int id : host.memory_nodes()) {
+        const auto spare = host.nodes.at(id).spare_bytes.value_or(unknown);
+        room[id] = left_after(spare, std::max(margin, spare / 100)) / page_size;
+    }
+    return room;
+}
+
+} // namespace plan
