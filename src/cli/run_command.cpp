@@ -3,6 +3,7 @@
 #include "cli/output.hpp"
 #include "cli/reporter.hpp"
 #include "launch/program.hpp"
+#include "launch/reading.hpp"
 #include "qemu/option_table.hpp"
 #include "service/client.hpp"
 
@@ -13,7 +14,18 @@ namespace {
 
 [[noreturn]] void start(const Arguments& arguments, bool is_wrapper,
                         const launch::ProcessState& state) {
-    Invocation invocation = read_invocation(arguments);
+    // Without flags a faulty configuration only turns the launcher off, as it must under cpr-exec.
+    const bool must_not_refuse = launch::is_cpr_exec();
+    Invocation invocation;
+    try {
+        invocation = read_invocation(arguments);
+    } catch (const UsageError& error) {
+        if (!must_not_refuse) {
+            throw;
+        }
+        invocation = read_invocation({{}, arguments.rest});
+        invocation.request.why_disabled = error.what();
+    }
     launch::Request& request = invocation.request;
     request.program = real_qemu(invocation.configuration, request.argv[0], is_wrapper);
     if (is_wrapper) {
@@ -26,7 +38,7 @@ namespace {
         !warnings.empty() && !qemu::is_query(request.argv)) {
         std::for_each(warnings.begin(), warnings.end(), say);
     }
-    if (arguments.has("report")) {
+    if (arguments.has("report") && !must_not_refuse) {
         require_writable(invocation.choices.report, "report");
     }
     service::Client client(invocation.choices.socket);

@@ -49,10 +49,7 @@ void read_written_backends(Guest& guest) {
 }
 
 void add_implied_ram(Guest& guest, const Machine& machine, std::optional<std::uint64_t> size) {
-    constexpr std::uint64_t x86_default = 128 * prealloc::MiB;
-    const bool has_default =
-        !machine.default_ram_id.empty() && is_named_like_qemu(guest.line.argv.at(0));
-    if (machine.type == "none" || (!size && !has_default)) {
+    if (machine.type == "none" || !size) {
         return;
     }
     if (find_backend(guest, machine.default_ram_id) != nullptr) {
@@ -60,7 +57,7 @@ void add_implied_ram(Guest& guest, const Machine& machine, std::optional<std::ui
     }
     Backend backend;
     backend.id = machine.default_ram_id;
-    backend.size = size.value_or(x86_default);
+    backend.size = *size;
     backend.use = Backend::Use::boot_ram;
     if (const Entry* path = guest.line.find("mem-path")) {
         backend.type = Backend::Type::file;

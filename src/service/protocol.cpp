@@ -225,6 +225,7 @@ Reply decode_reply(std::string_view line) {
         Reply reply{kind_named<Reply::Kind>(message.at("reply"), reply_names),
                     bytes_in(message.at("message")), number(message.at("bytes"))};
         reply.found = counts_of(message.at("found"));
+        reply.is_leased = message.value("leased", false);
         for (const json& item : message.at("progress")) {
             reply.progress[id(item.at(0))] = {number(item.at(1)), number(item.at(2))};
         }

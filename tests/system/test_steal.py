@@ -36,7 +36,7 @@ def test_a_spinning_vcpu_alone_and_beside_one_busy_process(start, tmp_path):
 
 def test_a_guests_name_stays_text_in_every_output(start, serve):
     name = 'a"} 1\n\\\x1b[2J\udcff'
-    readable = name.replace("\udcff", "\ufffd")
+    readable = name.replace("\udcff", "\ufffdff")
     service = serve()
     service.warm("-name", name, *memory())
     guest = start(["-S", "-name", name, *memory(mib=32)], None)
@@ -55,7 +55,7 @@ def test_a_guests_name_stays_text_in_every_output(start, serve):
     ours = {
         s.name: s.value
         for s in samples
-        if s.labels.get("guest") == readable.replace("\x1b", "?")
+        if s.labels.get("guest") == readable.replace("\x1b", "\ufffd1b")
         and s.labels.get("page_size", str(PAGE)) == str(PAGE)
     }
     assert (
