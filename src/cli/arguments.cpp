@@ -1,7 +1,7 @@
 #include "cli/arguments.hpp"
 
-#include "cli/output.hpp"
 #include "prealloc/text.hpp"
+#include "report/output.hpp"
 
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
@@ -26,14 +26,14 @@ Words::const_iterator end_of_ours(const Syntax& syntax, const Words& words) {
 }
 
 std::string help_text(const Syntax& syntax) {
-    std::vector<Row> rows;
+    std::vector<report::Row> rows;
     for (const Flag& flag : syntax.flags) {
         const std::string letter = flag.letter != 0 ? std::string{'-', flag.letter, ',', ' '} : "";
         rows.push_back({letter + "--" + flag.name + " " + flag.value_name, flag.help});
     }
     rows.push_back({"-h, --help", "show this text"});
     return "Usage: qemu-prealloc " + syntax.usage + "\n\n" + syntax.summary + "\n\nOptions:\n" +
-           format_table(rows, "  ");
+           report::format_table(rows, "  ");
 }
 
 } // namespace
@@ -62,7 +62,7 @@ std::optional<Arguments> parse_arguments(const Syntax& syntax, const Words& word
     try {
         app.parse(Words(std::make_reverse_iterator(end), words.rend()));
     } catch (const CLI::CallForHelp&) {
-        print(help_text(syntax));
+        report::print(help_text(syntax));
         return std::nullopt;
     } catch (const CLI::ParseError& error) {
         throw UsageError(error.what() + hint);
@@ -80,6 +80,11 @@ std::optional<Arguments> parse_arguments(const Syntax& syntax, const Words& word
         throw UsageError("unexpected '" + arguments.rest[most] + "'" + hint);
     }
     return arguments;
+}
+
+std::string socket_of(const config::Configuration& configuration, const Arguments& arguments) {
+    const std::string socket = arguments.text("socket", configuration.choices_for("").socket);
+    return socket == "none" ? "" : socket;
 }
 
 } // namespace cli

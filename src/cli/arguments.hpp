@@ -1,28 +1,18 @@
 #pragma once
 
+#include "config/configuration.hpp"
+
 #include <cstdint>
 #include <map>
 #include <optional>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
 namespace cli {
 
-using Words = std::vector<std::string>;
-
-/// A mistake on the command line or in the configuration.
-class UsageError : public std::runtime_error {
-public:
-    using std::runtime_error::runtime_error;
-};
-
-struct Flag {
-    std::string name;       ///< the long name, without dashes
-    std::string value_name; ///< empty for a switch
-    std::string help;
-    char letter = 0;
-};
+using config::Flag;
+using config::UsageError;
+using config::Words;
 
 struct Syntax {
     enum class Rest { nothing, one_word, command };
@@ -53,5 +43,20 @@ struct Arguments {
 
 /// Nothing if help was asked for, and has been printed.
 [[nodiscard]] std::optional<Arguments> parse_arguments(const Syntax& syntax, const Words& words);
+
+template <typename Target>
+void apply_flags(const config::Options<Target>& options, const Arguments& arguments,
+                 Target& target) {
+    for (const auto& option : options) {
+        static_cast<void>(arguments.read(option.flag.name, false, [&](const std::string& text) {
+            option.apply(target, text);
+            return true;
+        }));
+    }
+}
+
+/// The service's socket, for a command that is about no guest in particular.
+[[nodiscard]] std::string socket_of(const config::Configuration& configuration,
+                                    const Arguments& arguments);
 
 } // namespace cli

@@ -1,12 +1,12 @@
 #include "bench/borrowed.hpp"
-#include "cli/bench_report.hpp"
 #include "cli/commands.hpp"
-#include "cli/output.hpp"
-#include "cli/values.hpp"
+#include "config/values.hpp"
 #include "launch/program.hpp"
 #include "plan/shortage.hpp"
 #include "prealloc/sizes.hpp"
 #include "prealloc/text.hpp"
+#include "report/bench_report.hpp"
+#include "report/output.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -24,15 +24,17 @@ std::vector<Flag> bench_flags(std::vector<Flag> flags) {
 }
 
 unsigned runs_of(const Arguments& arguments, unsigned otherwise) {
-    return arguments.read("runs", otherwise,
-                          [](const std::string& text) { return parse_count(text, 1, 1000); });
+    return arguments.read("runs", otherwise, [](const std::string& text) {
+        return config::parse_count(text, 1, 1000);
+    });
 }
 
 /// Reads --size and --page-size. A page size of 0 stands for ordinary pages.
 std::pair<std::uint64_t, std::uint64_t> sizes_of(const Arguments& arguments,
                                                  const prealloc::Host& host, std::uint64_t usual) {
-    const auto size = arguments.read("size", usual, parse_bytes);
-    const auto page_size = arguments.read("page-size", host.default_page_size, parse_page_size);
+    const auto size = arguments.read("size", usual, config::parse_bytes);
+    const auto page_size =
+        arguments.read("page-size", host.default_page_size, config::parse_page_size);
     const bool is_ordinary = page_size == static_cast<std::uint64_t>(::getpagesize());
     if (!is_ordinary && !host.pools.contains(page_size)) {
         throw UsageError("--page-size: " + plan::no_such_size(host, page_size));
@@ -44,17 +46,18 @@ std::pair<std::uint64_t, std::uint64_t> sizes_of(const Arguments& arguments,
 std::function<void(unsigned)> round_counter(unsigned runs) {
     return [runs](unsigned round) {
         if (::isatty(STDERR_FILENO) != 0) {
-            print_aside(round == 0 ? "warming up\r"
-                                   : fmt::format("run {} of {}\033[K\r", round, runs));
+            report::print_aside(round == 0 ? "warming up\r"
+                                           : fmt::format("run {} of {}\033[K\r", round, runs));
         }
     };
 }
 
-int publish(const Arguments& arguments, const BenchReport& report) {
-    print_aside(::isatty(STDERR_FILENO) != 0 ? "\033[K" : "");
-    print(arguments.has("json") ? report.json : chart_text(report.chart) + report.details);
+int publish(const Arguments& arguments, const report::BenchReport& report) {
+    report::print_aside(::isatty(STDERR_FILENO) != 0 ? "\033[K" : "");
+    report::print(arguments.has("json") ? report.json
+                                        : report::chart_text(report.chart) + report.details);
     if (arguments.has("svg")) {
-        write_file(arguments.text("svg"), chart_svg(report.chart));
+        report::write_file(arguments.text("svg"), report::chart_svg(report.chart));
     }
     return 0;
 }
@@ -92,9 +95,9 @@ int bench_start(const Arguments& arguments) {
         settings.with_options.emplace_back(word);
     }
     const bench::StandIn guest(guest_of(arguments));
-    return publish(
-        arguments,
-        start_report(guest, bench::time_starts(guest, settings, round_counter(settings.runs))));
+    return publish(arguments,
+                   report::start_report(
+                       guest, bench::time_starts(guest, settings, round_counter(settings.runs))));
 }
 
 int bench_memory(const Arguments& arguments) {
@@ -105,9 +108,9 @@ int bench_memory(const Arguments& arguments) {
     if (settings.page_size == 0) {
         throw UsageError("--page-size: 'bench memory' measures hugepages; choose 2M or 1G");
     }
-    return publish(arguments,
-                   memory_report(settings, bench::measure_memory(host, settings,
-                                                                 round_counter(settings.runs))));
+    return publish(arguments, report::memory_report(
+                                  settings, bench::measure_memory(host, settings,
+                                                                  round_counter(settings.runs))));
 }
 
 } // namespace
@@ -129,7 +132,7 @@ int bench_command(const Words& words) {
     const std::string which = words.empty() ? "" : words[0];
     if (which == "--help" || which == "-h") {
         static_cast<void>(parse_arguments(start, words));
-        print("\n");
+        report::print("\n");
         static_cast<void>(parse_arguments(memory, words));
         return 0;
     }
@@ -141,12 +144,12 @@ int bench_command(const Words& words) {
     if (!arguments) {
         return 0;
     }
-    require_writable(arguments->text("svg"), "chart");
+    report::require_writable(arguments->text("svg"), "chart");
     bench::catch_interrupts();
     try {
         return which == "start" ? bench_start(*arguments) : bench_memory(*arguments);
     } catch (const bench::Interrupted& interruption) {
-        say("interrupted; the host is as it was");
+        report::say("interrupted; the host is as it was");
         return 128 + interruption.signal;
     }
 }

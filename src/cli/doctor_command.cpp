@@ -1,11 +1,11 @@
 #include "cli/commands.hpp"
 #include "cli/invocation.hpp"
-#include "cli/json.hpp"
-#include "cli/output.hpp"
-#include "cli/service_options.hpp"
+#include "config/service_options.hpp"
 #include "doctor/checks.hpp"
 #include "launch/program.hpp"
 #include "plan/steps.hpp"
+#include "report/json.hpp"
+#include "report/output.hpp"
 
 #include <unistd.h>
 
@@ -22,7 +22,7 @@ std::string level_name(Level level) {
 }
 
 /// What this host would refuse in the defaults and in each section.
-std::set<std::string> unmet_settings(const Configuration& configuration,
+std::set<std::string> unmet_settings(const config::Configuration& configuration,
                                      const prealloc::Host& host) {
     plan::Facts facts;
     facts.host = host;
@@ -41,7 +41,8 @@ std::set<std::string> unmet_settings(const Configuration& configuration,
     return problems;
 }
 
-Findings check_configuration(const Configuration& configuration, const prealloc::Host& host) {
+Findings check_configuration(const config::Configuration& configuration,
+                             const prealloc::Host& host) {
     const std::string edit = "editor " + configuration.path;
     Findings findings;
     for (const auto& mistake : configuration.mistakes) {
@@ -73,25 +74,25 @@ Findings check_configuration(const Configuration& configuration, const prealloc:
 }
 
 std::string findings_json(const Findings& findings) {
-    Json list = Json::array();
+    report::Json list = report::Json::array();
     for (const auto& finding : findings) {
         list.push_back({{"check", finding.check},
                         {"level", level_name(finding.level)},
                         {"message", finding.message},
                         {"remedy", finding.remedy}});
     }
-    return json_text({{"format", json_format}, {"findings", list}});
+    return report::json_text({{"format", report::json_format}, {"findings", list}});
 }
 
 std::string findings_text(const Findings& findings) {
-    std::vector<Row> rows;
+    std::vector<report::Row> rows;
     for (const auto& finding : findings) {
         rows.push_back({level_name(finding.level), finding.check, finding.message});
         if (!finding.remedy.empty()) {
             rows.push_back({"", "", "$ " + finding.remedy});
         }
     }
-    return format_table(rows);
+    return report::format_table(rows);
 }
 
 } // namespace
@@ -102,13 +103,14 @@ int doctor_command(const Words& words) {
          "Check this host, and give the command that mends each finding. Exits 1 on a problem.",
          {{"json", "", "print JSON"},
           {"user", "NAME", "the user who runs QEMU; default: libvirt's"},
-          socket_flag,
-          config_flag}},
+          config::socket_flag,
+          config::config_flag}},
         words);
     if (!arguments) {
         return 0;
     }
-    const Configuration configuration = load_configuration(arguments->text("config"));
+    const config::Configuration configuration =
+        config::load_configuration(arguments->text("config"));
     const doctor::Patient patient{
         prealloc::read_host(),
         launch::own_path(),
@@ -125,7 +127,7 @@ int doctor_command(const Words& words) {
         const Findings more = check(patient);
         findings.insert(findings.end(), more.begin(), more.end());
     }
-    print(arguments->has("json") ? findings_json(findings) : findings_text(findings));
+    report::print(arguments->has("json") ? findings_json(findings) : findings_text(findings));
     const auto is_problem = [](const doctor::Finding& finding) {
         return finding.level == Level::problem;
     };

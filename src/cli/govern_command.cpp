@@ -1,88 +1,31 @@
 #include "cli/commands.hpp"
-#include "cli/configuration.hpp"
-#include "cli/govern_options.hpp"
-#include "cli/output.hpp"
-#include "cli/values.hpp"
-#include "prealloc/mounts.hpp"
-#include "prealloc/text.hpp"
-
-#include <fmt/core.h>
+#include "config/configuration.hpp"
+#include "config/govern_options.hpp"
+#include "report/output.hpp"
 
 namespace cli {
-namespace {
-
-using steal::GovernorSettings;
-
-void set_cgroups(GovernorSettings& settings, const std::string& text) {
-    settings.cgroups.clear();
-    for (auto name : prealloc::split(text, ",")) {
-        constexpr std::string_view mount = "/sys/fs/cgroup";
-        name = prealloc::trim(name);
-        std::string path;
-        for (const auto part : prealloc::split(
-                 prealloc::is_within(name, mount) ? name.substr(mount.size()) : name, "/")) {
-            path += "/" + std::string(part);
-        }
-        if (path.empty() || prealloc::contains(path + "/", "/../") ||
-            prealloc::contains(path + "/", "/./")) {
-            throw UsageError("'" + std::string(name) +
-                             "' is not a cgroup below the root, such as system.slice");
-        }
-        for (const auto& other : settings.cgroups) {
-            if (prealloc::is_within(path, other) || prealloc::is_within(other, path)) {
-                throw UsageError(fmt::format(
-                    "one of {} and {} holds the other; name only the outer one", other, path));
-            }
-        }
-        settings.cgroups.push_back(std::move(path));
-    }
-    if (settings.cgroups.empty()) {
-        throw UsageError("name at least one cgroup, such as system.slice");
-    }
-}
-
-double parse_percent(const std::string& text) {
-    return parse_decimal(text.ends_with('%') ? text.substr(0, text.size() - 1) : text, 0, 100);
-}
-
-} // namespace
-
-const Options<GovernorSettings>& govern_options() {
-    using Text = const std::string&;
-    static const Options<GovernorSettings> options{
-        {{"cgroups", "LIST", "narrow these; default system.slice,user.slice"}, set_cgroups},
-        {{"high", "PERCENT", "take a core above this steal; default 4"},
-         [](GovernorSettings& to, Text text) { to.marks.high = parse_percent(text); }},
-        {{"low", "PERCENT", "give one back below this; default 1.5"},
-         [](GovernorSettings& to, Text text) { to.marks.low = parse_percent(text); }},
-        {{"interval", "SECONDS", "between steps; default 1"},
-         [](GovernorSettings& to, Text text) { to.interval = parse_seconds(text); }},
-        {{"dry-run", "", "only print what would be done"},
-         [](GovernorSettings& to, Text text) { to.dry_run = parse_switch(text); }},
-    };
-    return options;
-}
 
 int govern_command(const Words& words) {
     const auto arguments = parse_arguments(
         {"govern [OPTIONS]",
          "In a guest: keep tasks on fewer cores while the host steals much time.",
-         flags_of(
-             govern_options(),
-             {{"sysroot", "DIR", "read DIR/proc/stat, and what DIR has of /sys"}, config_flag})},
+         config::flags_of(config::govern_options(),
+                          {{"sysroot", "DIR", "read DIR/proc/stat, and what DIR has of /sys"},
+                           config::config_flag})},
         words);
     if (!arguments) {
         return 0;
     }
-    const Configuration configuration = load_configuration(arguments->text("config"));
+    const config::Configuration configuration =
+        config::load_configuration(arguments->text("config"));
     configuration.require_correct();
-    GovernorSettings settings;
-    apply_assignments(govern_options(), configuration.govern, settings);
-    apply_flags(govern_options(), *arguments, settings);
+    steal::GovernorSettings settings;
+    config::apply_assignments(config::govern_options(), configuration.govern, settings);
+    apply_flags(config::govern_options(), *arguments, settings);
     if (settings.marks.low >= settings.marks.high) {
         throw UsageError("the low mark must be below the high mark; change --low or --high");
     }
-    steal::govern(prealloc::Sysroot(arguments->text("sysroot")), settings, say);
+    steal::govern(prealloc::Sysroot(arguments->text("sysroot")), settings, report::say);
     return 0;
 }
 

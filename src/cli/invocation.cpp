@@ -9,8 +9,8 @@ Invocation read_invocation(const Arguments& arguments) {
     if (arguments.rest.empty()) {
         throw UsageError("no QEMU command line is given; put one after the options, or see --help");
     }
-    Invocation invocation{load_configuration(arguments.text("config")), {}, {}};
-    const Configuration& configuration = invocation.configuration;
+    Invocation invocation{config::load_configuration(arguments.text("config")), {}, {}};
+    const config::Configuration& configuration = invocation.configuration;
     launch::Request& request = invocation.request;
     request.argv = arguments.rest;
     if (!arguments.given.empty()) {
@@ -23,7 +23,7 @@ Invocation read_invocation(const Arguments& arguments) {
     }
     invocation.choices = configuration.choices_for(
         configuration.guests.empty() ? "" : qemu::guest_name(request.argv));
-    apply_flags(launch_options(), arguments, invocation.choices);
+    apply_flags(config::launch_options(), arguments, invocation.choices);
     request.settings = invocation.choices.settings;
     if (!invocation.choices.enabled) {
         request.why_disabled = configuration.path + " turns the launcher off for this guest";
@@ -31,7 +31,7 @@ Invocation read_invocation(const Arguments& arguments) {
     return invocation;
 }
 
-std::string real_qemu(const Configuration& configuration, const std::string& name,
+std::string real_qemu(const config::Configuration& configuration, const std::string& name,
                       bool is_wrapper) {
     const std::string link(prealloc::base_name(name));
     if (!is_wrapper && !launch::is_launcher(name)) {

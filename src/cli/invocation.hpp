@@ -1,14 +1,14 @@
 #pragma once
 
-#include "cli/configuration.hpp"
+#include "config/configuration.hpp"
 #include "launch/launch.hpp"
 
 namespace cli {
 
 /// A QEMU command line with the choices that the configuration and the flags make for it.
 struct Invocation {
-    Configuration configuration;
-    Choices choices;
+    config::Configuration configuration;
+    config::Choices choices;
     launch::Request request; ///< without its program
 };
 
@@ -18,7 +18,7 @@ struct Invocation {
 
 /// The file to execute for the command line's first word. A link to the launcher stands for the
 /// QEMU that the configuration names, or else for the next of that name on `PATH`.
-[[nodiscard]] std::string real_qemu(const Configuration& configuration, const std::string& name,
-                                    bool is_wrapper);
+[[nodiscard]] std::string real_qemu(const config::Configuration& configuration,
+                                    const std::string& name, bool is_wrapper);
 
 } // namespace cli

@@ -1,9 +1,9 @@
 #include "cli/commands.hpp"
-#include "cli/output.hpp"
-#include "cli/spelling.hpp"
+#include "config/spelling.hpp"
 #include "launch/outcome.hpp"
 #include "prealloc/text.hpp"
 #include "qemu/option_table.hpp"
+#include "report/output.hpp"
 
 #include <algorithm>
 
@@ -33,11 +33,11 @@ const std::vector<Command>& commands() {
 
 int show_help() {
     run_command({"--help"});
-    std::vector<Row> rows;
+    std::vector<report::Row> rows;
     for (const Command& command : commands()) {
         rows.push_back({std::string(command.name), std::string(command.summary)});
     }
-    print("\nCommands, each with its own --help:\n" + format_table(rows, "  "));
+    report::print("\nCommands, each with its own --help:\n" + report::format_table(rows, "  "));
     return 0;
 }
 
@@ -69,7 +69,7 @@ int dispatch(const Words& argv) {
         return wrap_qemu(argv);
     }
     if (first == "--version") {
-        print("qemu-prealloc " QEMU_PREALLOC_VERSION "\n");
+        report::print("qemu-prealloc " QEMU_PREALLOC_VERSION "\n");
         return 0;
     }
     if (first == "--help" || first == "-h" || first == "help") {
@@ -85,7 +85,7 @@ int dispatch(const Words& argv) {
     } catch (const launch::Refusal& refusal) {
         for (const Command& command : commands()) {
             if (refusal.status() == launch::status_not_found &&
-                edit_distance(first, std::string(command.name)) <= 2) {
+                config::edit_distance(first, std::string(command.name)) <= 2) {
                 throw launch::Refusal("'" + first +
                                           "' is neither a program nor a command; did you mean '" +
                                           std::string(command.name) + "'?",
@@ -103,10 +103,10 @@ int main(int argc, char** argv) {
     try {
         return cli::dispatch(argc > 0 ? cli::Words(argv, argv + argc) : cli::Words{""});
     } catch (const launch::Refusal& refusal) {
-        cli::say(refusal.what());
+        report::say(refusal.what());
         return refusal.status();
     } catch (const std::exception& error) {
-        cli::say(error.what());
+        report::say(error.what());
         return launch::status_refused;
     }
 }

@@ -1,9 +1,9 @@
 #include "cli/commands.hpp"
 #include "cli/invocation.hpp"
-#include "cli/output.hpp"
-#include "cli/plan_json.hpp"
-#include "cli/plan_table.hpp"
 #include "qemu/option_table.hpp"
+#include "report/output.hpp"
+#include "report/plan_json.hpp"
+#include "report/plan_table.hpp"
 #include "service/client.hpp"
 
 namespace cli {
@@ -27,10 +27,11 @@ std::string program_if_present(const Invocation& invocation, bool for_another_ho
 int plan_command(const Words& words) {
     const auto arguments = parse_arguments(
         {"plan [OPTIONS] [--] QEMU [ARGS...]", "Show what 'run' would do, and change nothing.",
-         flags_of(launch_options(),
-                  {config_flag,
-                   {"json", "", "print the plan as JSON"},
-                   {"sysroot", "DIR", "plan for the host whose /sys and /proc are under DIR"}}),
+         config::flags_of(
+             config::launch_options(),
+             {config::config_flag,
+              {"json", "", "print the plan as JSON"},
+              {"sysroot", "DIR", "plan for the host whose /sys and /proc are under DIR"}}),
          Syntax::Rest::command},
         words);
     if (!arguments) {
@@ -49,15 +50,15 @@ int plan_command(const Words& words) {
     }
 
     if (arguments->has("json")) {
-        write_plan_json(plan, print);
+        report::write_plan_json(plan, report::print);
     } else {
-        print(plan_table(plan));
+        report::print(report::plan_table(plan));
         for (const auto& warning : plan.warnings) {
-            print("warning: " + printable(warning.line()) + "\n");
+            report::print("warning: " + report::printable(warning.line()) + "\n");
         }
     }
     for (const auto& problem : plan.problems) {
-        say(problem.line());
+        report::say(problem.line());
     }
     return plan.problems.empty() ? 0 : launch::status_refused;
 }

@@ -1,10 +1,10 @@
 #include "cli/commands.hpp"
 #include "cli/invocation.hpp"
-#include "cli/output.hpp"
-#include "cli/reporter.hpp"
 #include "launch/program.hpp"
 #include "launch/reading.hpp"
 #include "qemu/option_table.hpp"
+#include "report/output.hpp"
+#include "report/reporter.hpp"
 #include "service/client.hpp"
 
 #include <algorithm>
@@ -36,14 +36,14 @@ namespace {
     }
     if (const Words& warnings = invocation.configuration.warnings;
         !warnings.empty() && !qemu::is_query(request.argv)) {
-        std::for_each(warnings.begin(), warnings.end(), say);
+        std::for_each(warnings.begin(), warnings.end(), report::say);
     }
     if (arguments.has("report") && !must_not_refuse) {
-        require_writable(invocation.choices.report, "report");
+        report::require_writable(invocation.choices.report, "report");
     }
     service::Client client(invocation.choices.socket);
     request.service = &client;
-    Reporter reporter(invocation.choices);
+    report::Reporter reporter(invocation.choices);
     launch::run(request, state, reporter);
 }
 
@@ -51,11 +51,11 @@ namespace {
 
 int run_command(const Words& words) {
     const launch::ProcessState state;
-    const auto arguments =
-        parse_arguments({"[run] [OPTIONS] [--] QEMU [ARGS...]",
-                         "Fill the guest's hugepages node by node, pin its vCPUs, and become QEMU.",
-                         flags_of(launch_options(), {config_flag}), Syntax::Rest::command},
-                        words);
+    const auto arguments = parse_arguments(
+        {"[run] [OPTIONS] [--] QEMU [ARGS...]",
+         "Fill the guest's hugepages node by node, pin its vCPUs, and become QEMU.",
+         config::flags_of(config::launch_options(), {config::config_flag}), Syntax::Rest::command},
+        words);
     if (!arguments) {
         return 0;
     }

@@ -1,10 +1,10 @@
 #include "cli/commands.hpp"
-#include "cli/configuration.hpp"
-#include "cli/output.hpp"
-#include "cli/service_options.hpp"
-#include "cli/status_view.hpp"
-#include "cli/values.hpp"
+#include "config/configuration.hpp"
+#include "config/service_options.hpp"
+#include "config/values.hpp"
 #include "prealloc/cpu_claims.hpp"
+#include "report/output.hpp"
+#include "report/status_view.hpp"
 #include "service/client.hpp"
 #include "steal/contention.hpp"
 
@@ -17,9 +17,9 @@
 namespace cli {
 namespace {
 
-StatusView look(const prealloc::Sysroot& root, const std::string& socket,
-                std::chrono::milliseconds sample) {
-    StatusView view;
+report::StatusView look(const prealloc::Sysroot& root, const std::string& socket,
+                        std::chrono::milliseconds sample) {
+    report::StatusView view;
     view.host = prealloc::read_host(root);
     view.dedicated_cpus = root.is_live() ? prealloc::claimed_cpus() : prealloc::IdSet{};
     for (const auto& process : status::find_qemu_processes(root)) {
@@ -38,7 +38,7 @@ StatusView look(const prealloc::Sysroot& root, const std::string& socket,
 }
 
 /// False if there is no such guest. Findings are made first, as one guest's may involve another.
-bool narrow_to(StatusView& view, const std::string& wanted) {
+bool narrow_to(report::StatusView& view, const std::string& wanted) {
     std::erase_if(view.guests, [&](const status::RunningGuest& guest) {
         return guest.name != wanted && std::to_string(guest.pid) != wanted;
     });
@@ -74,8 +74,8 @@ int status_command(const Words& words) {
           {"watch", "", "keep showing it, until Ctrl-C"},
           {"sample", "SECONDS", "measure steal over this long; default 0.5, and 1 with --watch"},
           {"sysroot", "DIR", "read /sys and /proc under DIR"},
-          socket_flag,
-          config_flag},
+          config::socket_flag,
+          config::config_flag},
          Syntax::Rest::one_word},
         words);
     if (!arguments) {
@@ -86,24 +86,25 @@ int status_command(const Words& words) {
         throw UsageError("--prometheus goes with neither --json nor --watch; run it from a timer");
     }
     const prealloc::Sysroot root(arguments->text("sysroot"));
-    const std::string socket = socket_of(load_configuration(arguments->text("config")), *arguments);
-    const auto sample =
-        arguments->read("sample", std::chrono::milliseconds(watches ? 1000 : 500), parse_seconds);
-    const auto format = arguments->has("json") ? status_json : status_text;
+    const std::string socket =
+        socket_of(config::load_configuration(arguments->text("config")), *arguments);
+    const auto sample = arguments->read("sample", std::chrono::milliseconds(watches ? 1000 : 500),
+                                        config::parse_seconds);
+    const auto format = arguments->has("json") ? report::status_json : report::status_text;
     for (bool is_first = true;; is_first = false) {
         const auto next = std::chrono::steady_clock::now() + sample;
-        StatusView view = look(root, socket, sample);
+        report::StatusView view = look(root, socket, sample);
         if (!arguments->rest.empty() && !narrow_to(view, arguments->rest[0])) {
             if (is_first) {
                 throw UsageError("no running QEMU has the name or PID '" + arguments->rest[0] +
                                  "'; 'qemu-prealloc status' lists them all");
             }
-            say("guest '" + arguments->rest[0] + "' has ended");
+            report::say("guest '" + arguments->rest[0] + "' has ended");
             return 0;
         }
         const std::string text =
-            arguments->has("prometheus") ? status_prometheus(view) : format(view);
-        print(watches && !arguments->has("json") ? as_frame(text) : text);
+            arguments->has("prometheus") ? report::status_prometheus(view) : format(view);
+        report::print(watches && !arguments->has("json") ? as_frame(text) : text);
         if (!watches) {
             return 0;
         }

@@ -1,11 +1,11 @@
 #include "cli/commands.hpp"
 #include "cli/invocation.hpp"
-#include "cli/output.hpp"
-#include "cli/progress_bars.hpp"
-#include "cli/service_options.hpp"
-#include "cli/values.hpp"
+#include "config/service_options.hpp"
+#include "config/values.hpp"
 #include "prealloc/sizes.hpp"
 #include "qemu/rewrite.hpp"
+#include "report/output.hpp"
+#include "report/progress_bars.hpp"
 #include "service/client.hpp"
 #include "service/wanted.hpp"
 
@@ -31,10 +31,10 @@ std::vector<Flag> warm_flags() {
     std::vector<Flag> flags{{"size", "SIZE", "stage this much, in place of a command line"},
                             {"node", "NODES", "with --size: on these nodes"},
                             {"page-size", "SIZE", "with --size: in pages of this size"},
-                            config_flag};
+                            config::config_flag};
     const std::set<std::string> shared{"pin",       "host-nodes", "hugepages",
                                        "grow-pool", "socket",     "quiet"};
-    for (const auto& option : launch_options()) {
+    for (const auto& option : config::launch_options()) {
         if (shared.contains(option.flag.name)) {
             flags.push_back(option.flag);
         }
@@ -44,10 +44,10 @@ std::vector<Flag> warm_flags() {
 
 /// The command line of a guest with the memory that --size, --node and --page-size describe.
 Words line_of_size(const Arguments& arguments) {
-    const auto size = arguments.read("size", std::uint64_t{0}, parse_bytes);
+    const auto size = arguments.read("size", std::uint64_t{0}, config::parse_bytes);
     auto page_size = prealloc::read_host().default_page_size;
     for (const char* flag : {"hugepages", "page-size"}) {
-        page_size = arguments.read(flag, page_size, parse_page_size);
+        page_size = arguments.read(flag, page_size, config::parse_page_size);
     }
     if (size % page_size != 0) {
         throw UsageError(fmt::format("--size: {} is not a multiple of the page size, {}; round it",
@@ -61,7 +61,7 @@ Words line_of_size(const Arguments& arguments) {
                         {"hugetlbsize", page_size}};
     if (arguments.has("node")) {
         const auto nodes = [](const std::string& text) {
-            return prealloc::IdSet(parse_ids(text, ""));
+            return prealloc::IdSet(config::parse_ids(text, ""));
         };
         backend.push_back({"host-nodes", arguments.read("node", prealloc::IdSet{}, nodes)});
         backend.push_back({"policy", std::string("bind")});
@@ -88,7 +88,7 @@ int warm_command(const Words& words) {
     }
     arguments->rest = by_size ? line_of_size(*arguments) : arguments->rest;
     const Invocation invocation = read_invocation(*arguments);
-    const Choices& choices = invocation.choices;
+    const config::Choices& choices = invocation.choices;
     if (!invocation.request.why_disabled.empty()) {
         throw UsageError(invocation.request.why_disabled);
     }
@@ -96,7 +96,7 @@ int warm_command(const Words& words) {
     const auto files = service::files_wanted_by(arguments->rest, choices.settings,
                                                 stock_of(client, choices.socket));
 
-    ProgressBars bars;
+    report::ProgressBars bars;
     launch::Phases clock;
     client.stage(qemu::guest_name(arguments->rest), files, choices.settings.grow_pool,
                  [&](const prealloc::FillProgress& progress) {
@@ -113,8 +113,9 @@ int warm_command(const Words& words) {
         nodes |= prealloc::nodes_of(service::pages_of(job));
     }
     if (!choices.quiet) {
-        say(fmt::format("staged {} on {} in {:.3f} s", prealloc::format_size(bytes),
-                        prealloc::name_ids("node", nodes), clock.milliseconds("stage") / 1000));
+        report::say(fmt::format("staged {} on {} in {:.3f} s", prealloc::format_size(bytes),
+                                prealloc::name_ids("node", nodes),
+                                clock.milliseconds("stage") / 1000));
     }
     return 0;
 }
@@ -123,22 +124,23 @@ int drain_command(const Words& words) {
     const auto arguments =
         parse_arguments({"drain [OPTIONS] [GUEST]",
                          "Give the service's stock, or one guest's, back to the pools.",
-                         {socket_flag, config_flag},
+                         {config::socket_flag, config::config_flag},
                          Syntax::Rest::one_word},
                         words);
     if (!arguments) {
         return 0;
     }
-    const std::string socket = socket_of(load_configuration(arguments->text("config")), *arguments);
+    const std::string socket =
+        socket_of(config::load_configuration(arguments->text("config")), *arguments);
     service::Client client(socket);
     const auto stock = stock_of(client, socket);
     const auto is_named = [&](const auto& entry) { return entry.guest == arguments->rest[0]; };
     if (!arguments->rest.empty() && std::none_of(stock.begin(), stock.end(), is_named)) {
-        say("there is no stock for '" + arguments->rest[0] +
-            "'; 'qemu-prealloc status' lists what there is");
+        report::say("there is no stock for '" + arguments->rest[0] +
+                    "'; 'qemu-prealloc status' lists what there is");
     }
-    say("gave back " +
-        prealloc::format_size(client.drain(arguments->rest.empty() ? "" : arguments->rest[0])));
+    report::say("gave back " + prealloc::format_size(client.drain(
+                                   arguments->rest.empty() ? "" : arguments->rest[0])));
     return 0;
 }
 

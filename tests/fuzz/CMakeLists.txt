@@ -18,7 +18,7 @@ file(GLOB qemu_sources CONFIGURE_DEPENDS ${top}/src/qemu/*.cpp)
 list(FILTER qemu_sources EXCLUDE REGEX "/qmp\\.cpp$")
 set(other_sources descriptor error id_set memory_policy sizes text)
 list(TRANSFORM other_sources REPLACE ".+" "${top}/prealloc/\\0.cpp")
-add_library(parsers STATIC ${qemu_sources} ${other_sources} ${top}/src/cli/values.cpp
+add_library(parsers STATIC ${qemu_sources} ${other_sources} ${top}/src/config/values.cpp
                            ${top}/src/service/protocol.cpp)
 set_target_properties(parsers PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${qemu_sources} PROPERTIES UNITY_GROUP qemu)

@@ -1,7 +1,7 @@
 // The input is a size, a number or a list, as QEMU, the kernel or an operator writes them.
-#include "cli/values.hpp"
+#include "config/values.hpp"
 
-#include "cli/arguments.hpp"
+#include "config/usage_error.hpp"
 #include "fuzz.hpp"
 #include "prealloc/sizes.hpp"
 #include "qemu/key_values.hpp"
@@ -49,7 +49,7 @@ template <typename Check>
 void unless_refused(const Check& check) {
     try {
         require(check(), "a flag's value is within its bounds");
-    } catch (const cli::UsageError&) {
+    } catch (const config::UsageError&) {
     }
 }
 
@@ -59,11 +59,11 @@ void fuzz(std::string_view input) {
     const std::string text(input);
     check_qemus_numbers(text);
     check_our_numbers(text);
-    unless_refused([&] { return cli::parse_page_size(text) >= prealloc::KiB; });
-    unless_refused([&] { return cli::parse_count(text, 1, 9) - 1 < 9; });
-    unless_refused([&] { return !cli::parse_ids(text, "").empty(); });
+    unless_refused([&] { return config::parse_page_size(text) >= prealloc::KiB; });
+    unless_refused([&] { return config::parse_count(text, 1, 9) - 1 < 9; });
+    unless_refused([&] { return !config::parse_ids(text, "").empty(); });
     unless_refused([&] {
-        const auto time = cli::parse_seconds(text);
+        const auto time = config::parse_seconds(text);
         return time >= std::chrono::milliseconds(10) && time <= std::chrono::hours(1);
     });
     require(qemu::as_bytes(qemu::as_utf8(text)) == text, "a name can be written back");

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "config/choices.hpp"
+
+namespace config {
+
+struct GuestSection {
+    std::string pattern;
+    Assignments assignments;
+};
+
+struct Configuration {
+    std::string path;
+    bool exists = false;
+    std::map<std::string, std::string> qemu; ///< real QEMUs by link name; "" stands for any
+    Assignments defaults;
+    Assignments service;
+    Assignments govern;
+    std::vector<GuestSection> guests;  ///< in the order of the file
+    std::vector<std::string> mistakes; ///< each with the file and the line
+    std::vector<std::string> warnings; ///< about keys that contradict each other; the later counts
+
+    /// The defaults, then matching globs in order, then the section of exactly that name.
+    [[nodiscard]] Choices choices_for(const std::string& guest) const;
+    /// Throws the first mistake as a `UsageError`.
+    void require_correct() const;
+};
+
+/// Reads `path`, else $QEMU_PREALLOC_CONFIG, else the default file, which may be absent.
+/// Whatever is wrong ends up in `mistakes`, and the rest is still read.
+[[nodiscard]] Configuration load_configuration(const std::string& path = "");
+
+inline const Flag config_flag{"config", "FILE", "read this, not /etc/qemu-prealloc/config.toml"};
+
+} // namespace config

@@ -1,0 +1,21 @@
+#include "config/service_options.hpp"
+
+#include "config/values.hpp"
+
+namespace config {
+
+const Options<service::Settings>& service_options() {
+    using Settings = service::Settings;
+    using Text = const std::string&;
+    static const Options<Settings> options{
+        {{"group", "NAME", "let this group's members connect"},
+         [](Settings& to, Text text) { to.group = text; }},
+        {{"max-stock", "SIZE", "hold no more stock than this"},
+         [](Settings& to, Text text) { to.max_stock = text == "none" ? 0 : parse_bytes(text); }},
+        {{"state-directory", "DIR", "remember the layouts of guests that are kept warm here"},
+         [](Settings& to, Text text) { to.state_directory = text; }},
+    };
+    return options;
+}
+
+} // namespace config

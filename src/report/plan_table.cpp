@@ -1,0 +1,88 @@
+#include "report/plan_table.hpp"
+
+#include "prealloc/sizes.hpp"
+#include "prealloc/text.hpp"
+#include "report/output.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+
+namespace report {
+namespace {
+
+using prealloc::format_size;
+using prealloc::IdSet;
+
+std::string shell_word(const std::string& word) {
+    const auto is_plain = [](unsigned char letter) {
+        return std::isalnum(letter) != 0 ||
+               prealloc::contains("_-+=,./:@%", {reinterpret_cast<char*>(&letter), 1});
+    };
+    if (!word.empty() && std::all_of(word.begin(), word.end(), is_plain)) {
+        return word;
+    }
+    std::string quoted = "'";
+    for (const char letter : word) {
+        quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
+    }
+    return printable(quoted) + "'";
+}
+
+std::string backends_table(const plan::Plan& plan) {
+    std::vector<Row> rows{{"BACKEND", "SIZE", "PAGES", "POLICY", "ACTION", "REASON"}};
+    for (const auto& item : plan.backends) {
+        rows.push_back({item.backend.id.empty() ? "(-m)" : item.backend.id,
+                        format_size(item.backend.size),
+                        item.page_size != 0 ? format_size(item.page_size) : "ordinary",
+                        fmt::format("{} {}", prealloc::policy_name(item.binding.mode),
+                                    item.binding.nodes.to_string()),
+                        std::string(plan::action_name(item.action)), item.reason});
+    }
+    return rows.size() > 1 ? format_table(rows) + "\n" : "";
+}
+
+std::string shares_table(const plan::Plan& plan) {
+    std::vector<Row> rows{{"BACKEND", "NODE", "PAGES", "ZEROED BY CPUS"}};
+    for (const auto& item : plan.backends) {
+        for (const auto& [node, pages] : item.shares) {
+            rows.push_back({item.backend.id, std::to_string(node), std::to_string(pages),
+                            plan.crews.at(node).cpus.to_string()});
+        }
+    }
+    std::string text = rows.size() > 1 ? format_table(rows) + "\n" : "";
+    for (const auto& [pool, pages] : plan.growth) {
+        text += fmt::format("Node {}'s pool of {} pages grows by {}.\n", pool.node,
+                            format_size(pool.page_size), pages);
+    }
+    return plan.growth.empty() ? text : text + "\n";
+}
+
+std::string pins_table(const plan::Plan& plan) {
+    std::vector<std::pair<IdSet, IdSet>> groups;
+    for (const auto& [index, cpus] : plan.pins.vcpus) {
+        if (groups.empty() || groups.back().second != cpus) {
+            groups.emplace_back(IdSet{}, cpus);
+        }
+        groups.back().first.insert(index);
+    }
+    std::vector<Row> rows{{"VCPUS", "RUN ON CPUS"}};
+    for (const auto& [vcpus, cpus] : groups) {
+        rows.push_back({vcpus.to_string(), cpus.to_string()});
+    }
+    return groups.empty() ? "The vCPUs are not pinned.\n\n" : format_table(rows) + "\n";
+}
+
+} // namespace
+
+std::string plan_table(const plan::Plan& plan) {
+    std::string command;
+    for (const auto& word : plan.argv) {
+        command += command.empty() ? "" : (word.starts_with('-') ? " \\\n    " : " ");
+        command += shell_word(word);
+    }
+    return backends_table(plan) + shares_table(plan) + pins_table(plan) + command + "\n";
+}
+
+} // namespace report

@@ -1,0 +1,123 @@
+#include "report/reporter.hpp"
+
+#include "prealloc/error.hpp"
+#include "prealloc/sizes.hpp"
+#include "prealloc/text.hpp"
+#include "report/output.hpp"
+#include "report/plan_json.hpp"
+#include "report/plan_table.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace report {
+namespace {
+
+using prealloc::format_size;
+
+std::string filled_part(const launch::Outcome& outcome) {
+    std::uint64_t bytes = 0;
+    prealloc::IdSet nodes;
+    for (const auto& item : outcome.plan.backends) {
+        if (const auto found = outcome.placement.find(item.backend.id);
+            found != outcome.placement.end()) {
+            bytes += item.backend.size;
+            nodes |= prealloc::nodes_of(found->second) - prealloc::IdSet{prealloc::unknown_node};
+        }
+    }
+    if (bytes == 0) {
+        return {};
+    }
+    const double seconds = outcome.phases.milliseconds("fill") / 1000;
+    const std::string what = format_size(bytes) + " of hugepages" +
+                             (nodes.empty() ? "" : " on " + prealloc::name_ids("node", nodes));
+    if (outcome.warm_bytes) {
+        return fmt::format("got {} from the service in {:.3f} s ({} warm)", what, seconds,
+                           format_size(*outcome.warm_bytes));
+    }
+    return fmt::format("filled {} in {:.3f} s ({:.1f} GiB/s)", what, seconds,
+                       static_cast<double>(bytes) / prealloc::GiB / seconds);
+}
+
+/// One line on what was done. If nothing was, it says why, unless a warning has.
+std::string summary(const launch::Outcome& outcome) {
+    const plan::Plan& plan = outcome.plan;
+    std::vector<std::string> parts;
+    if (auto filled = filled_part(outcome); !filled.empty()) {
+        parts.push_back(std::move(filled));
+    }
+    for (const auto action : {plan::Action::delegate, plan::Action::leave}) {
+        std::vector<const plan::BackendPlan*> items;
+        for (const auto& item : plan.backends) {
+            if (item.action == action) {
+                items.push_back(&item);
+            }
+        }
+        if (items.empty() ||
+            (action == plan::Action::leave && parts.empty() && !plan.warnings.empty())) {
+            continue;
+        }
+        const std::string& id = items[0]->backend.id;
+        parts.push_back(fmt::format(
+            "{} {}{} ({})", action == plan::Action::leave ? "leaving" : "QEMU preallocates",
+            id.empty() ? "the guest's RAM" : "backend " + id,
+            items.size() > 1 ? fmt::format(" and {} more", items.size() - 1) : "",
+            items[0]->reason));
+    }
+    if (plan.monitor_fd >= 0) {
+        parts.push_back(count_of(plan.pins.vcpus.size(), "vCPU") + " to be pinned");
+    }
+    if (parts.empty() && plan.warnings.empty()) {
+        return "starting QEMU unchanged: it has no memory backend that we know";
+    }
+    return prealloc::join(parts, "; ");
+}
+
+} // namespace
+
+void Reporter::progress(const prealloc::FillProgress& progress) {
+    if (!choices_.quiet) {
+        bars_.show(progress);
+    }
+}
+
+void Reporter::waiting(const plan::Notice& notice) {
+    bars_.clear();
+    say(notice.line());
+}
+
+void Reporter::settled(const launch::Outcome& outcome) {
+    const plan::Plan& plan = outcome.plan;
+    bars_.clear();
+    write_report(outcome);
+    if (choices_.verbose) {
+        print_aside(plan_table(plan));
+        for (const auto& [phase, milliseconds] : outcome.phases.all()) {
+            say(fmt::format("{}: {:.1f} ms", phase, milliseconds));
+        }
+    }
+    const bool silent = choices_.quiet && !choices_.settings.changes_the_guest();
+    for (const auto& warning : silent ? config::Words{} : plan::lines_of(plan.warnings)) {
+        say(warning);
+    }
+    if (!plan.problems.empty()) { // the last is the refusal's own message
+        std::for_each(plan.problems.begin(), plan.problems.end() - 1,
+                      [](const plan::Notice& problem) { say(problem.line()); });
+    } else if (const auto line = summary(outcome); !choices_.quiet && !line.empty()) {
+        say(line);
+    }
+}
+
+void Reporter::write_report(const launch::Outcome& outcome) const {
+    if (choices_.report.empty()) {
+        return;
+    }
+    try {
+        write_file(choices_.report, report_json(outcome));
+    } catch (const prealloc::Error& error) {
+        say(error.what());
+    }
+}
+
+} // namespace report

@@ -1,0 +1,112 @@
+#include "qemu/names.hpp"
+#include "report/status_view.hpp"
+
+#include <fmt/core.h>
+
+namespace report {
+namespace {
+
+using Labels = std::vector<std::pair<std::string_view, std::string>>;
+
+std::string label_value(const std::string& text) {
+    // One byte that is not UTF-8 would make the collector drop the whole file.
+    std::string escaped;
+    for (const char letter : qemu::as_utf8(text, qemu::Controls::only_newline)) {
+        if (letter == '\n' || letter == '\\' || letter == '"') {
+            escaped += {'\\', letter == '\n' ? 'n' : letter};
+        } else {
+            escaped += letter;
+        }
+    }
+    return escaped;
+}
+
+/// One gauge. Samples with equal labels add up, since a series may appear only once.
+class Gauge {
+public:
+    Gauge(std::string_view name, std::string_view help)
+        : name_(fmt::format("qemu_prealloc_{}", name)), help_(help) {}
+
+    void add(const Labels& labels, double value) {
+        std::string series;
+        for (const auto& [key, text] : labels) {
+            series += fmt::format("{}{}=\"{}\"", series.empty() ? "" : ",", key, label_value(text));
+        }
+        samples_[series] += value;
+    }
+
+    [[nodiscard]] std::string text() const {
+        std::string lines = fmt::format("# HELP {0} {1}\n# TYPE {0} gauge\n", name_, help_);
+        for (const auto& [series, value] : samples_) {
+            lines += fmt::format("{}{{{}}} {}\n", name_, series, value);
+        }
+        return lines;
+    }
+
+private:
+    std::string name_;
+    std::string help_;
+    std::map<std::string, double> samples_;
+};
+
+Labels with_pool(Labels labels, prealloc::PoolId pool) {
+    labels.insert(labels.end(), {{"node", std::to_string(pool.node)},
+                                 {"page_size", std::to_string(pool.page_size)}});
+    return labels;
+}
+
+double bytes_of(prealloc::PoolId pool, std::uint64_t pages) {
+    return static_cast<double>(pages * pool.page_size);
+}
+
+std::string guest_gauges(const StatusView& view) {
+    Gauge steal("vcpu_steal_ratio", "Share of a short sample that the vCPU waited for a CPU.");
+    Gauge cpus("vcpu_allowed_cpus", "How many CPUs the vCPU may run on.");
+    Gauge memory("guest_memory_bytes", "Guest RAM that is mapped, by host node and page size.");
+    for (const auto& guest : view.guests) {
+        const Labels who{{"guest", guest.name}, {"pid", std::to_string(guest.pid)}};
+        for (const auto& vcpu : guest.vcpus) {
+            Labels labels = who;
+            labels.emplace_back("vcpu", std::to_string(vcpu.index));
+            cpus.add(labels, static_cast<double>(vcpu.cpus.size()));
+            if (vcpu.steal_percent) {
+                steal.add(labels, *vcpu.steal_percent / 100);
+            }
+        }
+        for (const auto& [pool, pages] : guest.pages.value_or(prealloc::PoolCounts{})) {
+            memory.add(with_pool(who, pool), bytes_of(pool, pages));
+        }
+    }
+    return steal.text() + cpus.text() + memory.text();
+}
+
+} // namespace
+
+std::string status_prometheus(const StatusView& view) {
+    Gauge total("pool_bytes", "Size of the hugepage pool.");
+    Gauge free("pool_free_bytes", "Free part of the hugepage pool.");
+    Gauge stock("stock_bytes", "Zeroed memory that the service holds.");
+    Gauge findings("findings", "Things to look at, by kind.");
+    for (const auto& [page_size, pool] : view.host.pools) {
+        for (const auto& [node, pages] : pool.nodes) {
+            total.add(with_pool({}, {page_size, node}), bytes_of({page_size, node}, pages.total));
+            free.add(with_pool({}, {page_size, node}), bytes_of({page_size, node}, pages.free));
+        }
+    }
+    for (const auto& entry : view.stock) {
+        for (const auto& [node, pages] : entry.pages) {
+            const prealloc::PoolId pool{entry.page_size, node};
+            stock.add(with_pool({{"guest", entry.guest}, {"state", entry.state}}, pool),
+                      bytes_of(pool, pages));
+        }
+    }
+    for (const char* kind : {"remote-memory", "pinned-twice", "contended-cpu", "service"}) {
+        findings.add({{"kind", kind}}, 0);
+    }
+    for (const auto& finding : view.findings) {
+        findings.add({{"kind", finding.kind}}, 1);
+    }
+    return guest_gauges(view) + total.text() + free.text() + stock.text() + findings.text();
+}
+
+} // namespace report
