@@ -1,7 +1,8 @@
 #include "bench/memory.hpp"
 
-#include "bench/borrowed.hpp"
+#include "bench/interrupts.hpp"
 #include "bench/kernels.hpp"
+#include "bench/temporary_pages.hpp"
 #include "plan/allocation.hpp"
 #include "plan/steps.hpp"
 #include "prealloc/cpu_claims.hpp"
@@ -85,7 +86,7 @@ MemoryResults measure_memory(const prealloc::Host& host, const MemorySettings& s
     facts.host = host;
     facts.host.cores = prealloc::read_cores({}, host.online_cpus);
     facts.claimed_cpus = prealloc::claimed_cpus();
-    const BorrowedPages pages(growth_for(host, settings));
+    const TemporaryPages pages(growth_for(host, settings));
 
     MemoryResults results = blank_results(facts);
     on_round(0);

@@ -1,6 +1,9 @@
 #include "bench/start.hpp"
 
-#include "bench/borrowed.hpp"
+#include "bench/child.hpp"
+#include "bench/interrupts.hpp"
+#include "bench/scratch_directory.hpp"
+#include "bench/temporary_pages.hpp"
 #include "launch/backing.hpp"
 #include "launch/child.hpp"
 #include "launch/program.hpp"
@@ -31,9 +34,9 @@ double milliseconds_since(Clock::time_point start) {
     return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
 }
 
-class Course {
+class StartBenchmark {
 public:
-    Course(const StandIn& guest, const StartSettings& settings)
+    StartBenchmark(const StandIn& guest, const StartSettings& settings)
         : guest_(guest), pages_(guest.growth()) {
         recipes = {{"floor", Prealloc::none, {}},
                    {"qemu-default", Prealloc::by_default, {}},
@@ -127,7 +130,7 @@ private:
 
     const StandIn& guest_;
     std::string launcher_ = launch::own_path();
-    BorrowedPages pages_;
+    TemporaryPages pages_;
     ScratchDirectory scratch_;
     std::string socket_ = scratch_.file("socket");
     // In memory, since a disk's latency would count against the launcher.
@@ -141,8 +144,8 @@ private:
 
 std::vector<StartCase> time_starts(const StandIn& guest, const StartSettings& settings,
                                    const std::function<void(unsigned)>& on_round) {
-    const Course course(guest, settings);
-    const std::size_t count = course.recipes.size();
+    const StartBenchmark benchmark(guest, settings);
+    const std::size_t count = benchmark.recipes.size();
     std::vector<StartCase> cases(count);
     std::vector<std::size_t> order(count);
     std::iota(order.begin(), order.end(), 0);
@@ -152,8 +155,8 @@ std::vector<StartCase> time_starts(const StandIn& guest, const StartSettings& se
         std::shuffle(order.begin(), order.end(), std::mt19937(round));
         for (const std::size_t index : order) {
             StartCase thrown_away;
-            cases[index].name = course.recipes[index].name;
-            course.run(course.recipes[index], round == 0 ? thrown_away : cases[index]);
+            cases[index].name = benchmark.recipes[index].name;
+            benchmark.run(benchmark.recipes[index], round == 0 ? thrown_away : cases[index]);
         }
     }
     return cases;

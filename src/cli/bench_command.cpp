@@ -1,4 +1,4 @@
-#include "bench/borrowed.hpp"
+#include "bench/interrupts.hpp"
 #include "cli/commands.hpp"
 #include "config/values.hpp"
 #include "launch/program.hpp"

@@ -111,7 +111,7 @@ int doctor_command(const Words& words) {
     }
     const config::Configuration configuration =
         config::load_configuration(arguments->text("config"));
-    const doctor::Patient patient{
+    const doctor::CheckContext context{
         prealloc::read_host(),
         launch::own_path(),
         configuration.exists ? configuration.path : "",
@@ -119,12 +119,12 @@ int doctor_command(const Words& words) {
         arguments->text("user"),
         [&](const std::string& link) { return real_qemu(configuration, link, true); }};
 
-    Findings findings = check_configuration(configuration, patient.host);
+    Findings findings = check_configuration(configuration, context.host);
     for (const auto check :
          {doctor::check_kernel, doctor::check_qemu, doctor::check_pools, doctor::check_mounts,
           doctor::check_permissions, doctor::check_cgroups, doctor::check_service,
           doctor::check_apparmor, doctor::check_capability_cache}) {
-        const Findings more = check(patient);
+        const Findings more = check(context);
         findings.insert(findings.end(), more.begin(), more.end());
     }
     report::print(arguments->has("json") ? findings_json(findings) : findings_text(findings));

@@ -17,7 +17,7 @@ struct Finding {
 using Findings = std::vector<Finding>;
 
 /// What is being examined.
-struct Patient {
+struct CheckContext {
     prealloc::Host host;
     std::string launcher;    ///< this program's file
     std::string config_file; ///< empty if there is none
@@ -27,15 +27,15 @@ struct Patient {
     std::function<std::string(const std::string&)> real_qemu;
 };
 
-[[nodiscard]] Findings check_kernel(const Patient& patient);
-[[nodiscard]] Findings check_qemu(const Patient& patient);
-[[nodiscard]] Findings check_pools(const Patient& patient);
-[[nodiscard]] Findings check_mounts(const Patient& patient);
-[[nodiscard]] Findings check_cgroups(const Patient& patient);
-[[nodiscard]] Findings check_permissions(const Patient& patient);
-[[nodiscard]] Findings check_service(const Patient& patient);
-[[nodiscard]] Findings check_apparmor(const Patient& patient);
-[[nodiscard]] Findings check_capability_cache(const Patient& patient);
+[[nodiscard]] Findings check_kernel(const CheckContext& context);
+[[nodiscard]] Findings check_qemu(const CheckContext& context);
+[[nodiscard]] Findings check_pools(const CheckContext& context);
+[[nodiscard]] Findings check_mounts(const CheckContext& context);
+[[nodiscard]] Findings check_cgroups(const CheckContext& context);
+[[nodiscard]] Findings check_permissions(const CheckContext& context);
+[[nodiscard]] Findings check_service(const CheckContext& context);
+[[nodiscard]] Findings check_apparmor(const CheckContext& context);
+[[nodiscard]] Findings check_capability_cache(const CheckContext& context);
 
 /// As libvirt counts: 7002022 for 7.2.22. Nothing if the program does not say.
 [[nodiscard]] std::optional<std::uint64_t> qemu_version(const std::string& program);

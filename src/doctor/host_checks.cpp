@@ -48,7 +48,7 @@ std::optional<std::uint64_t> qemu_version(const std::string& program) {
     return version;
 }
 
-Findings check_kernel(const Patient& patient) {
+Findings check_kernel(const CheckContext& context) {
     utsname names{};
     ::uname(&names);
     const std::string linux_name = std::string("Linux ") + names.release;
@@ -58,18 +58,18 @@ Findings check_kernel(const Patient& patient) {
         return {{"kernel", Level::problem,
                  linux_name + " cannot fill pages for us; that needs 5.14", upgrade}};
     }
-    if (patient.host.pools.empty()) {
+    if (context.host.pools.empty()) {
         return {{"kernel", Level::problem, linux_name + " has no hugepages", upgrade}};
     }
     return {{"kernel", Level::ok,
-             linux_name + " with " + prealloc::name_ids("node", patient.host.node_ids())}};
+             linux_name + " with " + prealloc::name_ids("node", context.host.node_ids())}};
 }
 
-Findings check_qemu(const Patient& patient) {
+Findings check_qemu(const CheckContext& context) {
     constexpr std::uint64_t oldest = 7002000;
     const char* install = "apt-get install qemu-system";
     try {
-        const std::string program = patient.real_qemu(launch::native_qemu_name());
+        const std::string program = context.real_qemu(launch::native_qemu_name());
         const auto version = qemu_version(program);
         if (!version) {
             return {{"qemu", Level::problem, program + " does not answer -version", install}};
@@ -86,8 +86,8 @@ Findings check_qemu(const Patient& patient) {
     }
 }
 
-Findings check_pools(const Patient& patient) {
-    const prealloc::Host& host = patient.host;
+Findings check_pools(const CheckContext& context) {
+    const prealloc::Host& host = context.host;
     Findings findings;
     for (const auto& [page_size, pool] : host.pools) {
         std::uint64_t largest = 0;
@@ -116,8 +116,8 @@ Findings check_pools(const Patient& patient) {
     return findings;
 }
 
-Findings check_mounts(const Patient& patient) {
-    const prealloc::Host& host = patient.host;
+Findings check_mounts(const CheckContext& context) {
+    const prealloc::Host& host = context.host;
     Findings findings;
     std::map<std::uint64_t, bool> mounted;
     for (const auto& mount : host.mounts) {
@@ -150,8 +150,8 @@ Findings check_mounts(const Patient& patient) {
     return findings;
 }
 
-Findings check_cgroups(const Patient& patient) {
-    const prealloc::Host& host = patient.host;
+Findings check_cgroups(const CheckContext& context) {
+    const prealloc::Host& host = context.host;
     std::map<std::string, prealloc::HugetlbLimit> limits;
     for (const char* libvirts : {"/machine.slice", "/machine"}) {
         for (const auto& limit :

@@ -62,7 +62,7 @@ bool is_stale(const std::string& file, const std::string& xml, const std::string
 
 } // namespace
 
-Findings check_apparmor(const Patient& patient) {
+Findings check_apparmor(const CheckContext& context) {
     const prealloc::Sysroot root;
     if (!root.text_or_empty("/sys/module/apparmor/parameters/enabled").starts_with('Y') ||
         root.text_or_empty(policy_root + "abstractions/libvirt-qemu").empty()) {
@@ -71,7 +71,7 @@ Findings check_apparmor(const Patient& patient) {
     Findings findings;
     if (root.text_or_empty(policy_root + drop_in).empty()) {
         const std::string prefix =
-            prealloc::parent_directory(prealloc::parent_directory(patient.launcher));
+            prealloc::parent_directory(prealloc::parent_directory(context.launcher));
         findings.push_back({"apparmor", Level::problem,
                             "the drop-in is missing, so libvirt's guests may not run the launcher",
                             fmt::format("install -D -m 644 {}/share/qemu-prealloc/apparmor {}{}",
@@ -90,13 +90,13 @@ Findings check_apparmor(const Patient& patient) {
     return findings;
 }
 
-Findings check_capability_cache(const Patient& patient) {
+Findings check_capability_cache(const CheckContext& context) {
     Findings findings;
     for (const auto& file : cache_files()) {
         const std::string xml = prealloc::Sysroot().text_or_empty(file);
         const std::string wrapper = element(xml, "emulator");
         try {
-            if (launch::is_launcher(wrapper) && is_stale(file, xml, patient.real_qemu(wrapper))) {
+            if (launch::is_launcher(wrapper) && is_stale(file, xml, context.real_qemu(wrapper))) {
                 findings.push_back({"libvirt-cache", Level::problem,
                                     "QEMU has changed since libvirt probed " + wrapper,
                                     "touch " + wrapper});

@@ -83,11 +83,11 @@ std::string opening_command(const Account& account, const std::string& path, int
 
 } // namespace
 
-Findings check_permissions(const Patient& patient) {
-    const auto account = qemu_account(patient.user);
+Findings check_permissions(const CheckContext& context) {
+    const auto account = qemu_account(context.user);
     if (!account) {
         return {
-            {"permissions", Level::problem, "there is no user " + patient.user, "getent passwd"}};
+            {"permissions", Level::problem, "there is no user " + context.user, "getent passwd"}};
     }
     if (account->uid != ::geteuid() && ::geteuid() != 0) {
         return {{"permissions", Level::warning, "only root can check as " + account->name,
@@ -101,13 +101,13 @@ Findings check_permissions(const Patient& patient) {
                                 opening_command(*account, path, mode)});
         }
     };
-    need(patient.launcher, X_OK, Level::problem, "run");
+    need(context.launcher, X_OK, Level::problem, "run");
     try {
-        need(patient.real_qemu(launch::native_qemu_name()), X_OK, Level::problem, "run");
+        need(context.real_qemu(launch::native_qemu_name()), X_OK, Level::problem, "run");
     } catch (const std::exception&) { // the check of QEMU says so
     }
-    need(patient.config_file, R_OK, Level::problem, "read");
-    for (const auto& mount : patient.host.mounts) {
+    need(context.config_file, R_OK, Level::problem, "read");
+    for (const auto& mount : context.host.mounts) {
         // libvirt makes each guest a directory of its own there.
         if (mount.type == "hugetlbfs") {
             need(mount.point, account->is_libvirts ? X_OK : W_OK | X_OK, Level::warning,
@@ -121,20 +121,20 @@ Findings check_permissions(const Patient& patient) {
     return findings;
 }
 
-Findings check_service(const Patient& patient) {
+Findings check_service(const CheckContext& context) {
     try {
-        const auto stock = service::Client(patient.socket).stock();
+        const auto stock = service::Client(context.socket).stock();
         if (!stock) {
             return {{"service", Level::ok, "not running, so every start is cold"}};
         }
-        if (const auto account = qemu_account(patient.user);
-            account && ::geteuid() == 0 && !may_access(*account, patient.socket, W_OK)) {
+        if (const auto account = qemu_account(context.user);
+            account && ::geteuid() == 0 && !may_access(*account, context.socket, W_OK)) {
             return {{"service", Level::warning,
                      account->name + " may not use the service; name its group under [service]",
                      "editor /etc/qemu-prealloc/config.toml && systemctl restart qemu-prealloc"}};
         }
         return {{"service", Level::ok,
-                 fmt::format("answers at {}; files in stock: {}", patient.socket, stock->size())}};
+                 fmt::format("answers at {}; files in stock: {}", context.socket, stock->size())}};
     } catch (const prealloc::Error& error) {
         return {{"service", Level::warning, error.what(),
                  error.code() == EACCES ? "sudo qemu-prealloc doctor"
