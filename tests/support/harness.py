@@ -12,7 +12,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from initramfs import QEMU
+from initramfs import QEMU, output
 
 PROJECT = Path(__file__).parents[2]
 LAUNCHER = os.environ.get("LAUNCHER", str(PROJECT / "build/qemu-prealloc"))
@@ -133,6 +133,11 @@ def memory(kind="memfd", mib=64, more="prealloc=on", path=None):
     source = {"memfd": ",hugetlb=on", "file": f",mem-path={path or HUGE}", "ram": ""}[kind]
     backend = f"memory-backend-{kind},id=m,size={mib}M{source},{more}".rstrip(",")
     return ["-m", str(mib), "-object", backend, "-machine", "memory-backend=m"]
+
+
+def run_as(user):
+    """The arguments with which this QEMU changes its user."""
+    return ["-runas", user] if "-runas" in output(QEMU, "-help") else ["-run-with", f"user={user}"]
 
 
 def fake_qemu(folder, body, name="fake-qemu"):

@@ -13,11 +13,12 @@ from harness import (
     pool,
     proc,
     reserve_the_rest,
+    run_as,
     unreserved_pages,
 )
 from qtest import SLOT, Qtest
 from served import huge_inodes
-from surroundings import Place, unprivileged, without_sys_admin
+from surroundings import Place, denying, pid_namespace, rlimit, unprivileged, without_sys_admin
 
 SIZE = 512
 HOLE = (64 * MIB, 32 * MIB)
@@ -122,6 +123,58 @@ def test_an_inflated_balloon(boot, place, kind):
         discard(guest.drivers.inflate_balloon)
         let_a_guard_catch_up(unreserved)
         assert survives_a_neighbour(guest)
+
+
+def survives_its_balloon(guest):
+    unreserved = unreserved_pages()
+    discard(guest.drivers.inflate_balloon)
+    let_a_guard_catch_up(unreserved)
+    return survives_a_neighbour(guest, 128)
+
+
+@pytest.mark.parametrize(
+    "device",
+    [
+        f"virtio-balloon,addr={SLOT}",
+        f"addr={SLOT},driver=virtio-balloon-pci-transitional",
+        f'{{"driver": "virtio-balloon-pci", "addr": "{SLOT}"}}',
+        f'[device "b"]\ndriver = "virtio-balloon-pci"\naddr = "{SLOT}"\n',
+    ],
+    ids=["alias", "transitional", "json", "readconfig"],
+)
+def test_a_balloon_however_it_is_written(boot, public, device):
+    (public / "config").write_text(device)
+    args = ["-readconfig", public / "config"] if device.startswith("[") else ["-device", device]
+    assert survives_its_balloon(boot(without_sys_admin(), [*memory("file", 128), *args]))
+
+
+@pytest.mark.parametrize(
+    "surround",
+    [
+        lambda _: denying("EPERM", "fsopen", "fork"),
+        lambda _: denying("EPERM", "fsopen", "inotify_init1"),
+        lambda _: denying("EPERM", "fsopen", "inotify_add_watch"),
+        lambda _: denying("EPERM", "fsmount"),
+        lambda _: Place([*pid_namespace(False).prefix, *without_sys_admin().prefix]),
+        lambda public: rlimit("NPROC", 8, unprivileged(public)),
+        lambda public: rlimit("NOFILE", 32, unprivileged(public)),
+    ],
+    ids=["fork", "inotify", "watch", "fsmount", "pid-namespace", "nproc", "nofile"],
+)
+def test_a_balloon_where_a_mount_or_a_guard_is_hard_to_get(boot, public, surround):
+    fates = []
+    for options in (None, []):
+        guest = boot(surround(public), [*memory("file", 128), *BALLOON], options)
+        fates.append(survives_its_balloon(guest))
+        guest.stop()
+    plain, wrapped = fates
+    assert wrapped >= plain
+
+
+@places("root", "no-sys-admin")
+def test_a_balloon_after_qemu_has_changed_its_user(boot, place):
+    guest = boot(place, [*memory("file", 128), *BALLOON, *run_as("nobody")])
+    assert is_handed_over(guest) and survives_its_balloon(guest)
 
 
 def test_with_sys_admin_there_is_no_gap(boot):

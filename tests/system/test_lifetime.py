@@ -22,8 +22,9 @@ from harness import (
     pool,
     proc,
     reserve_the_rest,
+    run_as,
 )
-from initramfs import QEMU, output
+from initramfs import QEMU
 from make_sysroot import make_sysroot, write
 from surroundings import Cgroup, Place, after_mounting, denying, pid_namespace
 
@@ -230,9 +231,7 @@ def test_a_hot_plugged_vcpus_claim(confine, registered, halting_bios):
 
 @pytest.mark.parametrize("served", [False, True], ids=["alone", "served"])
 def test_the_pinner_runs_as_qemus_user(serve, start, halting_bios, served):
-    has_runas = "-runas" in output(QEMU, "-help")
-    user = ["-runas", "nobody"] if has_runas else ["-run-with", "user=nobody"]
-    args = ["-S", *halting_bios, *user, "-smp", "1,maxcpus=2,sockets=2"]
+    args = ["-S", *halting_bios, *run_as("nobody"), "-smp", "1,maxcpus=2,sockets=2"]
     guest = start(args, [*(serve().options if served else []), "--pin", "1,0"], extra_groups=[0])
     [pinner] = helpers("prealloc-pinner")
 
