@@ -4,6 +4,7 @@
 #include "report/output.hpp"
 #include "report/plan_json.hpp"
 #include "report/plan_table.hpp"
+#include "report/reporter.hpp"
 #include "service/client.hpp"
 
 namespace cli {
@@ -44,10 +45,7 @@ int plan_command(const Words& words) {
     invocation.request.service = &client;
     plan::Plan plan =
         launch::preview(invocation.request, prealloc::Sysroot(arguments->text("sysroot")));
-    auto place = plan.warnings.begin();
-    for (const auto& doubt : invocation.configuration.warnings) {
-        place = plan.warnings.insert(place, {plan::Kind::configuration_doubt, {doubt}}) + 1;
-    }
+    report::add_doubts(invocation.configuration.warnings, plan);
 
     if (arguments->has("json")) {
         report::write_plan_json(plan, report::print);

@@ -43,7 +43,7 @@ namespace {
     }
     service::Client client(invocation.choices.socket);
     request.service = &client;
-    report::Reporter reporter(invocation.choices);
+    report::Reporter reporter(invocation.choices, invocation.configuration.warnings);
     launch::run(request, state, reporter);
 }
 

@@ -1,7 +1,8 @@
 #include "config/choices.hpp"
 
-#include "config/service_options.hpp"
 #include "config/values.hpp"
+
+#include <map>
 
 namespace config {
 namespace {
@@ -41,34 +42,46 @@ void set_fill_cpus(Choices& choices, const std::string& text) {
     choices.settings.fill_cpus = is_list ? IdSet(parse_ids(text, "all, auto or ")) : IdSet{};
 }
 
+void check_hugepages(const std::string& text) {
+    if (text != "none") {
+        require_hugepage_size(text);
+    }
+}
+
 } // namespace
 
+// A row here is all that an option needs to be a flag and a key, and to appear in --help,
+// completion, both man pages and the example configuration.
 const Options<Choices>& launch_options() {
     static const Options<Choices> options{
-        {{"pin", "MODE", "none, numa (the default), one-to-one, or a CPU for each vCPU"}, set_pin},
-        {{"reserved-cpus", "CPUS", "keep these CPUs for the host under --pin one-to-one"},
+        {{"pin", "none|numa|one-to-one|CPUS", "how to pin the vCPUs", "numa"}, set_pin},
+        {{"reserved-cpus", "none|CPUS", "CPUs that one-to-one keeps for the host", "none"},
          [](Choices& to, Text text) {
              to.settings.reserved_cpus =
                  text == "none" ? IdSet{} : IdSet(parse_ids(text, "none or "));
          }},
-
-        {{"host-nodes", "auto|NODES", "bind guest RAM that names no host node"}, set_host_nodes},
-        {{"hugepages", "SIZE", "move ordinary guest RAM to hugepages of this size"}, set_hugepages},
+        {{"host-nodes", "none|auto|NODES", "bind guest RAM that names no host node", "none"},
+         set_host_nodes},
+        {{"hugepages", "none|SIZE", "move ordinary guest RAM to pages of this size", "none"},
+         set_hugepages,
+         check_hugepages},
         {{"grow-pool", "", "add missing hugepages, and give them back after the guest"},
          [](Choices& to, Text text) { to.settings.grow_pool = parse_switch(text); }},
-        {{"threads", "N", "fill with N workers per node, not one per CPU"}, set_threads},
-        {{"fill-cpus", "all|CPUS", "fill from these CPUs, whatever the CPU mask"}, set_fill_cpus},
+        {{"threads", "auto|N", "workers per node; auto is one per CPU", "auto"}, set_threads},
+        {{"fill-cpus", "auto|all|CPUS", "fill from these CPUs, whatever the CPU mask", "auto"},
+         set_fill_cpus},
         {{"no-handover", "", "let QEMU make and fill its own hugepage files"},
          [](Choices& to, Text text) { to.settings.handover = !parse_switch(text); }},
         {{"report", "FILE", "write the plan, timings and placement as JSON"},
          [](Choices& to, Text text) { to.report = text; }},
-        {socket_flag, [](Choices& to, Text text) { to.socket = text == "none" ? "" : text; }},
-        {{"quiet", "", "print no progress and no summary", 'q'},
+        {{"socket", "none|PATH", "the service's socket", service::default_socket},
+         [](Choices& to, Text text) { to.socket = text == "none" ? "" : text; }},
+        {{"quiet", "", "print no progress and no summary", "", 'q'},
          [](Choices& to, Text text) {
              to.quiet = parse_switch(text);
              to.verbose = to.verbose && !to.quiet;
          }},
-        {{"verbose", "", "also print the plan and the timings", 'v'},
+        {{"verbose", "", "also print the plan and the timings", "", 'v'},
          [](Choices& to, Text text) {
              to.verbose = parse_switch(text);
              to.quiet = to.quiet && !to.verbose;
@@ -79,13 +92,17 @@ const Options<Choices>& launch_options() {
 
 const Options<Choices>& guest_options() {
     static const Options<Choices> options = [] {
-        Options<Choices> all = launch_options();
-        all.push_back({{"handover", "", ""},
-                       [](Choices& to, Text text) { to.settings.handover = parse_switch(text); }});
-        all.push_back(
-            {{"enabled", "", ""}, [](Choices& to, Text text) { to.enabled = parse_switch(text); }});
-        all.push_back({{"keep-warm", "", ""},
-                       [](Choices& to, Text text) { to.keep_warm = parse_switch(text); }});
+        Options<Choices> all{
+            {{"enabled", "", "with false, QEMU starts exactly as it was asked for", "true"},
+             [](Choices& to, Text text) { to.enabled = parse_switch(text); }},
+            {{"handover", "",
+              "with false, QEMU makes its own hugepage files, as x-ignore-shared needs", "true"},
+             [](Choices& to, Text text) { to.settings.handover = parse_switch(text); }},
+            {{"keep-warm", "",
+              "have the service zero the guest's memory whenever it is not running"},
+             [](Choices& to, Text text) { to.keep_warm = parse_switch(text); }},
+        };
+        all.insert(all.end(), launch_options().begin(), launch_options().end());
         return all;
     }();
     return options;

@@ -2,7 +2,12 @@
 
 #include "config/choices.hpp"
 
+#include <map>
+
 namespace config {
+
+/// The most mistakes, and the most warnings, that are kept of one file.
+inline constexpr std::size_t most_notes = 100;
 
 struct GuestSection {
     std::string pattern;
@@ -24,6 +29,7 @@ struct Configuration {
     [[nodiscard]] Choices choices_for(const std::string& guest) const;
     /// Throws the first mistake as a `UsageError`.
     void require_correct() const;
+    void note_mistake(std::size_t line, std::string_view mistake);
 };
 
 /// Reads `path`, else $QEMU_PREALLOC_CONFIG, else the default file, which may be absent.

@@ -10,10 +10,14 @@ namespace config {
 
 using Words = std::vector<std::string>;
 
+/// What `--help`, completion, the man pages and the example configuration say about an option.
 struct Flag {
-    std::string name;       ///< the long name, without dashes
-    std::string value_name; ///< empty for a switch
+    std::string name; ///< the long name, without dashes
+    /// Empty for a switch. In "none|auto|NODES", the words in lower case are offered for
+    /// completion.
+    std::string value_name;
     std::string help;
+    std::string default_value = {}; ///< as it would be typed, if it can be
     char letter = 0;
 };
 
@@ -22,6 +26,8 @@ template <typename Target>
 struct Option {
     Flag flag;
     std::function<void(Target&, const std::string&)> apply; ///< throws `UsageError`
+    /// A further test of the key alone, for what a flag would be refused for by its own launch.
+    std::function<void(const std::string&)> check_key = {};
 };
 
 template <typename Target>

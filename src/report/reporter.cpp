@@ -76,6 +76,13 @@ std::string summary(const launch::Outcome& outcome) {
 
 } // namespace
 
+void add_doubts(const config::Words& doubts, plan::Plan& plan) {
+    auto place = plan.warnings.begin();
+    for (const auto& doubt : doubts) {
+        place = plan.warnings.insert(place, {plan::Kind::configuration_doubt, {doubt}}) + 1;
+    }
+}
+
 void Reporter::progress(const prealloc::FillProgress& progress) {
     if (!choices_.quiet) {
         bars_.show(progress);
@@ -113,8 +120,10 @@ void Reporter::write_report(const launch::Outcome& outcome) const {
     if (choices_.report.empty()) {
         return;
     }
+    launch::Outcome whole = outcome;
+    add_doubts(doubts_, whole.plan);
     try {
-        write_file(choices_.report, report_json(outcome));
+        write_file(choices_.report, report_json(whole));
     } catch (const prealloc::Error& error) {
         say(error.what());
     }

@@ -6,10 +6,15 @@
 
 namespace report {
 
+/// Puts the configuration's warnings in front of the plan's own.
+void add_doubts(const config::Words& doubts, plan::Plan& plan);
+
 /// Tells the operator about a launch, on standard error and in the report file.
 class Reporter : public launch::Observer {
 public:
-    explicit Reporter(config::Choices choices) : choices_(std::move(choices)) {}
+    /// `doubts` are the configuration's warnings, which the caller has printed.
+    Reporter(config::Choices choices, config::Words doubts)
+        : choices_(std::move(choices)), doubts_(std::move(doubts)) {}
 
     void progress(const prealloc::FillProgress& progress) override;
     void waiting(const plan::Notice& notice) override;
@@ -19,6 +24,7 @@ private:
     void write_report(const launch::Outcome& outcome) const;
 
     config::Choices choices_;
+    config::Words doubts_;
     ProgressBars bars_;
 };
 

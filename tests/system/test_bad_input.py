@@ -120,8 +120,40 @@ def test_of_two_keys_that_contradict_the_later_counts_with_a_warning(
     findings = json.loads(launcher("doctor", "--json", "--config", tmp_path / "config").stdout)
     (finding,) = [each for each in findings["findings"] if each["check"] == "configuration"]
     assert finding["level"] == ("warning" if warning else "ok")
-    for text in started.stderr, "".join(planned["warnings"]), finding["message"]:
+    report = tmp_path / "report"
+    ran = launcher("--config", tmp_path / "config", "--report", report, tmp_path / QEMU, *line)
+    assert ran.stderr.count("overrides") == bool(warning)
+    listed = ["".join(each["warnings"]) for each in (planned, json.loads(report.read_text()))]
+    for text in started.stderr, finding["message"], *listed:
         assert warning in text if warning else "overrides" not in text
+
+
+def test_a_fifo_that_nobody_writes_to_is_a_mistake_and_no_hang(tmp_path):
+    os.mkfifo(tmp_path / "fifo")
+    refused = launcher("plan", "--config", tmp_path / "fifo", QEMU)
+    assert refused.returncode == 125 and "no process writes to" in refused.stderr
+    environment = {**os.environ, "QEMU_PREALLOC_CONFIG": str(tmp_path / "fifo")}
+    started = launcher(fake_qemu(tmp_path, 'echo "$@"'), *memory(), env=environment)
+    assert started.stdout.split() == memory() and "no process writes to" in started.stderr
+
+
+@pytest.mark.parametrize(
+    "script, action",
+    [
+        ("plan <(echo handover = false)", "delegate"),
+        ("plan <(printf hand; sleep 2.5; echo over = false)", "delegate"),
+        ("plan <(true)", "fill"),
+        ("echo handover = false | plan /dev/stdin", "delegate"),
+        ("mkfifo f; (sleep 0.3; echo handover = false >f) & plan f", "delegate"),
+    ],
+)
+def test_the_configuration_may_come_from_a_pipe(tmp_path, script, action):
+    line = " ".join([QEMU, *memory()])
+    plan_with = f'plan() {{ "$0" plan --json --socket none --config "$1" {line}; }}; '
+    output = subprocess.check_output(
+        ["bash", "-c", plan_with + script, LAUNCHER], cwd=tmp_path, timeout=60
+    )
+    assert json.loads(output)["backends"][0]["action"] == action
 
 
 @pytest.mark.parametrize(
