@@ -29,7 +29,9 @@ std::string help_text(const Syntax& syntax) {
     std::vector<report::Row> rows;
     for (const Flag& flag : syntax.flags) {
         const std::string letter = flag.letter != 0 ? std::string{'-', flag.letter, ',', ' '} : "";
-        rows.push_back({letter + "--" + flag.name + " " + flag.value_name, flag.help});
+        rows.push_back(
+            {letter + "--" + flag.name + " " + flag.value_name,
+             flag.help + (flag.default_value.empty() ? "" : "; default " + flag.default_value)});
     }
     rows.push_back({"-h, --help", "show this text"});
     return "Usage: qemu-prealloc " + syntax.usage + "\n\n" + syntax.summary + "\n\nOptions:\n" +

@@ -48,12 +48,12 @@ double parse_percent(const std::string& text) {
 const Options<GovernorSettings>& govern_options() {
     using Text = const std::string&;
     static const Options<GovernorSettings> options{
-        {{"cgroups", "LIST", "narrow these; default system.slice,user.slice"}, set_cgroups},
-        {{"high", "PERCENT", "take a core above this steal; default 4"},
+        {{"cgroups", "LIST", "the cgroups to narrow", "system.slice,user.slice"}, set_cgroups},
+        {{"high", "PERCENT", "take a core above this percentage of steal", "4"},
          [](GovernorSettings& to, Text text) { to.marks.high = parse_percent(text); }},
-        {{"low", "PERCENT", "give one back below this; default 1.5"},
+        {{"low", "PERCENT", "give a core back below this percentage", "1.5"},
          [](GovernorSettings& to, Text text) { to.marks.low = parse_percent(text); }},
-        {{"interval", "SECONDS", "between steps; default 1"},
+        {{"interval", "SECONDS", "the seconds between steps", "1"},
          [](GovernorSettings& to, Text text) { to.interval = parse_seconds(text); }},
         {{"dry-run", "", "only print what would be done"},
          [](GovernorSettings& to, Text text) { to.dry_run = parse_switch(text); }},

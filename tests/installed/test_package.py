@@ -3,7 +3,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from harness import LAUNCHER, PROJECT, memory
+from harness import LAUNCHER, memory
 from virt import CONFIG, WRAPPER
 
 LOCAL_RULES = Path("/etc/apparmor.d/local/abstractions/libvirt-qemu")
@@ -23,25 +23,13 @@ def run(*command, **options):
     ).stdout
 
 
-def test_every_option_and_command_is_in_the_man_page_and_completes():
-    def complete(*words):
-        return run(
-            "bash",
-            "-c",
-            ". /usr/share/bash-completion/completions/qemu-prealloc; "
-            'COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); '
-            '_qemu_prealloc "$1" "${@: -1}" "${@: -2:1}"; echo "${COMPREPLY[@]}"',
-            "bash",
-            "qemu-prealloc",
-            *words,
-        ).split()
-
-    page = (PROJECT / "tools/packaging/qemu-prealloc.1.scd").read_text()
-    words = re.findall(r"^  (?:-., )?(--[a-z-]+|[a-z]+) ", run("qemu-prealloc", "--help"), re.M)
-    assert {"--pin", "doctor"} <= set(words) <= set(complete(""))
-    assert [word for word in words if f"*{word}" not in page] == []
-    assert complete("plan", "--sys") == ["--sysroot"]
-    assert complete("--pin", "o") == ["one-to-one"]
+def test_the_installed_completion_asks_the_installed_program():
+    script = (
+        ". /usr/share/bash-completion/completions/qemu-prealloc; "
+        "COMP_WORDS=(qemu-prealloc --pin o); COMP_CWORD=2; "
+        '_qemu_prealloc qemu-prealloc o --pin; echo "${COMPREPLY[@]}"'
+    )
+    assert run("bash", "-c", script) == "one-to-one\n"
 
 
 def test_the_package_holds_its_manual_and_knows_its_version(package):

@@ -12,7 +12,29 @@ foreach(name IN LISTS emulators)
                      DESTINATION \"\${CMAKE_INSTALL_PREFIX}/${link_directory}\")")
 endforeach()
 
-install(FILES config.toml apparmor DESTINATION ${CMAKE_INSTALL_DATADIR}/qemu-prealloc)
+# The example configuration and the man pages get their lists of options from the program.
+if(CMAKE_CROSSCOMPILING AND NOT CMAKE_CROSSCOMPILING_EMULATOR)
+  message(WARNING "without CMAKE_CROSSCOMPILING_EMULATOR, the man pages and config.toml list no options")
+else()
+  add_executable(list-options list_options.cpp)
+  target_link_libraries(list-options PRIVATE config launch)
+endif()
+function(fill_in name)
+  set(template ${CMAKE_CURRENT_SOURCE_DIR}/${name}.in)
+  if(TARGET list-options)
+    add_custom_command(OUTPUT ${name} DEPENDS ${template} list-options qemu-prealloc
+                       COMMAND list-options ${template} ${name}
+                               ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:qemu-prealloc>)
+  else()
+    add_custom_command(OUTPUT ${name} DEPENDS ${template} COMMAND sed /^@/d ${template} > ${name})
+  endif()
+endfunction()
+
+fill_in(config.toml)
+set(example ${CMAKE_CURRENT_BINARY_DIR}/config.toml)
+add_custom_target(example-configuration ALL DEPENDS ${example})
+
+install(FILES ${example} apparmor DESTINATION ${CMAKE_INSTALL_DATADIR}/qemu-prealloc)
 install(FILES completion.bash RENAME qemu-prealloc
         DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
@@ -22,15 +44,16 @@ install(FILES ${units} DESTINATION lib/systemd/system)
 install(FILES 50-qemu-prealloc.preset DESTINATION lib/systemd/system-preset)
 
 # Only the package writes to /etc, as only dpkg knows how to keep an operator's edits.
-install(FILES config.toml DESTINATION /etc/qemu-prealloc COMPONENT etc EXCLUDE_FROM_ALL)
+install(FILES ${example} DESTINATION /etc/qemu-prealloc COMPONENT etc EXCLUDE_FROM_ALL)
 install(FILES apparmor RENAME qemu-prealloc DESTINATION /etc/apparmor.d/abstractions/libvirt-qemu.d
         COMPONENT etc EXCLUDE_FROM_ALL)
 
 find_program(SCDOC scdoc)
 if(SCDOC)
   foreach(page qemu-prealloc.1 qemu-prealloc.conf.5)
-    add_custom_command(OUTPUT ${page}.gz DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${page}.scd
-                       COMMAND ${SCDOC} < ${CMAKE_CURRENT_SOURCE_DIR}/${page}.scd > ${page}
+    fill_in(${page}.scd)
+    add_custom_command(OUTPUT ${page}.gz DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/${page}.scd
+                       COMMAND ${SCDOC} < ${page}.scd > ${page}
                        COMMAND gzip -9nf ${page})
     add_custom_target(man-${page} ALL DEPENDS ${page}.gz)
     string(REGEX MATCH "[0-9]$" section ${page})

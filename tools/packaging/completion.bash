@@ -1,35 +1,57 @@
 # shellcheck shell=bash
-# Commands and options come from --help, so that they cannot fall behind the program.
+# Commands, options and their values come from --help, so that they cannot fall behind the program.
+
+_qemu_prealloc_page_sizes() {
+    local pool size
+    for pool in /sys/kernel/mm/hugepages/hugepages-*kB; do
+        size=${pool//[^0-9]/}
+        [[ $size ]] && numfmt --from-unit=1024 --to=iec --format=%.0f "$size"
+    done
+}
+
+# What may follow the option $1, whose value --help shows as $2, such as none|auto|NODES.
+_qemu_prealloc_values() {
+    local value
+    for value in ${2//|/ }; do
+        case $1:$value in
+        *:[[:lower:]]*) echo "$value" ;;
+        *page*:SIZE) _qemu_prealloc_page_sizes ;;
+        *user:NAME) compgen -u ;;
+        *group:NAME) compgen -g ;;
+        esac
+    done
+}
 
 _qemu_prealloc() {
-    local program=$1 current=$2 previous=$3 choices at word
+    local program=$1 current=$2 previous=$3 help commands value choices at word
     local -a command=()
+    commands=$("$program" --help 2>/dev/null | sed -nE 's/^  ([a-z]+) .*/\1/p')
     for ((at = 1; at < COMP_CWORD; at++)); do
         word=${COMP_WORDS[at]}
         case $word in
         *qemu-system-* | *kvm) return ;; # the rest is QEMU's
-        run | plan | status | doctor | serve | warm | drain | bench | start | memory | govern)
-            ((${#command[@]} + 1 < at)) || command+=("$word")
-            ;;
         esac
+        if [[ $at == 1 && $'\n'$commands$'\n' == *$'\n'"$word"$'\n'* ]] ||
+            [[ $at == 2 && ${command[*]} == bench ]]; then
+            command+=("$word")
+        fi
     done
-    case $previous in
-    --pin) choices="none numa one-to-one" ;;
-    --host-nodes) choices="auto none" ;;
-    --fill-cpus) choices="all auto" ;;
-    --hugepages | --page-size) choices="2M 1G" ;;
-    --config | --report | --socket | --svg | --sysroot | --state-directory) return ;;
-    --reserved-cpus | --threads | --size | --node | --runs | --with | --max-stock | --sample | --cgroups | --high | --low | --interval) choices= ;;
-    --user) choices=$(compgen -u) ;;
-    --group) choices=$(compgen -g) ;;
-    --) choices=$(compgen -c qemu-system-) ;;
-    bench) choices="start memory" ;;
-    *)
-        choices=$("$program" "${command[@]}" --help 2>/dev/null |
-            sed -nE 's/^  (-., )?(--[a-z-]+|[a-z]+) .*/\2/p')
-        case ${command[*]} in "" | run | plan | warm) choices+=" $(compgen -c qemu-system-)" ;; esac
-        ;;
-    esac
+    if [[ $previous == = ]]; then # bash splits --pin=numa into three words
+        previous=${COMP_WORDS[COMP_CWORD - 2]}
+    fi
+    help=$("$program" "${command[@]}" --help 2>/dev/null)
+    value=$(sed -nE 's/^  (-., )?(--[a-z-]+) ([^ ]+) .*/\2 \3/p' <<<"$help" |
+        while read -r word value; do [[ $word == "$previous" ]] && echo "$value"; done)
+    if [[ $value ]]; then
+        choices=$(_qemu_prealloc_values "$previous" "$value")
+    elif [[ $previous == -- ]]; then
+        choices=$(compgen -c qemu-system-)
+    elif [[ $previous == bench ]]; then
+        choices=$(sed -nE 's/^Usage: qemu-prealloc bench ([a-z]+) .*/\1/p' <<<"$help")
+    else
+        choices=$(sed -nE 's/^  (-., )?(--[a-z-]+|[a-z]+) .*/\2/p' <<<"$help")
+        [[ $help == *" QEMU [ARGS"* ]] && choices+=" $(compgen -c qemu-system-)"
+    fi
     mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$current")
 }
 complete -o default -F _qemu_prealloc qemu-prealloc
