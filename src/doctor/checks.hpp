@@ -1,5 +1,6 @@
 #pragma once
 
+#include "config/configuration.hpp"
 #include "prealloc/host.hpp"
 
 #include <functional>
@@ -19,14 +20,15 @@ using Findings = std::vector<Finding>;
 /// What is being examined.
 struct CheckContext {
     prealloc::Host host;
-    std::string launcher;    ///< this program's file
-    std::string config_file; ///< empty if there is none
-    std::string socket;      ///< the service's
-    std::string user;        ///< who runs QEMU; empty to take libvirt's user, or else ourselves
+    std::string launcher; ///< this program's file
+    config::Configuration configuration;
+    std::string socket; ///< the service's
+    std::string user;   ///< who runs QEMU; empty to take libvirt's user, or else ourselves
     /// The real QEMU behind a link's name. Throws if there is none.
     std::function<std::string(const std::string&)> real_qemu;
 };
 
+[[nodiscard]] Findings check_configuration(const CheckContext& context);
 [[nodiscard]] Findings check_kernel(const CheckContext& context);
 [[nodiscard]] Findings check_qemu(const CheckContext& context);
 [[nodiscard]] Findings check_pools(const CheckContext& context);
@@ -34,6 +36,7 @@ struct CheckContext {
 [[nodiscard]] Findings check_cgroups(const CheckContext& context);
 [[nodiscard]] Findings check_permissions(const CheckContext& context);
 [[nodiscard]] Findings check_service(const CheckContext& context);
+[[nodiscard]] Findings check_proxmox(const CheckContext& context);
 [[nodiscard]] Findings check_apparmor(const CheckContext& context);
 [[nodiscard]] Findings check_capability_cache(const CheckContext& context);
 

@@ -106,7 +106,8 @@ Findings check_permissions(const CheckContext& context) {
         need(context.real_qemu(launch::native_qemu_name()), X_OK, Level::problem, "run");
     } catch (const std::exception&) { // the check of QEMU says so
     }
-    need(context.config_file, R_OK, Level::problem, "read");
+    need(context.configuration.exists ? context.configuration.path : "", R_OK, Level::problem,
+         "read");
     for (const auto& mount : context.host.mounts) {
         // libvirt makes each guest a directory of its own there.
         if (mount.type == "hugetlbfs") {

@@ -1,0 +1,61 @@
+// Before Proxmox runs QEMU, it compares each node's free_hugepages with the guest's needs. It tries
+// to add what is missing, and fails the start if it cannot. Stock is not free, and the launcher,
+// which would make it give way, has not run yet.
+#include "doctor/checks.hpp"
+#include "prealloc/error.hpp"
+#include "service/client.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace doctor {
+namespace {
+
+constexpr const char* proxmox_module = "/usr/share/perl5/PVE/QemuServer.pm";
+
+std::string shell_word(std::string_view text) {
+    std::string word = "'";
+    for (const char letter : text) {
+        word += letter == '\'' ? std::string(R"('\'')") : std::string(1, letter);
+    }
+    return word + "'";
+}
+
+bool keeps_a_guest_warm(const config::Configuration& configuration) {
+    const auto keeps = [&](const config::GuestSection& section) {
+        const config::Choices choices = configuration.choices_for(section.pattern);
+        return choices.keep_warm && choices.enabled && choices.settings.handover;
+    };
+    return keeps({}) ||
+           std::any_of(configuration.guests.begin(), configuration.guests.end(), keeps);
+}
+
+} // namespace
+
+Findings check_proxmox(const CheckContext& context) {
+    if (::access(proxmox_module, F_OK) != 0) {
+        return {};
+    }
+    std::optional<std::vector<service::StockEntry>> stock;
+    try {
+        stock = service::Client(context.socket).stock();
+    } catch (const prealloc::Error&) { // the check of the service says so
+        return {};
+    }
+    const std::string danger =
+        "Proxmox counts stock as used, so its own check of the pool can fail a guest's start";
+    const std::string drain = "qemu-prealloc drain --socket " + shell_word(context.socket);
+    if (stock && keeps_a_guest_warm(context.configuration)) {
+        return {{"proxmox", Level::warning, danger + "; turn keep-warm off",
+                 "editor " + shell_word(context.configuration.path) +
+                     " && systemctl restart qemu-prealloc && " + drain}};
+    }
+    if (stock && !stock->empty()) {
+        return {{"proxmox", Level::warning, danger + "; give the stock back", drain}};
+    }
+    return {
+        {"proxmox", Level::ok, "no stock stands in the way of Proxmox's own check of the pool"}};
+}
+
+} // namespace doctor
