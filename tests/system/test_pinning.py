@@ -4,7 +4,7 @@ import os
 import time
 
 import pytest
-from harness import PAGE, eventually, helpers, launcher, mapped_pages, memory, pool
+from harness import PAGE, claimed_cpus, eventually, helpers, launcher, mapped_pages, memory, pool
 
 ALL = os.sched_getaffinity(0)
 FIRST = min(ALL)
@@ -28,12 +28,13 @@ def test_a_paused_guest_is_pinned_at_its_first_resume_only(start, halting_bios):
 def test_a_hot_plugged_vcpu_gets_a_cpu_and_a_claim(start, halting_bios):
     guest = start([*halting_bios, "-smp", "1,maxcpus=2,sockets=2"], ["--pin", "1,0"])
     eventually(guest.masks, [{1}])
+    # A new thread inherits the main loop's mask, which must not be the right answer already.
+    eventually(lambda: 1 in os.sched_getaffinity(guest.pid), False)
+    os.sched_setaffinity(guest.pid, ALL)
     slot = next(slot for slot in guest.qmp("query-hotpluggable-cpus") if "qom-path" not in slot)
     guest.qmp("device_add", driver=slot["type"], id="more", **slot["props"])
-    eventually(
-        lambda: "dedicated to another guest" in launcher("plan", "--pin", "0", "true").stderr
-    )
     eventually(guest.masks, [{1}, {0}])
+    assert claimed_cpus() == {0, 1}
 
 
 def test_vcpus_that_share_a_thread_share_their_cpus(start, halting_bios):
