@@ -6,10 +6,28 @@ os.environ["QEMU_PREALLOC_STRICT"] = "1"  # a programming error fails, and does 
 pytest.register_assert_rewrite("harness", "labs", "served", "virt")
 
 
+MISSING_DATA = pytest.StashKey[bool]()
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "optional_data(folder, variable): needs files that the project cannot ship"
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("optional_data"):
+        folder, variable = mark.args
+        if not folder.is_dir():
+            item.stash[MISSING_DATA] = True
+            pytest.skip(f"there is no {folder}; ${variable} can name another folder")
+
+
 @pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_makereport():
-    """With PREALLOC_NO_SKIP set, as in CI, a skipped test fails."""
+def pytest_runtest_makereport(item):
+    """With PREALLOC_NO_SKIP set, as in CI, a skipped test fails, unless it lacks optional data."""
     report = (yield).get_result()
-    if report.skipped and os.environ.get("PREALLOC_NO_SKIP"):
+    if report.skipped and os.environ.get("PREALLOC_NO_SKIP") and MISSING_DATA not in item.stash:
         report.outcome = "failed"
         report.longrepr = f"skipped, which PREALLOC_NO_SKIP forbids: {report.longrepr[2]}"

@@ -3,11 +3,13 @@ import os
 import tarfile
 from pathlib import Path
 
+import pytest
 from harness import PROJECT, plan
 from initramfs import QEMU
 from make_sysroot import make_sysroot
 
 CAPTURES = Path(os.environ.get("HOST_CAPTURES", PROJECT.parent / "shared/hosts"))
+needs_captures = pytest.mark.optional_data(CAPTURES, "HOST_CAPTURES")
 
 
 def cells(*nodes, size="1G", page="2M"):
@@ -62,33 +64,40 @@ def capture(name, tmp_path):
     return tmp_path
 
 
-if CAPTURES.is_dir():
+@needs_captures
+def test_two_sockets_with_distant_siblings(tmp_path):
+    root = capture("two-socket-smt", tmp_path)
+    assert dedicated(root, "8,sockets=2,threads=2", cells(0, 1)) == [0, 16, 1, 17, 8, 24, 9, 25]
+    assert dedicated(root, "10", cells(1)) == [*range(8, 16), 24, 25]
 
-    def test_two_sockets_with_distant_siblings(tmp_path):
-        root = capture("two-socket-smt", tmp_path)
-        assert dedicated(root, "8,sockets=2,threads=2", cells(0, 1)) == [0, 16, 1, 17, 8, 24, 9, 25]
-        assert dedicated(root, "10", cells(1)) == [*range(8, 16), 24, 25]
 
-    def test_sub_numa_clusters(tmp_path):
-        root = capture("sub-numa-clusters", tmp_path)
-        assert dedicated(root, "4,threads=2", cells(1)) == [1, 41, 5, 45]
-        planned = plan("--sysroot", root, "--host-nodes", "auto", QEMU, *cells(None, size="3G"))
-        assert [share["node"] for share in planned["backends"][0]["shares"]] == [0, 2]
+@needs_captures
+def test_sub_numa_clusters(tmp_path):
+    root = capture("sub-numa-clusters", tmp_path)
+    assert dedicated(root, "4,threads=2", cells(1)) == [1, 41, 5, 45]
+    planned = plan("--sysroot", root, "--host-nodes", "auto", QEMU, *cells(None, size="3G"))
+    assert [share["node"] for share in planned["backends"][0]["shares"]] == [0, 2]
 
-    def test_sparse_node_ids(tmp_path):
-        root = capture("sparse-node-ids", tmp_path)
-        assert dedicated(root, "4,sockets=2", cells(33, 73)) == [18, 19, 42, 43]
 
-    def test_four_page_sizes(tmp_path):
-        root = capture("arm-four-page-sizes", tmp_path)
-        for page, pages in (("64K", 1024), ("2M", 32), ("32M", 2)):
-            [backend] = plan("--sysroot", root, QEMU, *cells(2, size="64M", page=page))["backends"]
-            assert [(s["node"], s["pages"], s["cpus"]) for s in backend["shares"]] == [
-                (2, pages, list(range(64, 96)))
-            ]
-        assert dedicated(root, "3", cells(3, page="1G")) == [96, 97, 98]
+@needs_captures
+def test_sparse_node_ids(tmp_path):
+    root = capture("sparse-node-ids", tmp_path)
+    assert dedicated(root, "4,sockets=2", cells(33, 73)) == [18, 19, 42, 43]
 
-    def test_hybrid_cores(tmp_path):
-        root = capture("hybrid-cores", tmp_path)
-        assert dedicated(root, "8", cells(0)) == [0, 2, 4, 6, 8, 10, 12, 13]
-        assert dedicated(root, "14,threads=2", cells(0)) == list(range(14))
+
+@needs_captures
+def test_four_page_sizes(tmp_path):
+    root = capture("arm-four-page-sizes", tmp_path)
+    for page, pages in (("64K", 1024), ("2M", 32), ("32M", 2)):
+        [backend] = plan("--sysroot", root, QEMU, *cells(2, size="64M", page=page))["backends"]
+        assert [(s["node"], s["pages"], s["cpus"]) for s in backend["shares"]] == [
+            (2, pages, list(range(64, 96)))
+        ]
+    assert dedicated(root, "3", cells(3, page="1G")) == [96, 97, 98]
+
+
+@needs_captures
+def test_hybrid_cores(tmp_path):
+    root = capture("hybrid-cores", tmp_path)
+    assert dedicated(root, "8", cells(0)) == [0, 2, 4, 6, 8, 10, 12, 13]
+    assert dedicated(root, "14,threads=2", cells(0)) == list(range(14))
