@@ -290,6 +290,14 @@ private:
     std::vector<PageCounts> found_;
 };
 
+std::uint64_t done_bytes(const FillProgress& progress) {
+    std::uint64_t bytes = 0;
+    for (const auto& [node, state] : progress) {
+        bytes += state.done_bytes;
+    }
+    return bytes;
+}
+
 Fill::Fill(std::vector<FillJob> jobs, const Crews& crews, Priority priority)
     : run_(std::make_unique<Run>(std::move(jobs), crews)) {
     run_->start(priority);

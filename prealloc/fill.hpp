@@ -34,6 +34,7 @@ struct NodeProgress {
     std::uint64_t total_bytes = 0;
 };
 using FillProgress = std::map<int, NodeProgress>;
+[[nodiscard]] std::uint64_t done_bytes(const FillProgress& progress);
 
 enum class Priority { normal, idle };
 

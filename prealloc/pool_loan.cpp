@@ -3,12 +3,81 @@
 #include "prealloc/error.hpp"
 #include "prealloc/sizes.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/file.h>
 
 #include <algorithm>
 #include <cerrno>
 
 namespace prealloc {
+namespace {
+
+std::map<std::uint64_t, std::uint64_t> by_page_size(const PoolCounts& pages) {
+    std::map<std::uint64_t, std::uint64_t> totals;
+    for (const auto& [id, count] : pages) {
+        totals[id.page_size] += count;
+    }
+    return totals;
+}
+
+} // namespace
+
+OvercommitWindow::OvercommitWindow(const PoolCounts& pages) {
+    for (const auto& [page_size, count] : by_page_size(pages)) {
+        raises_.emplace_back(page_size, count);
+    }
+}
+
+OvercommitWindow::Raise::Raise(std::uint64_t size, std::uint64_t count)
+    : file(host_pool_directory(size) + "/nr_overcommit_hugepages"), pages(count),
+      turn(Descriptor::open(host_pool_directory(size), O_RDONLY | O_DIRECTORY)) {
+    if (::flock(turn.get(), LOCK_EX | LOCK_NB) != 0) {
+        throw_errno("lock", host_pool_directory(size));
+    }
+    const Pool pool = read_pool({}, size);
+    if (std::any_of(pool.nodes.begin(), pool.nodes.end(),
+                    [](const auto& node) { return node.second.surplus > 0; })) {
+        throw Error("the pool has surplus pages, which could not be told from new ones");
+    }
+    Sysroot().write(file, std::to_string(pool.overcommit + pages));
+}
+
+OvercommitWindow::Raise::~Raise() {
+    try {
+        Sysroot().write(file,
+                        std::to_string(left_after(Sysroot().number(file).value_or(0), pages)));
+    } catch (const Error&) { // it could be written a moment ago, and nothing else can be tried
+    }
+}
+
+void PoolLoan::adopt_surplus(const PoolCounts& pages) {
+    for (const auto& [page_size, count] : by_page_size(pages)) {
+        const Pool before = read_pool(root_, page_size);
+        PageCounts surplus;
+        std::uint64_t persistent = 0;
+        for (const auto& [node, counts] : before.nodes) {
+            surplus[node] = counts.surplus;
+            persistent += counts.persistent();
+        }
+        const auto adopted = std::min(count, total_pages(surplus));
+        // Older kernels add the other nodes' surplus to a node's figure, and would allocate as
+        // many.
+        if (const IdSet nodes = nodes_of(surplus); nodes.size() == 1) {
+            set_persistent({page_size, nodes.front()},
+                           before.on(nodes.front()).persistent() + adopted);
+        } else if (nodes.size() > 1) {
+            root_.write(host_pool_directory(page_size) + "/nr_hugepages",
+                        std::to_string(persistent + adopted));
+        }
+        for (const auto& [node, counts] : read_pool(root_, page_size).nodes) {
+            if (const auto rise = std::min(
+                    surplus[node], left_after(counts.persistent(), before.on(node).persistent()))) {
+                owed_[{page_size, node}] += rise;
+            }
+        }
+    }
+}
 
 void PoolLoan::grow(const PoolCounts& pages) {
     const PoolCounts before = owed_;

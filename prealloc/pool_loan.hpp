@@ -1,6 +1,8 @@
 #pragma once
 
+#include "prealloc/descriptor.hpp"
 #include "prealloc/pools.hpp"
+#include <list>
 
 namespace prealloc {
 
@@ -14,6 +16,11 @@ public:
 
     /// Adds `pages` free pages to each pool, or undoes what it did and throws.
     void grow(const PoolCounts& pages);
+
+    /// Makes up to `pages` surplus pages persistent, as if they had been grown. If several nodes
+    /// have surplus pages this writes the host-wide figure: hold the lock on all pools of that
+    /// size.
+    void adopt_surplus(const PoolCounts& pages);
 
     /// Takes out as many as are free. A page in use stays: removing it would make it a surplus
     /// page, which a guest loses for good when it discards it.
@@ -29,6 +36,30 @@ private:
 
     Sysroot root_;
     PoolCounts owed_;
+};
+
+/// Raises `nr_overcommit_hugepages` while it exists, so that page faults grow the pools: on every
+/// node at once, and with one zeroing, where writing `nr_hugepages` is serial.
+class OvercommitWindow {
+public:
+    /// Throws where that cannot be done safely: another window is open, a pool has surplus pages
+    /// already, or the kernel does not overcommit that page size.
+    explicit OvercommitWindow(const PoolCounts& pages);
+
+private:
+    /// One page size's raise, which is undone with it.
+    struct Raise {
+        Raise(std::uint64_t size, std::uint64_t count);
+        Raise(const Raise&) = delete;
+        Raise& operator=(const Raise&) = delete;
+        ~Raise();
+
+        std::string file;
+        std::uint64_t pages;
+        Descriptor turn;
+    };
+
+    std::list<Raise> raises_;
 };
 
 } // namespace prealloc

@@ -10,10 +10,6 @@ namespace {
 
 constexpr const char* nodes_directory = "/sys/devices/system/node";
 
-std::string host_pool_directory(std::uint64_t page_size) {
-    return fmt::format("/sys/kernel/mm/hugepages/hugepages-{}kB", page_size / KiB);
-}
-
 std::optional<NodePool> read_node_pool(const Sysroot& root, const std::string& directory) {
     const auto free = root.number(directory + "/free_hugepages");
     if (!free) {
@@ -84,6 +80,10 @@ std::uint64_t Pool::overcommit_room() const {
         room = left_after(room, pool.surplus);
     }
     return room;
+}
+
+std::string host_pool_directory(std::uint64_t page_size) {
+    return fmt::format("/sys/kernel/mm/hugepages/hugepages-{}kB", page_size / KiB);
 }
 
 std::string pool_directory(PoolId pool) {

@@ -56,6 +56,9 @@ using PoolCounts = std::map<PoolId, std::uint64_t>;
 /// The same on `root`, where a kernel without NUMA has only the host-wide directory.
 [[nodiscard]] std::string pool_directory(const Sysroot& root, PoolId pool);
 
+/// The sysfs directory of the host-wide figures.
+[[nodiscard]] std::string host_pool_directory(std::uint64_t page_size);
+
 /// Node ids, ascending. A kernel without NUMA counts as having node 0.
 [[nodiscard]] IdSet read_node_ids(const Sysroot& root);
 

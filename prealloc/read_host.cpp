@@ -60,7 +60,7 @@ std::map<int, Node> read_nodes(const Sysroot& root, const IdSet& online_cpus) {
             online_cpus &
             root.ids(directory + "/cpulist").value_or(ids.size() == 1 ? online_cpus : IdSet{});
         read_node_memory(root, directory, node);
-        if (with_memory) {
+        if (with_memory && !with_memory->empty()) { // an empty file is a masked one
             node.has_memory = with_memory->contains(id);
         }
         // The row is indexed by position among the nodes, not by id.

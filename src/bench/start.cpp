@@ -18,6 +18,7 @@
 #include <algorithm>
 #include <numeric>
 #include <random>
+#include <thread>
 
 namespace bench {
 namespace {
@@ -43,6 +44,8 @@ public:
                    {"qemu-tuned", Prealloc::tuned, {}},
                    {"cold", Prealloc::by_default, qemu::Argv{}}};
         if (guest.huge_bytes() > 0) {
+            recipes.push_back(
+                {"background", Prealloc::by_default, qemu::Argv{"--background-fill"}});
             recipes.push_back({"warm", Prealloc::by_default, {{"--socket", socket_}}});
             start_service();
         }
@@ -77,10 +80,24 @@ public:
             throw prealloc::Error("case " + recipe.name + " did not start: " + qemu.last_words());
         }
         result.milliseconds.push_back(milliseconds_since(start));
+        for (auto fill = status::read_fill_record({}, qemu.pid()); fill;
+             fill = status::read_fill_record({}, qemu.pid())) {
+            if (fill->state == "full") {
+                result.until_full.push_back(milliseconds_since(start));
+                break;
+            }
+            check_interrupt();
+            if (fill->state != "filling") {
+                throw prealloc::Error("the background fill stopped, as " + fill->note);
+            }
+            std::this_thread::sleep_for(std::chrono::milliseconds(2));
+        }
+
         const double in_launcher = recipe.options ? read_report(recipe, result) : 0;
         result.phases["qemu"].push_back(result.milliseconds.back() - in_launcher);
-        result.pages = status::examine_guest({}, {qemu.pid(), "", argv})
-                           .pages.value_or(prealloc::PoolCounts{});
+        const auto seen = status::examine_guest({}, {qemu.pid(), "", argv});
+        result.pages = seen.background_fill ? seen.background_fill->found
+                                            : seen.pages.value_or(prealloc::PoolCounts{});
     }
 
     std::vector<Recipe> recipes;
@@ -159,6 +176,10 @@ std::vector<StartCase> time_starts(const StandIn& guest, const StartSettings& se
             benchmark.run(benchmark.recipes[index], round == 0 ? thrown_away : cases[index]);
         }
     }
+    // A layout that is filled in the foreground anyway must not pass for a background start.
+    std::erase_if(cases, [](const StartCase& each) {
+        return each.name == "background" && each.until_full.empty();
+    });
     return cases;
 }
 

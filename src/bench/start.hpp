@@ -18,6 +18,7 @@ struct StartCase {
     Samples milliseconds;                  ///< one per round
     std::map<std::string, Samples> phases; ///< the launcher's, and "qemu" for the rest
     Samples staging;                       ///< for `warm`: the time spent beforehand
+    Samples until_full;                    ///< from the spawn, for a background fill
     prealloc::PoolCounts pages;            ///< where they were in the last round
 };
 

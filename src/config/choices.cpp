@@ -67,6 +67,8 @@ const Options<Choices>& launch_options() {
          check_hugepages},
         {{"grow-pool", "", "add missing hugepages, and give them back after the guest"},
          [](Choices& to, Text text) { to.settings.grow_pool = parse_switch(text); }},
+        {{"background-fill", "", "start QEMU at once, and fill its hugepages behind it"},
+         [](Choices& to, Text text) { to.settings.background_fill = parse_switch(text); }},
         {{"threads", "auto|N", "workers per node; auto is one per CPU", "auto"}, set_threads},
         {{"fill-cpus", "auto|all|CPUS", "fill from these CPUs, whatever the CPU mask", "auto"},
          set_fill_cpus},

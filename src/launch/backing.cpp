@@ -5,6 +5,7 @@
 #include "prealloc/huge_file.hpp"
 #include "prealloc/text.hpp"
 
+#include <algorithm>
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/mman.h>
@@ -87,7 +88,11 @@ void fill_backings(std::vector<Backing>& backings, const prealloc::Crews& crews,
     std::vector<Backing*> empty;
     std::vector<prealloc::FillJob> jobs;
     for (Backing& backing : backings) {
-        if (backing.found.empty()) {
+        if (const plan::BackendPlan& item = *backing.item; !backing.is_full && item.in_background) {
+            // The reservation belongs to the file, and outlives the mapping.
+            const prealloc::Mapping reserving(backing.file.get(), item.backend.size, item.page_size,
+                                              true);
+        } else if (!backing.is_full) {
             empty.push_back(&backing);
             jobs.push_back(fill_job(*backing.item, backing.file.get()));
         }
@@ -102,12 +107,18 @@ void fill_backings(std::vector<Backing>& backings, const prealloc::Crews& crews,
     const auto found = fill.finish();
     for (std::size_t index = 0; index < empty.size(); ++index) {
         empty[index]->found = found[index];
+        empty[index]->is_full = true;
     }
 }
 
 Order order_for(const plan::Plan& plan, const qemu::Guest& guest, const plan::Settings& settings) {
     Order order{guest.name,      {}, plan.left_to_qemu, {}, plan.pins.dedicated, settings.fill_cpus,
                 settings.threads};
+    order.in_background =
+        plan.fills_in_background() &&
+        std::all_of(plan.backends.begin(), plan.backends.end(),
+                    [](const auto& item) { return item.in_background || !item.supplied; });
+    order.own_cpus = order.in_background ? prealloc::IdSet{} : order.own_cpus;
     for (const auto& item : plan.backends) {
         if (item.supplied) {
             order.files.push_back(fill_job(item, -1));
@@ -127,20 +138,20 @@ void complete_backing(const Backing& backing) {
     }
 }
 
-std::optional<plan::Notice> misplacement(const Backing& backing) {
-    const plan::BackendPlan& item = *backing.item;
-    if (backing.found.contains(prealloc::unknown_node)) {
+std::optional<plan::Notice> misplacement(const plan::BackendPlan& item,
+                                         const prealloc::PageCounts& found) {
+    if (found.contains(prealloc::unknown_node)) {
         const bool could_be_wrong =
             item.spill_nodes.size() > 1 || item.binding.mode != prealloc::Policy::none;
         return could_be_wrong ? std::optional(plan::Notice{plan::Kind::placement_unverified,
                                                            {item.backend.id}})
                               : std::nullopt;
     }
-    if (item.present_pages > 0 || backing.found == item.shares) {
+    if (item.present_pages > 0 || found == item.shares) {
         return {};
     }
     std::vector<std::string> places;
-    for (const auto& [node, pages] : backing.found) {
+    for (const auto& [node, pages] : found) {
         places.push_back(fmt::format("{} on node {}", pages, node));
     }
     return plan::Notice{plan::Kind::misplaced, {item.backend.id, prealloc::join(places, ", ")}};

@@ -12,6 +12,7 @@ struct Backing {
     prealloc::Descriptor file;
     bool awaits_name = false; ///< a named file that gets its name once it is full
     prealloc::PageCounts found;
+    bool is_full = false;
     bool has_own_mount = false; ///< which keeps its pages reserved
 };
 
@@ -21,6 +22,7 @@ struct Backing {
 [[nodiscard]] prealloc::FillJob fill_job(const plan::BackendPlan& item, int fd);
 
 /// Fills those that are not full yet, all at once, and records where the kernel put their pages.
+/// Those for the background are only reserved.
 void fill_backings(std::vector<Backing>& backings, const prealloc::Crews& crews,
                    const ProgressSink& progress);
 
@@ -32,7 +34,8 @@ void fill_backings(std::vector<Backing>& backings, const prealloc::Crews& crews,
 void complete_backing(const Backing& backing);
 
 /// What to tell the operator if the pages are not where the plan put them.
-[[nodiscard]] std::optional<plan::Notice> misplacement(const Backing& backing);
+[[nodiscard]] std::optional<plan::Notice> misplacement(const plan::BackendPlan& item,
+                                                       const prealloc::PageCounts& found);
 
 /// A memfd that holds `text`.
 [[nodiscard]] prealloc::Descriptor make_text_file(const std::string& text);

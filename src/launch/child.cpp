@@ -20,6 +20,7 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <filesystem>
 
 namespace launch {
 namespace {
@@ -167,6 +168,11 @@ std::pair<Descriptor, Descriptor> make_socket_pair() {
         prealloc::throw_errno("make a socket pair");
     }
     return {Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
+std::string own_proc_directory() {
+    std::error_code unmounted;
+    return "/proc/" + std::filesystem::read_symlink("/proc/self", unmounted).string();
 }
 
 Descriptor watch_process(int pid) {

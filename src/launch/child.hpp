@@ -30,6 +30,9 @@ struct Pipe {
 /// Two connected stream sockets.
 [[nodiscard]] std::pair<prealloc::Descriptor, prealloc::Descriptor> make_socket_pair();
 
+/// This process's directory in /proc, which in a PID namespace may not be named after `getpid`.
+[[nodiscard]] std::string own_proc_directory();
+
 /// Becomes readable when the process ends. Empty if it has, or the kernel is too old.
 [[nodiscard]] prealloc::Descriptor watch_process(int pid);
 

@@ -21,6 +21,9 @@ void leave_open(Inheritance& inheritance) {
     // First out of the way, as a file may now have the number that another is to get.
     const auto& numbered = inheritance.numbered;
     const int above = numbered.empty() ? STDERR_FILENO + 1 : numbered.rbegin()->first + 1;
+    if (inheritance.until_exec) {
+        move_to_or_above(inheritance.until_exec, above);
+    }
     for (auto& file : inheritance.held) {
         move_to_or_above(file, above);
         ::fcntl(file.get(), F_SETFD, 0);

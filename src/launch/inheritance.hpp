@@ -10,6 +10,8 @@ namespace launch {
 struct Inheritance {
     std::map<int, prealloc::Descriptor> numbered; ///< by the number that the command line names
     std::vector<prealloc::Descriptor> held;       ///< need only stay open while QEMU lives
+    prealloc::Descriptor until_exec; ///< its closing tells a helper that QEMU is starting
+
     void hold(std::vector<prealloc::Descriptor> files) {
         std::move(files.begin(), files.end(), std::back_inserter(held));
     }

@@ -40,6 +40,7 @@ Inheritance fall_back(const Request& request, const std::string& why, ServiceSes
     outcome.plan = fallback_plan(request, why);
     outcome.placement.clear();
     outcome.warm_bytes.reset();
+    outcome.background.reset();
     Inheritance inheritance;
     try {
         service.let_go();
@@ -60,7 +61,7 @@ Inheritance prepare(const Request& request, Observer& observer, Outcome& outcome
     std::optional<std::string> why_unchanged;
     try {
         why_unchanged = with_guest(request, [&](const qemu::Guest& guest) {
-            require_harmless_filter();
+            require_harmless_filter(guest, request.settings);
             const plan::Settings settings =
                 is_cpr_exec() ? request.settings.only_pins() : request.settings;
             inheritance =

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
 
 namespace launch {
 namespace {
@@ -27,25 +26,25 @@ std::uint64_t mapped_hugepage_bytes(const std::string& process) {
 }
 
 /// What the process has by its own account in /proc, which no neighbour can change.
-plan::QemuDemand pages_of_process(const std::string& pid, const plan::QemuDemand& demand) {
-    const std::string status = prealloc::Sysroot().text_or_empty("/proc/" + pid + "/status");
+plan::QemuDemand pages_of_process(const std::string& process, const plan::QemuDemand& demand) {
+    const std::string status = prealloc::Sysroot().text_or_empty(process + "/status");
     const auto resident = prealloc::labelled_number(status, "HugetlbPages:") * prealloc::KiB;
     // smaps walks every page, so it is read only when nothing else is left to wait for.
     const bool rest_matters = resident >= demand.resident_bytes && resident < demand.mapped_bytes;
-    return {resident, rest_matters ? mapped_hugepage_bytes("/proc/" + pid) : resident};
+    return {resident, rest_matters ? mapped_hugepage_bytes(process) : resident};
 }
 
 /// Under -daemonize, the work is done by a grandchild with the same command line.
-std::string worker_of(const std::string& pid, const qemu::Argv& argv) {
+std::string worker_of(const std::string& parent, const qemu::Argv& argv) {
     for (const auto& process : status::find_qemu_processes({})) {
-        const std::string stat =
-            prealloc::Sysroot().text_or_empty("/proc/" + std::to_string(process.pid) + "/status");
-        if (process.argv == argv && std::to_string(process.pid) != pid &&
-            prealloc::labelled_number(stat, "Threads:") > 1) {
-            return std::to_string(process.pid);
+        std::string directory = "/proc/" + std::to_string(process.pid);
+        const std::string status = prealloc::Sysroot().text_or_empty(directory + "/status");
+        if (process.argv == argv && directory != parent &&
+            prealloc::labelled_number(status, "Threads:") > 1) {
+            return directory;
         }
     }
-    return pid;
+    return parent;
 }
 
 } // namespace
@@ -58,19 +57,19 @@ void hold_lock_for_qemu(prealloc::PoolLock& lock, const plan::QemuDemand& demand
     }
     // Under -daemonize this process ends when the real one is ready, which serves as well.
     const prealloc::Descriptor qemu = watch_process(::getpid());
-    std::error_code unmounted;
-    const std::string self = std::filesystem::read_symlink("/proc/self", unmounted);
+    const std::string self = own_proc_directory();
     const bool daemonizes = std::any_of(argv.begin(), argv.end(), [](const std::string& word) {
         return word.ends_with("-daemonize");
     });
     kept.push_back(qemu.get());
     run_detached("prealloc-lock", kept, [&] {
-        std::string pid = self;
+        std::string worker = self;
         std::uint64_t most = 0;
         for (auto advanced = std::chrono::steady_clock::now(); !wait_readable(qemu.get(), 10ms);) {
             const auto now = std::chrono::steady_clock::now();
-            pid = daemonizes && pid == self && now - advanced > 1s ? worker_of(self, argv) : pid;
-            const auto has = pages_of_process(pid, demand);
+            worker = daemonizes && worker == self && now - advanced > 1s ? worker_of(self, argv)
+                                                                         : worker;
+            const auto has = pages_of_process(worker, demand);
             if (const auto done = has.resident_bytes + has.mapped_bytes; done > most) {
                 lock.show_progress(most = done);
                 advanced = now;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "plan/plan.hpp"
+#include "status/fill_record.hpp"
 
 #include <stdexcept>
 
@@ -42,6 +43,7 @@ struct Outcome {
     std::map<std::string, prealloc::PageCounts> placement;
     std::optional<std::uint64_t>
         warm_bytes; ///< that were zeroed beforehand, if the service supplied any file
+    std::optional<status::FillRecord> background;
 };
 
 /// Whoever tells the operator. Nothing in `launch` prints.
@@ -59,6 +61,9 @@ public:
 
     /// Once, before QEMU starts or the plan's problems are refused.
     virtual void settled(const Outcome& outcome) = 0;
+
+    /// In the filler's process, when a background fill has ended.
+    virtual void filled_behind(const Outcome& outcome) = 0;
 };
 
 } // namespace launch

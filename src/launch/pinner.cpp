@@ -1,9 +1,9 @@
 #include "launch/pinner.hpp"
 
+#include "launch/child.hpp"
 #include "prealloc/affinity.hpp"
 #include "prealloc/error.hpp"
 
-#include <filesystem>
 #include <syslog.h>
 #include <unistd.h>
 
@@ -34,8 +34,7 @@ bool apply(pid_t thread, const IdSet& cpus) {
 
 std::vector<pid_t> sibling_threads(pid_t thread) {
     // The /proc of another PID namespace has other processes under these numbers.
-    std::error_code unmounted;
-    if (std::filesystem::read_symlink("/proc/self", unmounted) != std::to_string(::getpid())) {
+    if (own_proc_directory() != "/proc/" + std::to_string(::getpid())) {
         return {};
     }
     const auto ids = prealloc::Sysroot().numbered("/proc/" + std::to_string(thread) + "/task", "");

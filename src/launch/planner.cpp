@@ -1,5 +1,6 @@
 #include "launch/planner.hpp"
 
+#include "launch/owed_pages.hpp"
 #include "launch/pool_keeper.hpp"
 #include "launch/probe.hpp"
 #include "launch/reading.hpp"
@@ -11,6 +12,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <thread>
 #include <utility>
 
 namespace launch {
@@ -97,7 +99,7 @@ void Planner::foresee_directories() {
             known = prealloc::examine_path(root_, facts_.host, above);
         }
     }
-    facts_.update_ledger();
+    facts_.update_ledger({}, read_owed_pages());
 }
 
 void Planner::refresh() {
@@ -113,7 +115,8 @@ void Planner::count_pages(Count count) {
         facts_.host.pools = prealloc::read_pools(root_);
     }
     facts_.has_service = answer.has_value();
-    facts_.update_ledger(answer ? answer->stock : plan::StockSummary{});
+    facts_.update_ledger(answer ? answer->stock : plan::StockSummary{},
+                         root_.is_live() ? read_owed_pages() : prealloc::PoolCounts{});
     try {
         if (!claims_ && answer) { // ours may be a container's own, which other guests do not see
             claims_.emplace(std::move(answer->claims));
@@ -129,6 +132,30 @@ void Planner::count_pages(Count count) {
 bool Planner::service_grows() const {
     return facts_.has_service &&
            (!why_cannot_grow_.empty() || !facts_.restrictions.helpers_die_with.empty());
+}
+
+bool Planner::owed_pages_may_be_stale() const {
+
+    plan::Facts hopeful = facts_;
+    const auto would_fit_after = [&](const prealloc::PoolCounts& paid) {
+        hopeful.ledger = facts_.ledger.with_less_owed(paid);
+        return plan::make_plan({guest_, hopeful, settings_}).short_pools.empty();
+    };
+    prealloc::PoolCounts paid;
+    for (const auto& [page_size, pool] : facts_.ledger.pools) {
+        for (const auto& [node, pages] : pool.nodes) {
+            paid[{page_size, node}] = pages.owed;
+        }
+    }
+    if (!would_fit_after(paid)) {
+        return false;
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(120)); // the service reports every 100
+    prealloc::PoolCounts now = read_owed_pages();
+    for (auto& [pool, pages] : paid) {
+        pages = prealloc::left_after(pages, now[pool]);
+    }
+    return would_fit_after(paid);
 }
 
 bool Planner::would_fit_with_any_stock() const {

@@ -24,6 +24,10 @@ public:
     [[nodiscard]] plan::Facts& facts() { return facts_; }
     /// True if the guest would fit, were all pages that are in use the service's stock.
     [[nodiscard]] bool would_fit_with_any_stock() const;
+    /// What background fills say they are owed lags behind them. Waits for their next word, and
+    /// returns true if the guest is short by no more than that lag.
+    [[nodiscard]] bool owed_pages_may_be_stale() const;
+
     /// It does for a launcher that may not, or whose own helper would die with the guest.
     [[nodiscard]] bool service_grows() const;
     /// The register that CPUs are claimed in; null if it cannot be opened.

@@ -1,10 +1,12 @@
 #include "launch/pool_keeper.hpp"
 
 #include "launch/child.hpp"
+#include "launch/owed_pages.hpp"
 #include "prealloc/error.hpp"
 #include "prealloc/pool_loan.hpp"
 #include "prealloc/sizes.hpp"
 
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -59,10 +61,9 @@ void repay_in_full(prealloc::PoolLoan& loan) {
     }
 }
 
-} // namespace
-
-void keep_grown_pages(const prealloc::PoolCounts& growth, int answer_fd, int lifeline_fd,
-                      const std::vector<int>& locks) {
+/// The keeper's life: it borrows pages, says how that went, and gives them back after the guest.
+void keep(const std::function<void(prealloc::PoolLoan&)>& borrow, int answer_fd, int lifeline_fd,
+          const std::vector<int>& locks) {
     // A service manager signals all of a guest's processes at once; this one must outlast QEMU.
     for (const int signal : {SIGTERM, SIGINT, SIGHUP, SIGPIPE}) {
         static_cast<void>(std::signal(signal, SIG_IGN));
@@ -71,7 +72,7 @@ void keep_grown_pages(const prealloc::PoolCounts& growth, int answer_fd, int lif
     prealloc::PoolLoan loan;
     std::string result(grown);
     try {
-        loan.grow(growth);
+        borrow(loan);
     } catch (const prealloc::Error& error) {
         result = error.what();
     }
@@ -81,6 +82,76 @@ void keep_grown_pages(const prealloc::PoolCounts& growth, int answer_fd, int lif
     for (char ignored = 0; result == grown && ::read(lifeline_fd, &ignored, 1) != 0;) {
     }
     repay_in_full(loan);
+}
+
+void require_grown(int answer_fd, const std::string& read_so_far = "") {
+    const std::string result =
+        read_so_far + prealloc::read_all(answer_fd, "an answer", prealloc::MiB);
+    if (result != grown) {
+        throw prealloc::Error(result.empty() ? "the process that grows it was killed" : result);
+    }
+}
+
+/// Passed to the launcher once overcommit is raised, and back once the pages are filled.
+constexpr char baton = '>';
+
+void lend_overcommit(const prealloc::PoolCounts& growth, const prealloc::PoolLock& lock,
+                     int launcher, prealloc::PoolLoan& loan) {
+    prealloc::PoolCounts lent;
+    std::set<prealloc::PoolId> other_pools;
+    for (const auto& [pool, pages] : growth) {
+        lent[{pool.page_size, plan::lent_overcommit}] += pages;
+        for (const auto& [node, counts] : prealloc::read_pool({}, pool.page_size).nodes) {
+            if (growth.size() > 1 && !lock.covers({{pool.page_size, node}})) {
+                other_pools.insert({pool.page_size, node});
+            }
+        }
+    }
+    OwedPages not_for_others;
+    not_for_others.publish(lent);
+    const prealloc::OvercommitWindow window(growth);
+    char reply = 0;
+    if (::write(launcher, &baton, 1) != 1 || ::read(launcher, &reply, 1) != 1) {
+        throw prealloc::Error("the launch was given up"); // its surplus pages leave by themselves
+    }
+    const prealloc::PoolLock rest(other_pools);
+    loan.adopt_surplus(growth);
+}
+
+} // namespace
+
+void keep_grown_pages(const prealloc::PoolCounts& growth, int answer_fd, int lifeline_fd,
+                      const std::vector<int>& locks) {
+    keep([&](prealloc::PoolLoan& loan) { loan.grow(growth); }, answer_fd, lifeline_fd, locks);
+}
+
+GrowthByFilling::GrowthByFilling(const prealloc::PoolCounts& growth, prealloc::PoolLock& lock) {
+    auto ends = make_socket_pair();
+    Pipe lifeline = make_pipe();
+    std::vector<int> kept = lock.descriptors();
+    const int launcher = ends.second.get();
+    kept.insert(kept.end(), {launcher, lifeline.read_end.get()});
+    run_detached("prealloc-keeper", kept, [&] {
+        keep([&](prealloc::PoolLoan& loan) { lend_overcommit(growth, lock, launcher, loan); },
+             launcher, lifeline.read_end.get(), lock.descriptors());
+    });
+    ends.second.reset();
+    if (char first = 0; ::read(ends.first.get(), &first, 1) != 1 || first != baton) {
+        require_grown(ends.first.get(), std::string(first != 0 ? 1 : 0, first));
+    }
+    keeper_ = std::move(ends.first);
+    lifeline_ = std::move(lifeline.write_end);
+}
+
+GrowthByFilling::~GrowthByFilling() {
+    ::shutdown(keeper_.get(), SHUT_WR);
+    wait_readable(keeper_.get(), prealloc::PoolLock::patience);
+}
+
+prealloc::Descriptor GrowthByFilling::commit() {
+    ::send(keeper_.get(), &baton, 1, MSG_NOSIGNAL);
+    require_grown(keeper_.get());
+    return std::move(lifeline_);
 }
 
 std::uint64_t pages_in_pools(const prealloc::PoolCounts& pools) {
@@ -137,11 +208,7 @@ prealloc::Descriptor grow_pools(const prealloc::PoolCounts& growth, prealloc::Po
     while (!wait_readable(answer.read_end.get(), 100ms)) {
         lock.show_progress(pages_in_pools(growth));
     }
-    const std::string result =
-        prealloc::read_all(answer.read_end.get(), "an answer", prealloc::MiB);
-    if (result != grown) {
-        throw prealloc::Error(result.empty() ? "the process that grows it was killed" : result);
-    }
+    require_grown(answer.read_end.get());
     return std::move(lifeline.write_end);
 }
 

@@ -12,6 +12,25 @@ namespace launch {
 [[nodiscard]] prealloc::Descriptor grow_pools(const prealloc::PoolCounts& growth,
                                               prealloc::PoolLock& lock);
 
+/// A growth that the fill itself makes: its faults take surplus pages, on every node at once.
+class GrowthByFilling {
+public:
+    /// Has the same kind of process raise overcommit, which it lowers again whatever becomes of us.
+    /// Throws if that cannot be done.
+    GrowthByFilling(const prealloc::PoolCounts& growth, prealloc::PoolLock& lock);
+    GrowthByFilling(const GrowthByFilling&) = delete;
+    GrowthByFilling& operator=(const GrowthByFilling&) = delete;
+    /// Returns once overcommit is as it was.
+    ~GrowthByFilling();
+
+    /// Makes the pages persistent, and returns what `grow_pools` would have.
+    [[nodiscard]] prealloc::Descriptor commit();
+
+private:
+    prealloc::Descriptor keeper_;
+    prealloc::Descriptor lifeline_;
+};
+
 /// What that process does. It closes `locks` and answers "grown", or the reason why not.
 void keep_grown_pages(const prealloc::PoolCounts& growth, int answer_fd, int lifeline_fd,
                       const std::vector<int>& locks = {});

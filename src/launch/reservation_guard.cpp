@@ -1,15 +1,17 @@
 // A private mapping keeps its reservation when QEMU punches a hole; a shared file does not, so a
 // neighbour could take the page and the guest's next touch would kill it. Mapping the file again
-// reserves its holes, and the reservation belongs to the file. A punch raises IN_MODIFY.
+// reserves its holes, and the reservation belongs to the file.
 
 #include "launch/reservation_guard.hpp"
 
 #include "launch/child.hpp"
+#include "launch/file_events.hpp"
 #include "launch/page_holders.hpp"
+#include "launch/unplugged.hpp"
 #include "prealloc/error.hpp"
 
 #include <poll.h>
-#include <sys/inotify.h>
+
 #include <sys/stat.h>
 #include <syslog.h>
 #include <unistd.h>
@@ -28,6 +30,7 @@ struct GuardedFile {
     const plan::BackendPlan* item = nullptr;
     std::optional<Clock::time_point> due = {}; ///< when to reserve it again
     bool has_failed = false;
+    bool is_unplugged = false;
 
     /// An unplugged DIMM is emptied and then closed, and must not be reserved again.
     [[nodiscard]] bool may_be_unplugged() const {
@@ -36,15 +39,24 @@ struct GuardedFile {
                status.st_blocks == 0;
     }
 
-    void note(std::uint32_t event) {
-        if ((event & IN_MODIFY) != 0) {
+    void note(const FileEvents::Event& event) {
+        if (is_unplugged) {
+            return;
+        }
+        if (event.is_discard) {
             due = Clock::now() + std::chrono::seconds(may_be_unplugged() ? 1 : 0);
-        } else if (may_be_unplugged()) {
-            due.reset();
+        } else {
+            is_unplugged = release_if_unplugged(fd, *item);
+            due = is_unplugged || may_be_unplugged() ? std::nullopt : due;
         }
     }
 
     void reserve_if_due() {
+        // The filler cuts an unplugged DIMM's file to nothing, and a mapping would lengthen it
+        // again.
+        if (due && ::lseek(fd, 0, SEEK_END) == 0) {
+            due.reset();
+        }
         if (!due || *due > Clock::now()) {
             return;
         }
@@ -62,20 +74,16 @@ struct GuardedFile {
     }
 };
 
-void follow_discards(std::map<int, GuardedFile>& files, int events, int lifeline) {
+void follow_discards(std::map<int, GuardedFile>& files, FileEvents& events, int lifeline) {
     constexpr int retry_milliseconds = 20;
-    std::array<pollfd, 2> watched{{{lifeline, POLLIN, 0}, {events, POLLIN, 0}}};
+    std::array<pollfd, 2> watched{{{lifeline, POLLIN, 0}, {events.descriptor(), POLLIN, 0}}};
     while (watched[0].revents == 0) {
-        inotify_event event{}; // events on a file carry no name
-        while (::read(events, &event, sizeof(event)) == sizeof(event)) {
-            for (auto& [watch, file] : files) {
-                if (watch == event.wd || (event.mask & IN_Q_OVERFLOW) != 0) {
-                    file.note(watch == event.wd ? event.mask : IN_MODIFY);
-                }
-            }
+        for (const auto& event : events.take()) {
+            files.at(event.fd).note(event);
         }
+
         bool is_pending = false;
-        for (auto& [watch, file] : files) {
+        for (auto& [fd, file] : files) {
             file.reserve_if_due();
             is_pending = is_pending || file.due;
         }
@@ -94,30 +102,24 @@ std::vector<prealloc::Descriptor> guard_reservations(const std::vector<Backing>&
     if (std::none_of(backings.begin(), backings.end(), needs_guard)) {
         return {};
     }
-    const prealloc::Descriptor events(::inotify_init1(IN_CLOEXEC | IN_NONBLOCK));
+    FileEvents events;
     Pipe lifeline = make_pipe();
     HolderEntry entry = register_page_holder();
-    std::vector<int> kept{events.get(), lifeline.read_end.get(), entry.for_helper.get()};
+    std::vector<int> kept{events.descriptor(), lifeline.read_end.get(), entry.for_helper.get()};
     std::map<int, GuardedFile> files;
     for (const Backing& backing : backings) {
         if (!needs_guard(backing)) {
             continue;
         }
         const int fd = backing.file.get();
-        const int watch =
-            events ? ::inotify_add_watch(events.get(), prealloc::descriptor_path(fd).c_str(),
-                                         IN_MODIFY | IN_CLOSE_WRITE)
-                   : -1;
-        if (watch < 0) {
-            prealloc::throw_errno("watch its memory for discards with", "inotify");
-        }
-        files[watch] = {fd, backing.item};
+        events.watch(fd);
+        files[fd] = {fd, backing.item};
         kept.push_back(fd);
     }
     run_detached("prealloc-guard", kept, [&] {
         become_user(guest.user);
-        follow_discards(files, events.get(), lifeline.read_end.get());
-        for (const auto& [watch, file] : files) {
+        follow_discards(files, events, lifeline.read_end.get());
+        for (const auto& [fd, file] : files) {
             ::close(file.fd);
         }
         entry.for_helper.reset();

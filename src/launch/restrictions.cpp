@@ -105,7 +105,9 @@ plan::Restrictions read_restrictions(const Sysroot& root, const prealloc::Host& 
     }
     if (root.is_live()) {
 
-        restrictions.may_bind_memory = !settings.assigns_nodes() || prealloc::may_bind_memory();
+        restrictions.may_bind_memory =
+            !(settings.assigns_nodes() || settings.background_fill) || prealloc::may_bind_memory();
+        restrictions.largest_file = soft_limit(RLIMIT_FSIZE);
         restrictions.lockable_bytes = locks ? lockable_bytes() : std::nullopt;
         restrictions.helpers_die_with = settings.grow_pool ? what_kills_the_keeper(host) : "";
     }
@@ -149,6 +151,9 @@ void require_whole_view(const Sysroot& root, const prealloc::Host& host, bool wi
             throw hidden("this host's nodes", nodes);
         }
     }
+    if (host.self.allowed_nodes.empty()) {
+        throw hidden("this process's nodes", nodes);
+    }
     if (!root.is_live()) { // a capture may well lack the rest
         return;
     }
@@ -162,8 +167,7 @@ void require_whole_view(const Sysroot& root, const prealloc::Host& host, bool wi
         }
     }
     for (const auto& [page_size, pool] : host.pools) {
-        const auto host_wide =
-            fmt::format("/sys/kernel/mm/hugepages/hugepages-{}kB", page_size / prealloc::KiB);
+        const auto host_wide = prealloc::host_pool_directory(page_size);
         if (with_pools && ::access((host_wide + "/resv_hugepages").c_str(), R_OK) != 0) {
             throw hidden("the pools", "/sys/kernel/mm/hugepages");
         }

@@ -17,13 +17,15 @@ Launch::Launch(const qemu::Guest& guest, const plan::Settings& settings, const s
 
 Inheritance Launch::run() {
     const auto steps = {
-        std::pair(&Launch::claim_cpus, "plan"),
-        std::pair(&Launch::grow_pools, "grow"),
-        std::pair(&Launch::take_from_service, "fill"),
-        std::pair(&Launch::fill, "fill"),
-        std::pair(&Launch::guard_reservations, "handover"),
-        std::pair(&Launch::hand_over, "handover"),
-        std::pair(&Launch::start_helpers, "handover"),
+        &Launch::claim_cpus,         //
+        &Launch::grow_pools,         //
+        &Launch::take_from_service,  //
+        &Launch::fill,               //
+        &Launch::verify,             //
+        &Launch::guard_reservations, //
+        &Launch::start_helpers,      //
+        &Launch::start_filler,       //
+        &Launch::hand_over,
     };
     plan_ = planner_.make_plan();
     while (true) {
@@ -31,11 +33,9 @@ Inheritance Launch::run() {
         Result setback;
         for (const auto* step = steps.begin();
              plan_.problems.empty() && !setback && step != steps.end(); ++step) {
-            setback = (this->*step->first)();
-            outcome_.phases.end(step->second);
+            setback = (this->**step)();
         }
         if (!setback) {
-            plan_.warnings.insert(plan_.warnings.end(), warnings_.begin(), warnings_.end());
             return std::move(held_.inheritance);
         }
         learn(*setback);
@@ -76,6 +76,9 @@ bool Launch::wait_for_pages() {
         wait_for_returning_pages();
         return true;
     }
+    if (planner_.owed_pages_may_be_stale()) {
+        return true;
+    }
     if (!service_.failure() || !planner_.would_fit_with_any_stock()) {
         return false;
     }
@@ -86,12 +89,14 @@ bool Launch::wait_for_pages() {
 void Launch::replan() {
     planner_.refresh();
     plan_ = planner_.make_plan();
+    plan_.warnings.insert(plan_.warnings.end(), warnings_.begin(), warnings_.end());
 }
 
 void Launch::learn(const Setback& setback) {
     held_ = {};
     outcome_.placement.clear();
     outcome_.warm_bytes.reset();
+    outcome_.background.reset();
     plan::FailedSteps& failed = planner_.facts().failed;
     const plan::FailedSteps before = failed;
     switch (setback.cause) {
@@ -105,6 +110,13 @@ void Launch::learn(const Setback& setback) {
     case Cause::growth_failed:
         failed.growth = setback.why;
         break;
+    case Cause::parallel_growth_failed:
+        failed.parallel_growth = true;
+        break;
+    case Cause::filler_failed:
+        failed.background = setback.why;
+        break;
+
     case Cause::pages_short: // a more careful plan says what is short; if nothing is, QEMU may try
         failed.fill = std::exchange(failed.reservation, true) ? setback.why : failed.fill;
         break;

@@ -12,6 +12,7 @@ class ServiceSession {
 public:
     explicit ServiceSession(ServiceClient* client = nullptr) : client_(client) {}
 
+    [[nodiscard]] ServiceClient* client() const { return client_; }
     /// True if the service answered when it was last asked.
     [[nodiscard]] bool is_open() const { return is_open_; }
     [[nodiscard]] const std::optional<prealloc::Error>& failure() const { return failure_; }

@@ -3,6 +3,7 @@
 #include "launch/backing.hpp"
 #include "launch/inheritance.hpp"
 #include "launch/planner.hpp"
+#include "launch/pool_keeper.hpp"
 #include "prealloc/pool_lock.hpp"
 
 namespace launch {
@@ -13,9 +14,11 @@ struct Setback {
         cpus_taken,
         service_lost,
         growth_failed,
+        parallel_growth_failed,
         pages_short,
         fill_failed,
         guard_failed,
+        filler_failed,
         pinner_failed
     };
 
@@ -38,6 +41,7 @@ private:
     /// What one attempt has got so far. A setback lets go of it all.
     struct Holdings {
         std::vector<Backing> backings;
+        std::unique_ptr<GrowthByFilling> growth;
         Inheritance inheritance;
     };
 
@@ -46,13 +50,16 @@ private:
     Result grow_pools();
     Result take_from_service();
     Result fill();
+    Result verify();
     Result guard_reservations();
+    Result start_filler();
     Result hand_over();
     Result start_helpers();
     void learn(const Setback& setback);
 
     void replan();
     [[nodiscard]] bool wait_for_pages();
+
     void show(const prealloc::FillProgress& progress);
     void warn(plan::Notice notice);
 

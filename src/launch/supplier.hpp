@@ -25,6 +25,7 @@ struct Order {
     prealloc::IdSet own_cpus; ///< dedicated to this guest, and so fine to fill from
     prealloc::IdSet fill_cpus;
     unsigned threads = 0;
+    bool in_background = false; ///< send the files as they are, and fill them when told to
 };
 
 struct Delivery {
@@ -32,6 +33,7 @@ struct Delivery {
     std::vector<prealloc::PageCounts> found;
     std::vector<prealloc::Descriptor> lifelines; ///< to stay open while the guest lives
     std::uint64_t warm_bytes = 0;
+    bool is_unfilled = false; ///< the files are not full, and the service waits for `start_fill`
 };
 
 class CannotGrow : public prealloc::Error {
@@ -57,6 +59,16 @@ public:
     virtual void let_go() = 0;
     /// May throw `prealloc::OutOfPages` or `CannotGrow`.
     [[nodiscard]] virtual Delivery deliver(const Order& order, const ProgressSink& progress) = 0;
+
+    // After a delivery that is unfilled. None of these throws: the caller can always fill instead.
+
+    /// Readable when there is news; -1 if the service has no such fill.
+    [[nodiscard]] virtual int fill_descriptor() const = 0;
+    virtual void start_fill() = 0;
+    /// Takes in the news. False once the fill has ended, failed or stalled.
+    [[nodiscard]] virtual bool follow_fill(prealloc::FillProgress& progress) = 0;
+    /// Stops it, and waits for the service to let go of the files.
+    virtual void stop_fill() = 0;
 };
 
 } // namespace launch

@@ -4,6 +4,8 @@
 #include "launch/syscall_filter.hpp"
 
 #include "launch/child.hpp"
+#include "prealloc/affinity.hpp"
+#include "prealloc/cpu_claims.hpp"
 #include "prealloc/descriptor.hpp"
 #include "prealloc/error.hpp"
 
@@ -12,16 +14,32 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 namespace launch {
+namespace {
+
+/// The fork is itself a call that QEMU may not make, so a launch that needs none goes without.
+bool may_need_more_calls(const qemu::Guest& guest, const plan::Settings& settings) {
+    return settings.changes_the_guest() || !guest.line.configs.empty() ||
+           std::any_of(guest.backends.begin(), guest.backends.end(),
+                       [](const qemu::Backend& backend) {
+                           return backend.hugetlb || !backend.mem_path.empty() ||
+                                  !backend.policy.nodes.empty();
+                       }) ||
+           prealloc::read_node_ids({}).size() > 1 ||
+           prealloc::get_affinity() != prealloc::Sysroot().ids(prealloc::register_file);
+}
+
+} // namespace
 
 bool has_syscall_filter() {
     return ::prctl(PR_GET_SECCOMP) > 0;
 }
 
-void require_harmless_filter() {
-    if (!has_syscall_filter()) {
+void require_harmless_filter(const qemu::Guest& guest, const plan::Settings& settings) {
+    if (!has_syscall_filter() || !may_need_more_calls(guest, settings)) {
         return;
     }
     Pipe survived = make_pipe();

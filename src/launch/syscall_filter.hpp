@@ -1,10 +1,12 @@
 #pragma once
 
+#include "plan/facts.hpp"
+
 namespace launch {
 
 [[nodiscard]] bool has_syscall_filter();
 
 /// Throws if a seccomp filter would kill us for a call that we make and plain QEMU does not.
-void require_harmless_filter();
+void require_harmless_filter(const qemu::Guest& guest, const plan::Settings& settings);
 
 } // namespace launch

@@ -118,12 +118,23 @@ std::string why_no_handover(const Inputs& inputs, const BackendPlan& item) {
     return {};
 }
 
+std::string why_not_movable(const Facts& facts, const Backend& backend) {
+    if (is_named(backend, facts)) {
+        return "it is a named file, which may hold data";
+    }
+    if (backend.size > facts.restrictions.largest_file) {
+        return "hugepages are a file, and RLIMIT_FSIZE is below its size";
+    }
+    return facts.free_descriptors.empty()
+               ? "hugepages are a file, and the limit on open files leaves no room"
+               : "";
+}
+
 void move_to_hugepages(const Inputs& inputs, BackendPlan& item, Plan& plan) {
     const Backend& backend = item.backend;
     const auto page_size = inputs.settings.hugepages;
-    const std::string obstacle = item.reason.empty() && is_named(backend, inputs.facts)
-                                     ? "it is a named file, which may hold data"
-                                     : item.reason;
+    const std::string obstacle =
+        item.reason.empty() ? why_not_movable(inputs.facts, backend) : item.reason;
     if (backend.id.empty()) {
         plan.problems.push_back({Kind::moving_unnamed_ram, {obstacle}});
     } else if (!obstacle.empty()) {

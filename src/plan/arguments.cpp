@@ -70,17 +70,23 @@ private:
             !backend.has_block_naming) {
             edits.push_back({qemu::block_naming_key, false});
         }
-        if (!backend.prealloc && (item.moved_to_hugepages || item.action == Action::delegate)) {
+        if (item.in_background) {
+            edits.push_back({"prealloc", false});
+        } else if (!backend.prealloc &&
+                   (item.moved_to_hugepages || item.action == Action::delegate)) {
             edits.push_back({"prealloc", true});
         }
-        if (item.nodes_assigned) {
-            append(edits, {{"host-nodes", item.binding.nodes}, {"policy", std::string("bind")}});
+        if (item.touch_policy || item.nodes_assigned) {
+            const auto policy = item.touch_policy.value_or(item.binding);
+            append(edits, {{"host-nodes", policy.nodes},
+                           {"policy", std::string(prealloc::policy_name(policy.mode))}});
         }
         if (item.action == Action::delegate) {
             append(edits, prealloc_threads(item));
-        } else if (item.is_handed_over()) {
+        } else if (item.is_handed_over() && !item.in_background) {
             append(edits, mapping_threads(item));
         }
+
         if (!edits.empty() && backend.entry) {
             changes_.objects[*backend.entry] = edits;
         } else if (!edits.empty()) {

@@ -98,14 +98,28 @@ IdSet fill_cpus_for(const Inputs& inputs, const IdSet& nodes) {
     return cpus;
 }
 
+Facts beside_running_guests(Facts facts, const IdSet& own_cpus) {
+    prealloc::Confinement& self = facts.host.self;
+    facts.claimed_cpus |= own_cpus;
+    self.allowed_cpus = self.allowed_cpus.avoiding(facts.claimed_cpus);
+    self.cpu_mask = self.cpu_mask.avoiding(facts.claimed_cpus);
+    return facts;
+}
+
 void choose_crews(const Inputs& inputs, Plan& plan) {
+    const auto beside =
+        plan.fills_in_background() && inputs.settings.fill_cpus.empty()
+            ? std::optional(beside_running_guests(inputs.facts, plan.pins.dedicated))
+            : std::nullopt;
     for (const BackendPlan& item : plan.backends) {
         for (const auto& extent : item.extents) {
             if (!plan.crews.contains(extent.node)) {
-                plan.crews[extent.node] = crew_for(inputs.facts, inputs.settings, extent.node);
+                plan.crews[extent.node] =
+                    crew_for(beside ? *beside : inputs.facts, inputs.settings, extent.node);
             }
         }
     }
+
     const prealloc::Host& host = inputs.facts.host;
     if (!inputs.facts.restrictions.may_set_affinity) {
         if (std::any_of(plan.backends.begin(), plan.backends.end(), [&](const BackendPlan& item) {

@@ -40,7 +40,7 @@ std::vector<Extent> lay_out(const BackendPlan& item, const IdSet& nodes) {
     PageCounts left = shares_of_whole_file(item, nodes);
     std::vector<Extent> extents;
     std::vector<Extent> homeless;
-    if (item.binding.mode == prealloc::Policy::interleave) {
+    if (item.touch_policy.value_or(item.binding).mode == prealloc::Policy::interleave) {
         std::uint64_t position = 0;
         for (const auto& [node, count] : interleaved_counts(item.pages(), nodes)) {
             const Extent stripe{node, position++, count, nodes.size()};

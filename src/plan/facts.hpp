@@ -12,8 +12,10 @@ namespace plan {
 struct FailedSteps {
     /// The kernel had fewer pages than it seemed, so count on nothing uncertain.
     bool reservation = false;
+    bool parallel_growth = false;
     std::string growth;
     std::string fill;
+    std::string background;
     std::string guard;
     bool pinner = false;
 
@@ -27,6 +29,7 @@ struct Restrictions {
     /// At least this many more threads can be made. It is measured only for a plan that adds some.
     std::uint64_t spare_threads = UINT32_MAX;
     std::optional<std::uint64_t> lockable_bytes;
+    std::uint64_t largest_file = UINT64_MAX;
     std::vector<prealloc::MemoryLimit> memory_limits;
     /// What would kill our helpers together with the guest, as in "its PID namespace".
     std::string helpers_die_with;

@@ -19,6 +19,12 @@ std::uint64_t descriptors_under_load(const qemu::Guest& guest) {
            per_device * (guest.line.all("device").size() + guest.line.all("chardev").size());
 }
 
+std::uint64_t most_filler_threads(const Inputs& inputs) {
+    const prealloc::Host& host = inputs.facts.host;
+    return 1 + (inputs.settings.threads != 0 ? inputs.settings.threads * host.nodes.size()
+                                             : host.self.allowed_cpus.size());
+}
+
 bool has_room_for_helpers(const Inputs& inputs) {
     return inputs.facts.restrictions.spare_threads >=
            threads_under_load(inputs.guest) + most_helper_tasks;

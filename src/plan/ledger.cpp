@@ -35,7 +35,9 @@ Ledger::Ledger(const prealloc::Host& host, const StockSummary& stock,
     for (const auto& [page_size, pool] : host.pools) {
         PoolPages& entry = pools[page_size];
         entry.reserved = pool.reserved;
-        entry.overcommit = pool.overcommit_room();
+        const auto lent = owed.find({page_size, lent_overcommit});
+        entry.overcommit =
+            left_after(pool.overcommit_room(), lent != owed.end() ? lent->second : 0);
         const PageCounts growable = growth_room(host, page_size);
         for (const auto& [node, counts] : pool.nodes) {
             const auto in =
@@ -67,6 +69,18 @@ Ledger Ledger::with_used_pages_as_stock() const {
         for (auto& [node, pages] : pool.nodes) {
             pages.stock = left_after(pages.total, pages.free + pages.owed + pages.kept);
         }
+    }
+    return hopeful;
+}
+
+Ledger Ledger::with_less_owed(const prealloc::PoolCounts& pages) const {
+    Ledger hopeful = *this;
+    for (const auto& [id, count] : pages) {
+        PoolPages& pool = hopeful.pools[id.page_size];
+        const auto moved = std::min(count, pool.nodes[id.node].owed);
+        pool.nodes[id.node].owed -= moved;
+        pool.nodes[id.node].free += moved;
+        pool.reserved += moved;
     }
     return hopeful;
 }

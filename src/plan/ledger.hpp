@@ -42,6 +42,9 @@ struct StockSummary {
     prealloc::IdSet nodes;      ///< where the stock that suits it best is
 };
 
+/// Among owed pages, the node that stands for overcommit which a launch has raised for itself.
+inline constexpr int lent_overcommit = 1023;
+
 /// Who owns each hugepage of the host, and what limits one process's use of them.
 struct Ledger {
     std::map<std::uint64_t, PoolPages> pools; ///< by page size
@@ -58,6 +61,9 @@ struct Ledger {
 
     /// The most that a service could hold which does not say what it holds.
     [[nodiscard]] Ledger with_used_pages_as_stock() const;
+
+    /// With `pages` free on their nodes and only reserved, as if they were not owed.
+    [[nodiscard]] Ledger with_less_owed(const prealloc::PoolCounts& pages) const;
 };
 
 /// How many pages each node's pool could be grown by, out of its ordinary memory.

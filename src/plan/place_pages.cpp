@@ -76,6 +76,7 @@ void accept(const prealloc::Host& host, const Grant& grant, BackendPlan& item, P
     }
     item.shares = grant.shares;
     item.spill_nodes = grant.spill_nodes;
+    item.overcommits = grant.overcommits;
     // The kernel holds a reservation against the caller's own policy, not the backend's.
     item.reserves = host.self.policy.mode != Policy::bind && !grant.overcommits;
     const IdSet nodes = usable_nodes(item.binding, host);

@@ -1,6 +1,7 @@
 #include "plan/plan.hpp"
 
 #include "plan/steps.hpp"
+#include <algorithm>
 
 namespace plan {
 
@@ -36,12 +37,26 @@ QemuDemand Plan::qemu_demand() const {
     for (const BackendPlan& item : backends) {
         const auto bytes = item.pages() * item.page_size;
         demand.mapped_bytes += bytes;
-        demand.resident_bytes += item.backend.prealloc.value_or(item.moved_to_hugepages ||
-                                                                item.action == Action::delegate)
-                                     ? bytes
-                                     : 0;
+        demand.resident_bytes +=
+            !item.in_background && item.backend.prealloc.value_or(item.moved_to_hugepages ||
+                                                                  item.action == Action::delegate)
+                ? bytes
+                : 0;
     }
     return demand;
+}
+
+bool Plan::fills_in_background() const {
+    return std::any_of(backends.begin(), backends.end(),
+                       [](const BackendPlan& item) { return item.in_background; });
+}
+
+bool Plan::may_grow_by_filling() const {
+    return left_to_qemu.empty() &&
+           std::all_of(backends.begin(), backends.end(), [](const BackendPlan& item) {
+               return item.shares.empty() ||
+                      (item.action == Action::fill && !item.supplied && !item.in_background);
+           });
 }
 
 Plan make_plan(const Inputs& inputs) {
@@ -56,8 +71,9 @@ Plan make_plan(const Inputs& inputs) {
     place_pages(inputs, plan);
     check_residency(inputs, plan);
     check_intent(inputs, plan);
-    choose_crews(inputs, plan);
     plan_pins(inputs, plan);
+    choose_background(inputs, plan);
+    choose_crews(inputs, plan);
     write_arguments(inputs, plan);
     return plan;
 }

@@ -44,6 +44,12 @@ struct BackendPlan {
     std::uint64_t present_pages = 0;
     std::vector<prealloc::Extent> extents;
     IdSet spill_nodes;
+    bool in_background = false; ///< QEMU starts at once, and the file is filled behind it
+    std::string why_foreground; ///< if `--background-fill` cannot apply
+    /// Replaces `binding` on QEMU's command line, for pages that the guest touches first.
+    std::optional<prealloc::MemoryPolicy> touch_policy;
+
+    bool overcommits = false;
     bool reserves = true; ///< see `prealloc::FillJob::reserve`
     int fd = -1;          ///< the number that QEMU inherits the file under
 
@@ -88,6 +94,10 @@ struct Plan {
     /// The pools that pages will be taken from.
     [[nodiscard]] std::set<prealloc::PoolId> pools() const;
     [[nodiscard]] QemuDemand qemu_demand() const;
+
+    [[nodiscard]] bool fills_in_background() const;
+    /// True if the launcher itself faults in every page, so that its fill can also grow the pools.
+    [[nodiscard]] bool may_grow_by_filling() const;
 };
 
 [[nodiscard]] Plan make_plan(const Inputs& inputs);

@@ -25,6 +25,7 @@ struct Settings {
     bool fill_on_all_cpus = false;
     IdSet fill_cpus;
     bool handover = true;
+    bool background_fill = false;
 
     [[nodiscard]] bool dedicates_cpus() const {
         return pin == PinMode::one_to_one || pin == PinMode::list;

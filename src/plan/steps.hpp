@@ -18,11 +18,16 @@ void check_residency(const Inputs& inputs, Plan& plan);
 /// Warns of lines that QEMU accepts, but that do not do what they were written for.
 void check_intent(const Inputs& inputs, Plan& plan);
 
-void choose_crews(const Inputs& inputs, Plan& plan);
 void plan_pins(const Inputs& inputs, Plan& plan);
+/// Picks the backends that are filled behind the guest, and says why the others are not.
+void choose_background(const Inputs& inputs, Plan& plan);
+void choose_crews(const Inputs& inputs, Plan& plan);
 void write_arguments(const Inputs& inputs, Plan& plan);
 
 [[nodiscard]] prealloc::Crew crew_for(const Facts& facts, const Settings& settings, int node);
+
+/// The facts for a fill that would sooner zero from another node than on a CPU of a running vCPU.
+[[nodiscard]] Facts beside_running_guests(Facts facts, const IdSet& own_cpus = {});
 
 /// The nodes that a backend's memory will be on, as far as can be told.
 [[nodiscard]] IdSet fill_nodes_of(const prealloc::Host& host, const BackendPlan& item);

@@ -49,6 +49,10 @@ Json case_json(const StartCase& each, std::uint64_t bytes, double tuned) {
         json["pages"].push_back(
             {{"node", pool.node}, {"page_size", pool.page_size}, {"pages", pages}});
     }
+    if (!each.until_full.empty()) {
+        json["until_full_ms"] = median(each.until_full);
+    }
+
     if (!each.staging.empty()) {
         json["staging_ms"] = median(each.staging);
     }
@@ -102,6 +106,9 @@ BenchReport start_report(const bench::StandIn& guest, const std::vector<StartCas
         note += each->staging.empty()
                     ? ""
                     : fmt::format(", after {:.0f} ms of staging", median(each->staging));
+        note += each->until_full.empty()
+                    ? ""
+                    : fmt::format(", full after {:.0f} ms", median(each->until_full));
         report.chart.panels[0].bars.push_back(
             {each->name, each->milliseconds, note, each->phases.contains("plan")});
         json["cases"].push_back(case_json(*each, guest.bytes(), tuned));

@@ -30,6 +30,7 @@ Json backend_json(const plan::Plan& plan, const plan::BackendPlan& item) {
             {"action", plan::action_name(item.action)},
             {"reason", item.reason},
             {"from_service", item.supplied},
+            {"background", item.in_background},
             {"shares", shares}};
 }
 
@@ -93,6 +94,14 @@ std::string report_json(const launch::Outcome& outcome) {
         json["timings_ms"][phase] = milliseconds;
     }
     json["warm_bytes"] = outcome.warm_bytes.value_or(0);
+    json["background_fill"] = Json();
+    if (const auto& fill = outcome.background) {
+        json["background_fill"] = {{"state", fill->state}, {"note", fill->note}};
+        if (fill->state != "filling") {
+            json["background_fill"]["ms"] = fill->milliseconds;
+        }
+    }
+
     json["placement"] = Json::array();
     for (const auto& [id, found] : outcome.placement) {
         for (const auto& [node, pages] : found) {

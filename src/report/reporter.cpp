@@ -8,8 +8,10 @@
 #include "report/plan_table.hpp"
 
 #include <fmt/core.h>
+#include <syslog.h>
 
 #include <algorithm>
+#include <filesystem>
 
 namespace report {
 namespace {
@@ -40,12 +42,34 @@ std::string filled_part(const launch::Outcome& outcome) {
                        static_cast<double>(bytes) / prealloc::GiB / seconds);
 }
 
+std::string background_part(const launch::Outcome& outcome) {
+    if (const auto& fill = outcome.background) {
+        prealloc::IdSet nodes;
+        for (const auto& [pool, pages] : fill->planned) {
+            nodes.insert(pool.node);
+        }
+        return fmt::format("filling {} of hugepages on {} in the background{}",
+                           format_size(fill->total_bytes), prealloc::name_ids("node", nodes),
+                           outcome.warm_bytes ? fmt::format(", by the service ({} warm)",
+                                                            format_size(*outcome.warm_bytes))
+                                              : "");
+    }
+    for (const auto& item : outcome.plan.backends) {
+        if (item.action == plan::Action::fill && !item.why_foreground.empty()) {
+            return "not in the background, as " + item.why_foreground;
+        }
+    }
+    return {};
+}
+
 /// One line on what was done. If nothing was, it says why, unless a warning has.
 std::string summary(const launch::Outcome& outcome) {
     const plan::Plan& plan = outcome.plan;
     std::vector<std::string> parts;
-    if (auto filled = filled_part(outcome); !filled.empty()) {
-        parts.push_back(std::move(filled));
+    for (auto part : {filled_part(outcome), background_part(outcome)}) {
+        if (!part.empty()) {
+            parts.push_back(std::move(part));
+        }
     }
     for (const auto action : {plan::Action::delegate, plan::Action::leave}) {
         std::vector<const plan::BackendPlan*> items;
@@ -83,6 +107,15 @@ void add_doubts(const config::Words& doubts, plan::Plan& plan) {
     }
 }
 
+Reporter::Reporter(config::Choices choices, config::Words doubts)
+    : choices_(std::move(choices)), doubts_(std::move(doubts)) {
+    std::error_code no_directory;
+    // The filler writes the report again, from another working directory.
+    if (const auto path = std::filesystem::absolute(choices_.report, no_directory); !no_directory) {
+        choices_.report = path;
+    }
+}
+
 void Reporter::progress(const prealloc::FillProgress& progress) {
     if (!choices_.quiet) {
         bars_.show(progress);
@@ -113,6 +146,29 @@ void Reporter::settled(const launch::Outcome& outcome) {
                       [](const plan::Notice& problem) { say(problem.line()); });
     } else if (const auto line = summary(outcome); !choices_.quiet && !line.empty()) {
         say(line);
+    }
+}
+
+void Reporter::filled_behind(const launch::Outcome& outcome) {
+    const status::FillRecord& fill = *outcome.background;
+    write_report(outcome);
+    config::Words lines;
+    for (const auto& warning : outcome.plan.warnings) {
+        if (warning.kind == plan::Kind::misplaced) {
+            lines.push_back(warning.line());
+        }
+    }
+    lines.push_back(
+        fill.state == "full"
+            ? fmt::format("the background fill of {} is complete, {:.3f} s after the start",
+                          format_size(fill.total_bytes), fill.milliseconds / 1000)
+            : "the background fill has stopped, as " + fill.note +
+                  "; the guest faults in the rest as it needs it");
+    for (const auto& line : lines) {
+        ::syslog(LOG_DAEMON | LOG_INFO, "%s", printable(line).c_str());
+        if (!choices_.quiet) {
+            say(line);
+        }
     }
 }
 

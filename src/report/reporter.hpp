@@ -13,12 +13,12 @@ void add_doubts(const config::Words& doubts, plan::Plan& plan);
 class Reporter : public launch::Observer {
 public:
     /// `doubts` are the configuration's warnings, which the caller has printed.
-    Reporter(config::Choices choices, config::Words doubts)
-        : choices_(std::move(choices)), doubts_(std::move(doubts)) {}
+    Reporter(config::Choices choices, config::Words doubts);
 
     void progress(const prealloc::FillProgress& progress) override;
     void waiting(const plan::Notice& notice) override;
     void settled(const launch::Outcome& outcome) override;
+    void filled_behind(const launch::Outcome& outcome) override;
 
 private:
     void write_report(const launch::Outcome& outcome) const;

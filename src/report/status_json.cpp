@@ -6,6 +6,23 @@
 namespace report {
 namespace {
 
+Json pages_json(const prealloc::PoolCounts& counts) {
+    Json list = Json::array();
+    for (const auto& [pool, pages] : counts) {
+        list.push_back({{"node", pool.node}, {"page_size", pool.page_size}, {"pages", pages}});
+    }
+    return list;
+}
+
+Json fill_json(const status::FillRecord& fill) {
+    return {{"state", fill.state},
+            {"note", fill.note},
+            {"filled_bytes", fill.filled_bytes},
+            {"total_bytes", fill.total_bytes},
+            {"planned", pages_json(fill.planned)},
+            {"placement", pages_json(fill.found)}};
+}
+
 Json guest_json(const status::RunningGuest& guest) {
     Json vcpus = Json::array();
     for (const auto& vcpu : guest.vcpus) {
@@ -16,15 +33,14 @@ Json guest_json(const status::RunningGuest& guest) {
              {"steal_percent",
               vcpu.steal_percent ? Json(std::round(*vcpu.steal_percent * 10) / 10) : Json()}});
     }
-    Json memory = guest.pages ? Json::array() : Json();
-    for (const auto& [pool, pages] : guest.pages.value_or(prealloc::PoolCounts{})) {
-        memory.push_back({{"node", pool.node}, {"page_size", pool.page_size}, {"pages", pages}});
-    }
-    return {{"pid", guest.pid},
-            {"name", guest.name},
-            {"vcpus", vcpus},
-            {"vcpus_inferred", guest.vcpus_inferred},
-            {"memory", memory}};
+
+    return {
+        {"pid", guest.pid},
+        {"name", guest.name},
+        {"vcpus", vcpus},
+        {"vcpus_inferred", guest.vcpus_inferred},
+        {"memory", guest.pages ? pages_json(*guest.pages) : Json()},
+        {"background_fill", guest.background_fill ? fill_json(*guest.background_fill) : Json()}};
 }
 
 Json node_json(const StatusView& view, int id, const prealloc::Node& node) {

@@ -63,8 +63,18 @@ std::string guest_gauges(const StatusView& view) {
     Gauge steal("vcpu_steal_ratio", "Share of a short sample that the vCPU waited for a CPU.");
     Gauge cpus("vcpu_allowed_cpus", "How many CPUs the vCPU may run on.");
     Gauge memory("guest_memory_bytes", "Guest RAM that is mapped, by host node and page size.");
+    Gauge filled("background_filled_bytes", "Guest RAM that a background fill has in place.");
+    Gauge to_fill("background_total_bytes", "Guest RAM that is filled in the background.");
+    Gauge filling("background_filling", "1 while a background fill is running.");
+
     for (const auto& guest : view.guests) {
         const Labels who{{"guest", guest.name}, {"pid", std::to_string(guest.pid)}};
+        if (const auto& fill = guest.background_fill) {
+            filled.add(who, static_cast<double>(fill->filled_bytes));
+            to_fill.add(who, static_cast<double>(fill->total_bytes));
+            filling.add(who, fill->state == "filling" ? 1 : 0);
+        }
+
         for (const auto& vcpu : guest.vcpus) {
             Labels labels = who;
             labels.emplace_back("vcpu", std::to_string(vcpu.index));
@@ -77,7 +87,8 @@ std::string guest_gauges(const StatusView& view) {
             memory.add(with_pool(who, pool), bytes_of(pool, pages));
         }
     }
-    return steal.text() + cpus.text() + memory.text();
+    return steal.text() + cpus.text() + memory.text() + filled.text() + to_fill.text() +
+           filling.text();
 }
 
 } // namespace
@@ -100,7 +111,8 @@ std::string status_prometheus(const StatusView& view) {
                       bytes_of(pool, pages));
         }
     }
-    for (const char* kind : {"remote-memory", "pinned-twice", "contended-cpu", "service"}) {
+    for (const char* kind :
+         {"remote-memory", "pinned-twice", "contended-cpu", "service", "spilled", "fill-stopped"}) {
         findings.add({{"kind", kind}}, 0);
     }
     for (const auto& finding : view.findings) {

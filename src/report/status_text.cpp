@@ -75,6 +75,14 @@ std::string memory_line(const status::RunningGuest& guest) {
     return parts.empty() ? "no memory is mapped yet" : prealloc::join(parts, "\n  ");
 }
 
+std::string fill_line(const status::FillRecord& fill) {
+    const double fraction =
+        static_cast<double>(fill.filled_bytes) / static_cast<double>(fill.total_bytes);
+    return fmt::format("  background fill {} {} of {}, {}\n", format_bar(fraction, 20),
+                       format_size(fill.filled_bytes), format_size(fill.total_bytes),
+                       printable(fill.state));
+}
+
 std::string guest_section(const status::RunningGuest& guest) {
     std::vector<Row> rows{{"VCPU", "THREAD", "MAY RUN ON", "STEAL"}};
     for (const auto& vcpu : guest.vcpus) {
@@ -83,6 +91,7 @@ std::string guest_section(const status::RunningGuest& guest) {
                         vcpu.steal_percent ? fmt::format("{:.1f}%", *vcpu.steal_percent) : "?"});
     }
     return "\n" + printable(guest.label()) + "\n  " + memory_line(guest) + "\n" +
+           (guest.background_fill ? fill_line(*guest.background_fill) : "") +
            (guest.vcpus.empty() ? "" : format_table(rows, "  ")) +
            (guest.vcpus_inferred ? "  Its threads have no names; with -name debug-threads=on, its "
                                    "vCPUs are known for sure.\n"

@@ -6,6 +6,7 @@
 #include "prealloc/text.hpp"
 
 #include <fmt/core.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -30,12 +31,12 @@ void check_server(const Channel& channel, const std::string& path) {
     }
 }
 
-void check_file(const prealloc::Descriptor& file, const prealloc::FillJob& job) {
+void check_file(const prealloc::Descriptor& file, const prealloc::FillJob& job, bool must_be_full) {
     struct stat status {};
     if (::fstat(file.get(), &status) != 0 ||
         static_cast<std::uint64_t>(status.st_size) != job.size ||
         static_cast<std::uint64_t>(status.st_blksize) != job.page_size ||
-        static_cast<std::uint64_t>(status.st_blocks) * S_BLKSIZE != job.size) {
+        (must_be_full && static_cast<std::uint64_t>(status.st_blocks) * S_BLKSIZE != job.size)) {
         throw Error("it sent a file that is not full, or not of the size ordered");
     }
 }
@@ -165,10 +166,7 @@ launch::Delivery Client::deliver(const launch::Order& order, const launch::Progr
     const Reply last = exchange({Request::Kind::supply, order}, [&](const Reply& reply,
                                                                     Channel& channel) {
         if (reply.kind == Reply::Kind::progress) {
-            std::uint64_t done = launch::pages_in_pools(order.growth);
-            for (const auto& [node, state] : reply.progress) {
-                done += state.done_bytes;
-            }
+            const auto done = launch::pages_in_pools(order.growth) + done_bytes(reply.progress);
             deadline.require(done, order.growth.empty() ? stall_limit : growth_stall_limit);
             progress(reply.progress);
         } else if (reply.kind == Reply::Kind::lifeline) {
@@ -176,14 +174,53 @@ launch::Delivery Client::deliver(const launch::Order& order, const launch::Progr
         } else if (reply.kind == Reply::Kind::file && delivery.files.size() < order.files.size()) {
             delivery.files.push_back(channel.take_file());
             delivery.found.push_back(reply.found);
-            check_file(delivery.files.back(), order.files[delivery.files.size() - 1]);
-        } else if (reply.kind == Reply::Kind::done && !delivery.files.empty() &&
-                   delivery.files.size() != order.files.size()) {
-            throw Error("it sent only some of the files");
+        } else if (reply.kind == Reply::Kind::done && !delivery.files.empty()) {
+            if (delivery.files.size() != order.files.size()) {
+                throw Error("it sent only some of the files");
+            }
+            for (std::size_t index = 0; index < order.files.size(); ++index) {
+                check_file(delivery.files[index], order.files[index],
+                           !(order.in_background && reply.is_leased));
+            }
         }
     });
     delivery.warm_bytes = last.bytes;
+    delivery.is_unfilled = order.in_background && last.is_leased;
+    fill_ = std::exchange(lease_, std::nullopt);
     return delivery;
+}
+
+void Client::start_fill() {
+    fill_advanced_ = std::chrono::steady_clock::now();
+    try {
+        fill_->send(encode(Request{Request::Kind::fill}), later_wait);
+    } catch (const Error&) { // `follow_fill` finds that out too
+    }
+}
+
+bool Client::follow_fill(prealloc::FillProgress& progress) {
+    const auto now = std::chrono::steady_clock::now();
+    try {
+        while (const auto line = fill_->try_receive()) {
+            const Reply reply = decode_reply(*line);
+            if (reply.kind != Reply::Kind::progress) {
+                return false;
+            }
+            fill_advanced_ =
+                done_bytes(reply.progress) > done_bytes(progress) ? now : fill_advanced_;
+            progress = reply.progress;
+        }
+    } catch (const Error&) {
+        return false;
+    }
+    return now - fill_advanced_ < stall_limit;
+}
+
+void Client::stop_fill() {
+    ::shutdown(fill_->descriptor(), SHUT_WR);
+    pollfd hung_up{fill_->descriptor(), 0, 0};
+    ::poll(&hung_up, 1, static_cast<int>(later_wait.count()));
+    fill_.reset();
 }
 
 void Client::stage(const std::string& guest, const std::vector<prealloc::FillJob>& files,

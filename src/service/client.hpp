@@ -19,9 +19,17 @@ public:
 
     [[nodiscard]] std::optional<launch::StockAnswer> count_stock(const std::string& guest,
                                                                  launch::Count count) override;
-    void let_go() override { lease_.reset(); }
+    void let_go() override {
+        lease_.reset();
+        fill_.reset();
+    }
     [[nodiscard]] launch::Delivery deliver(const launch::Order& order,
                                            const launch::ProgressSink& progress) override;
+
+    [[nodiscard]] int fill_descriptor() const override { return fill_ ? fill_->descriptor() : -1; }
+    void start_fill() override;
+    [[nodiscard]] bool follow_fill(prealloc::FillProgress& progress) override;
+    void stop_fill() override;
 
     /// Nothing if there is no socket.
     [[nodiscard]] std::optional<std::vector<StockEntry>> stock();
@@ -38,6 +46,9 @@ private:
     [[nodiscard]] bool is_absent() const;
 
     std::string socket_;
+    std::optional<Channel> fill_; ///< the connection of a delivery that is yet to be filled
+    std::chrono::steady_clock::time_point fill_advanced_;
+
     std::optional<Channel> lease_; ///< the connection on which the service holds its stock for us
 };
 

@@ -18,7 +18,7 @@ using prealloc::FillJob;
 
 constexpr int layouts_format = 1;
 constexpr std::size_t longest_name = 1024;
-constexpr std::array request_names{"stock", "supply", "stage", "drain"};
+constexpr std::array request_names{"stock", "supply", "stage", "drain", "fill"};
 constexpr std::array reply_names{"progress",     "file",        "lifeline", "done",
                                  "out-of-pages", "cannot-grow", "error"};
 
@@ -174,6 +174,7 @@ std::string encode(const Request& request) {
                     {"own_cpus", order.own_cpus.ids()},
                     {"fill_cpus", order.fill_cpus.ids()},
                     {"threads", order.threads},
+                    {"background", order.in_background},
                     {"may_grow", request.may_grow},
                     {"hold", request.holds}});
 }
@@ -186,7 +187,8 @@ Request decode_request(std::string_view line) {
             {bytes_in(message.value("guest", json(""))), jobs_of(message.value("files", none)),
              pools_of(message.value("room", none)), pools_of(message.value("growth", none)),
              ids(message.value("own_cpus", none)), ids(message.value("fill_cpus", none)),
-             static_cast<unsigned>(id(message.value("threads", json(0U))))},
+             static_cast<unsigned>(id(message.value("threads", json(0U)))),
+             message.value("background", false)},
             message.value("may_grow", false),
             message.value("hold", false)};
         if (request.order.guest.size() > longest_name) {

@@ -19,7 +19,8 @@ struct StockEntry {
 };
 
 struct Request {
-    enum class Kind { stock, supply, stage, drain };
+    /// `fill` follows a `supply` in the background, on its connection.
+    enum class Kind { stock, supply, stage, drain, fill };
 
     Kind kind = Kind::stock;
     launch::Order order = {}; ///< to stage, its `guest` and `files`; to drain, its `guest`

@@ -42,6 +42,28 @@ void find_remote_memory(const prealloc::Host& host, const RunningGuest& guest,
     }
 }
 
+void find_fill_trouble(const RunningGuest& guest, std::vector<Finding>& findings) {
+    const FillRecord& fill = *guest.background_fill;
+    for (const auto& [pool, pages] : fill.spilled()) {
+        findings.push_back(
+            {"spilled",
+             {guest.pid},
+             fmt::format("{} got {} from node {} against its plan, as its own nodes ran out during "
+                         "the background fill; "
+                         "restart it once they have pages",
+                         guest.label(), prealloc::format_size(pages * pool.page_size), pool.node)});
+    }
+    if (fill.state == "stopped" && fill.filled_bytes < fill.total_bytes) {
+        findings.push_back(
+            {"fill-stopped",
+             {guest.pid},
+             fmt::format("the background fill of {} stopped, as {}; the guest faults in the other "
+                         "{} as it needs them",
+                         guest.label(), fill.note,
+                         prealloc::format_size(fill.total_bytes - fill.filled_bytes))});
+    }
+}
+
 void find_double_pins(const std::vector<RunningGuest>& guests, std::vector<Finding>& findings) {
     struct Sharers {
         std::map<int, std::string> names; ///< by thread
@@ -80,6 +102,10 @@ std::vector<Finding> find_misplacements(const prealloc::Host& host,
     std::vector<Finding> findings;
     for (const RunningGuest& guest : guests) {
         find_remote_memory(host, guest, findings);
+
+        if (guest.background_fill) {
+            find_fill_trouble(guest, findings);
+        }
     }
     if (host.online_cpus.size() > 1) {
         find_double_pins(guests, findings);

@@ -153,6 +153,7 @@ RunningGuest examine_guest(const Sysroot& root, const QemuProcess& process) {
     } catch (const prealloc::Error&) { // it has just ended, or is hidden from this user
     }
     guest.pages = read_pages(root, fmt::format("/proc/{}", process.pid));
+    guest.background_fill = read_fill_record(root, process.pid);
     return guest;
 }
 

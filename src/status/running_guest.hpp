@@ -2,6 +2,7 @@
 
 #include "prealloc/pools.hpp"
 #include "qemu/guest.hpp"
+#include "status/fill_record.hpp"
 
 namespace status {
 
@@ -20,6 +21,7 @@ struct RunningGuest {
     bool vcpus_inferred = false; ///< its threads have no names, so they were told by their habits
     /// Mapped pages of guest RAM; nothing if this user may not look.
     std::optional<prealloc::PoolCounts> pages;
+    std::optional<FillRecord> background_fill;
 
     /// "web (PID 12)", or "PID 12".
     [[nodiscard]] std::string label() const;

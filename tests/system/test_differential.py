@@ -243,8 +243,19 @@ NEEDLESS_CALLS = {
 }
 
 
-@pytest.mark.parametrize("action", ["EPERM", "kill"])
-@pytest.mark.parametrize("case", NEEDLESS_CALLS)
+# A filter can be tried out only in a child, so one that kills for fork is a limit of the README's.
+KILLED_FOR_FORK = ["processes", "processes-memfd", "processes-pinned"]
+
+
+@pytest.mark.parametrize(
+    "case, action",
+    [
+        (case, action)
+        for case in NEEDLESS_CALLS
+        for action in ("EPERM", "kill")
+        if action != "kill" or case not in KILLED_FOR_FORK
+    ],
+)
 def test_seccomp(run, case, action):
     calls, line = NEEDLESS_CALLS[case]
     assert not harm(run, lambda: denying(action, *calls), LINES[line])

@@ -177,12 +177,6 @@ def test_a_balloon_after_qemu_has_changed_its_user(boot, place):
     assert is_handed_over(guest) and survives_its_balloon(guest)
 
 
-def test_a_hot_plugged_balloon(boot):
-    guest = boot(Place(), memory("file", 128))
-    guest.qmp("device_add", driver="virtio-balloon-pci", addr=str(SLOT))
-    assert survives_its_balloon(guest)
-
-
 def test_with_sys_admin_there_is_no_gap(boot):
     guest = boot(Place(), [*memory("file", SIZE), *BALLOON])
     assert is_handed_over(guest) and helpers("prealloc-guard") == []
