@@ -67,7 +67,7 @@ def capture(name, tmp_path):
 @needs_captures
 def test_two_sockets_with_distant_siblings(tmp_path):
     root = capture("two-socket-smt", tmp_path)
-    assert dedicated(root, "8,sockets=2,threads=2", cells(0, 1)) == [0, 16, 1, 17, 8, 24, 9, 25]
+    assert dedicated(root, "8,sockets=2,threads=2", cells(0, 1)) == [1, 17, 2, 18, 8, 24, 9, 25]
     assert dedicated(root, "10", cells(1)) == [*range(8, 16), 24, 25]
 
 
@@ -99,5 +99,5 @@ def test_four_page_sizes(tmp_path):
 @needs_captures
 def test_hybrid_cores(tmp_path):
     root = capture("hybrid-cores", tmp_path)
-    assert dedicated(root, "8", cells(0)) == [0, 2, 4, 6, 8, 10, 12, 13]
-    assert dedicated(root, "14,threads=2", cells(0)) == list(range(14))
+    assert dedicated(root, "8", cells(0)) == [2, 4, 6, 8, 10, 12, 13, 14]
+    assert dedicated(root, "14,threads=2", cells(0)) == [*range(2, 12), 0, 1, 12, 13]
