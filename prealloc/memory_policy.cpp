@@ -1,6 +1,10 @@
+// These are bare system calls, because loading libnuma reads every node's memory on each start.
+
 #include "prealloc/memory_policy.hpp"
 
-#include <numaif.h>
+#include <linux/mempolicy.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <climits>
 
@@ -51,7 +55,7 @@ std::string_view policy_name(Policy policy) {
 MemoryPolicy inherited_policy(const IdSet& allowed_nodes) {
     std::vector<unsigned long> mask(64);
     int mode = MPOL_DEFAULT;
-    if (::get_mempolicy(&mode, mask.data(), mask_bits(mask), nullptr, 0) != 0) {
+    if (::syscall(SYS_get_mempolicy, &mode, mask.data(), mask_bits(mask), nullptr, 0UL) != 0) {
         return {};
     }
     IdSet nodes = IdSet::from_mask(mask);
@@ -70,13 +74,13 @@ MemoryPolicy inherited_policy(const IdSet& allowed_nodes) {
 }
 
 bool may_bind_memory() {
-    return ::mbind(nullptr, 0, MPOL_DEFAULT, nullptr, 0, 0) == 0;
+    return ::syscall(SYS_mbind, nullptr, 0UL, MPOL_DEFAULT, nullptr, 0UL, 0U) == 0;
 }
 
 bool bind_thread_memory(const IdSet& nodes) {
     const auto mask = nodes.to_mask();
     // The kernel reads one bit fewer than it is told.
-    return ::set_mempolicy(MPOL_BIND, mask.data(), mask_bits(mask) + 1) == 0;
+    return ::syscall(SYS_set_mempolicy, MPOL_BIND, mask.data(), mask_bits(mask) + 1) == 0;
 }
 
 } // namespace prealloc

@@ -46,7 +46,10 @@ Configuration load_configuration(const std::string& path) {
     configuration.path = is_named ? named : "/etc/qemu-prealloc/config.toml";
     try {
         configuration.exists = ::eaccess(configuration.path.c_str(), R_OK) == 0;
-        parse_configuration(file_text(configuration.path), configuration);
+        // Having no file is common, and a process's first exception costs a start 0.2 ms.
+        if (configuration.exists || is_named || errno != ENOENT) {
+            parse_configuration(file_text(configuration.path), configuration);
+        }
     } catch (const prealloc::Error& error) {
         if (is_named || error.code() != ENOENT) {
             configuration.mistakes.emplace_back(error.what());

@@ -51,9 +51,9 @@ void require_harmless_filter(const qemu::Guest& guest, const plan::Settings& set
         ::prctl(PR_SET_DUMPABLE, 0);
         static_cast<void>(std::signal(SIGSYS, SIG_DFL));
         for (const long call :
-             {SYS_sched_setaffinity, SYS_get_mempolicy, SYS_set_mempolicy, SYS_move_pages,
-              SYS_flock, SYS_memfd_create, SYS_ftruncate, SYS_linkat, SYS_pidfd_open,
-              SYS_inotify_init1, SYS_socketpair, SYS_statfs}) {
+             {SYS_sched_setaffinity, SYS_get_mempolicy, SYS_set_mempolicy, SYS_mbind,
+              SYS_move_pages, SYS_flock, SYS_memfd_create, SYS_ftruncate, SYS_linkat,
+              SYS_pidfd_open, SYS_inotify_init1, SYS_socketpair, SYS_statfs}) {
             ::syscall(call, -1L, -1L, -1L, -1L, -1L, -1L);
         }
         ::_exit(::write(survived.write_end.get(), "y", 1) == 1 ? 0 : 1);
