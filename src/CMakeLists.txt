@@ -1,6 +1,6 @@
 # One library per directory, so that the linker keeps the dependencies pointing one way.
 function(add_layer name)
-  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp */${name}/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
   add_library(${name} STATIC ${sources})
   target_include_directories(${name} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
@@ -12,6 +12,9 @@ add_layer(plan qemu)
 add_layer(status qemu)
 add_layer(launch plan status)
 add_layer(service launch)
+add_layer(server service ${SYSTEMD_LIBRARY})
+# In a unity build, GCC warns falsely about every lambda in a coroutine.
+target_compile_options(server PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 add_layer(doctor config service)
 add_layer(bench launch)
 add_layer(steal status)
@@ -23,3 +26,12 @@ add_executable(qemu-prealloc cli/main.cpp)
 target_compile_definitions(qemu-prealloc PRIVATE QEMU_PREALLOC_VERSION="${PROJECT_VERSION}")
 target_link_libraries(qemu-prealloc PRIVATE cli)
 set_target_properties(qemu-prealloc PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+# Whatever links libsystemd is a program of its own, so that a launch does not load it.
+add_executable(qemu-prealloc-service service/server/main.cpp)
+target_link_libraries(qemu-prealloc-service PRIVATE server cli)
+set_target_properties(qemu-prealloc-service PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+add_dependencies(qemu-prealloc qemu-prealloc-service)
+file(RELATIVE_PATH own_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBEXECDIR}/qemu-prealloc)
+set_source_files_properties(launch/own_program.cpp PROPERTIES
+                            COMPILE_DEFINITIONS OWN_PROGRAMS="${own_programs}")

@@ -1,8 +1,9 @@
+#include "cli/serve_command.hpp"
+
 #include "cli/commands.hpp"
 #include "config/configuration.hpp"
 #include "config/service_options.hpp"
-#include "report/output.hpp"
-#include "service/server.hpp"
+#include "launch/own_program.hpp"
 
 #include <algorithm>
 
@@ -24,29 +25,35 @@ bool keeps_any(const config::Configuration& configuration) {
 
 } // namespace
 
-int serve_command(const Words& words) {
-    const auto arguments = parse_arguments(
+std::optional<Arguments> parse_serve_arguments(const Words& words) {
+    return parse_arguments(
         {"serve [OPTIONS]", "Hold zeroed memory for warm starts, and fill for confined launchers.",
          config::flags_of(config::service_options(),
                           {{"socket", "PATH", "listen here"}, config::config_flag})},
         words);
-    if (!arguments) {
-        return 0;
-    }
+}
+
+service::Settings read_service_settings(const Arguments& arguments) {
     const config::Configuration configuration =
-        config::load_configuration(arguments->text("config"));
+        config::load_configuration(arguments.text("config"));
     configuration.require_correct();
     service::Settings settings;
     config::apply_assignments(config::service_options(), configuration.service, settings);
-    apply_flags(config::service_options(), *arguments, settings);
-    settings.socket = socket_of(configuration, *arguments);
+    apply_flags(config::service_options(), arguments, settings);
+    settings.socket = socket_of(configuration, arguments);
     settings.keeps_any = keeps_any(configuration);
-    settings.kept = [&](const std::string& guest) {
+    settings.kept = [configuration](const std::string& guest) {
         const config::Choices choices = configuration.choices_for(guest);
         const bool is_kept = choices.keep_warm && choices.enabled && choices.settings.handover;
         return is_kept ? std::optional(choices.settings) : std::nullopt;
     };
-    service::serve(settings, report::say);
+    return settings;
+}
+
+int serve_command(const Words& words) {
+    if (parse_serve_arguments(words)) {
+        launch::become_own_program("qemu-prealloc-service", words);
+    }
     return 0;
 }
 

@@ -10,6 +10,10 @@ const Options<service::Settings>& service_options() {
     static const Options<Settings> options{
         {{"group", "NAME", "let this group's members connect"},
          [](Settings& to, Text text) { to.group = text; }},
+        {{"guest-group", "NAME", "let this group's members only take memory for a launch"},
+         [](Settings& to, Text text) { to.guest_group = text; }},
+        {{"keep-free", "SIZE", "stage nothing from the last SIZE of a node's pool"},
+         [](Settings& to, Text text) { to.keep_free = text == "none" ? 0 : parse_bytes(text); }},
         {{"max-stock", "SIZE", "hold no more stock than this"},
          [](Settings& to, Text text) { to.max_stock = text == "none" ? 0 : parse_bytes(text); }},
         {{"state-directory", "DIR", "remember the layouts of guests that are kept warm here"},

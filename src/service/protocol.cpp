@@ -18,7 +18,7 @@ using prealloc::FillJob;
 
 constexpr int layouts_format = 1;
 constexpr std::size_t longest_name = 1024;
-constexpr std::array request_names{"stock", "supply", "stage", "drain", "fill"};
+constexpr std::array request_names{"stock", "supply", "stage", "drain", "fill", "drain-part"};
 constexpr std::array reply_names{"progress",     "file",        "lifeline", "done",
                                  "out-of-pages", "cannot-grow", "error"};
 
@@ -176,7 +176,10 @@ std::string encode(const Request& request) {
                     {"threads", order.threads},
                     {"background", order.in_background},
                     {"may_grow", request.may_grow},
-                    {"hold", request.holds}});
+                    {"hold", request.holds},
+                    {"bytes", request.part.bytes},
+                    {"nodes", request.part.nodes.ids()},
+                    {"page_size", request.part.page_size}});
 }
 
 Request decode_request(std::string_view line) {
@@ -190,7 +193,9 @@ Request decode_request(std::string_view line) {
              static_cast<unsigned>(id(message.value("threads", json(0U)))),
              message.value("background", false)},
             message.value("may_grow", false),
-            message.value("hold", false)};
+            message.value("hold", false),
+            {number(message.value("bytes", json(0U))), ids(message.value("nodes", none)),
+             number(message.value("page_size", json(0U)))}};
         if (request.order.guest.size() > longest_name) {
             throw Error("the guest's name is too long");
         }

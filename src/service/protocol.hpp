@@ -2,7 +2,8 @@
 
 #include "launch/supplier.hpp"
 
-// One request a connection, as a line of JSON, and lines of replies until one ends the exchange.
+// A request is a line of JSON, and gets lines of replies until one ends the exchange. That ends the
+// connection too, unless it is a lease: there more `stock` requests and one `supply` may follow.
 namespace service {
 
 inline constexpr int protocol_version = 1;
@@ -18,14 +19,23 @@ struct StockEntry {
     bool kept = false;          ///< staged by `keep-warm`
 };
 
+/// Some of the stock. A field that is 0 or empty sets no bound.
+struct StockPart {
+    std::uint64_t bytes = 0;
+    prealloc::IdSet nodes = {};
+    std::uint64_t page_size = 0;
+};
+
 struct Request {
-    /// `fill` follows a `supply` in the background, on its connection.
-    enum class Kind { stock, supply, stage, drain, fill };
+    /// `fill` follows a `supply` in the background, on its connection. `drain_part` is a kind of
+    /// its own because the first release ignores fields that it does not know, and would drain all.
+    enum class Kind { stock, supply, stage, drain, fill, drain_part };
 
     Kind kind = Kind::stock;
     launch::Order order = {}; ///< to stage, its `guest` and `files`; to drain, its `guest`
     bool may_grow = false;    ///< staging may grow the pools
     bool holds = false;       ///< a `stock` request that asks for a lease
+    StockPart part = {};      ///< to drain
 };
 
 struct Reply {

@@ -10,7 +10,9 @@ namespace service {
 struct Settings {
     std::string socket = default_socket;
     std::string group;           ///< whose members may connect, besides the service's own user
+    std::string guest_group;     ///< whose members may only take memory for a launch
     std::uint64_t max_stock = 0; ///< in bytes; 0 for no cap
+    std::uint64_t keep_free = 0; ///< the bytes of each node's pools that staging leaves
     std::string state_directory = "/var/lib/qemu-prealloc";
 
     /// The launch settings of a guest that is to be kept warm; nothing for any other.

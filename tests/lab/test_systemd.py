@@ -2,7 +2,7 @@
 from pathlib import Path
 
 import pytest
-from harness import LAUNCHER, PROJECT, eventually
+from harness import LAUNCHER, PAGE, PROJECT, eventually
 from labs import cell, parse_cpus
 
 TARGETS = ("default", "sysinit", "basic", "shutdown")
@@ -17,7 +17,7 @@ FILES = {
     "/etc/systemd/system/service.d/log.conf": b"[Service]\nStandardOutput=append:/run/units.log\n",
     "/etc/os-release": b"ID=lab\n",
     "/etc/passwd": b"root:x:0:0::/:/bin/sh\nu:x:9:9::/:/bin/sh\n",
-    "/etc/qemu-prealloc/config.toml": b"[service]\ngroup = 9\n[guest.kept]\nkeep-warm = true\n",
+    "/etc/qemu-prealloc/config.toml": b"[service]\nguest-group = 9\n[guest.kept]\nkeep-warm = true\n",
     "/usr/bin/qemu-prealloc": Path(LAUNCHER).read_bytes(),
     "/var/tmp/.keep": b"",
 }
@@ -39,7 +39,7 @@ def logged(lab, text):
 @pytest.fixture
 def systemd(lab):
     eventually(lambda: lab.run("systemctl is-system-running")[1].strip() in ("running", "degraded"))
-    lab.sh("rm -f /run/units.log")
+    lab.sh("rm -f /run/units.log; systemctl reset-failed")
     yield lab
     lab.sh("systemctl stop qemu-prealloc qemu-prealloc-govern; rm -rf /var/lib/qemu-prealloc")
 
@@ -83,6 +83,73 @@ def test_a_kept_guest_is_warm_again_after_the_service_crashes(systemd):
     eventually(lambda: len(lab.zeroings()), 32)
     lab.start(MEMORY, name="kept", front=AS_USER)
     assert (lab.pages("kept"), lab.zeroings()) == ([{1: 32}], [])
+
+
+def huge_inodes(lab, pid="$(systemctl show -P MainPID qemu-prealloc)"):
+    lines = lab.run(f"stat -Lc '%o %i' /proc/{pid}/fd/* 2>/dev/null")[1].splitlines()
+    return {line.split()[1] for line in lines if line.startswith(f"{PAGE} ")}
+
+
+@pytest.mark.parametrize("action", ["reload", "restart", "kill --signal=KILL --kill-who=main"])
+def test_stock_its_grown_pages_and_the_socket_outlast(systemd, action):
+    lab = systemd
+    start_service(lab)
+    lab.sh(f"qemu-prealloc warm --grow-pool qemu-system-x86_64 {MEMORY}")
+    staged, socket = huge_inodes(lab), lab.sh("stat -c %i /run/qemu-prealloc/socket")
+    lab.sh(f": >/run/units.log; systemctl {action} qemu-prealloc")
+    eventually(lambda: logged(lab, "reloaded" if action == "reload" else "listening"))
+    assert lab.sh("stat -c %i /run/qemu-prealloc/socket") == socket
+    lab.start(MEMORY, front=AS_USER)
+    assert staged and huge_inodes(lab, "$(cat g.pid)") == staged and lab.zeroings() == []
+    # QEMU holds the lifeline of the grown pages, and nobody else does.
+    lifeline = lab.sh(
+        "for fd in /proc/$(pidof prealloc-keeper)/fd/*; do readlink $fd; done | grep pipe"
+    )
+    assert lifeline.strip() in lab.sh("ls -l /proc/$(cat g.pid)/fd")
+    lab.stop()
+    eventually(lab.pools, POOLS)
+
+
+def test_a_killed_service_never_hands_out_a_used_file(systemd):
+    lab = systemd
+    lab.set_pools({1: 64})
+    start_service(lab)
+    lab.sh(f"qemu-prealloc warm qemu-system-x86_64 {MEMORY}")
+    staged = huge_inodes(lab)
+    eventually(lambda: huge_inodes(lab, 1), staged)
+    lab.start(MEMORY, name="first", front=AS_USER)
+    lab.sh(": >/run/units.log; systemctl kill --signal=KILL --kill-who=main qemu-prealloc")
+    eventually(lambda: logged(lab, "listening"))
+    assert (huge_inodes(lab), huge_inodes(lab, 1)) == (set(), set())
+    lab.start(MEMORY, name="second", front=AS_USER)
+    assert huge_inodes(lab, "$(cat first.pid)") == staged != huge_inodes(lab, "$(cat second.pid)")
+    assert len(lab.zeroings()) == 32
+
+
+def test_a_stop_frees_the_stock_and_removes_the_socket(systemd):
+    lab = systemd
+    start_service(lab)
+    lab.sh(f"qemu-prealloc warm --grow-pool qemu-system-x86_64 {MEMORY}")
+    lab.sh("systemctl stop qemu-prealloc; [ ! -e /run/qemu-prealloc/socket ]")
+    eventually(lambda: (lab.pools(), lab.pools("free")), (POOLS, POOLS))
+
+
+@pytest.mark.parametrize("daemon", ["libvirtd", "virtqemud"])
+def test_libvirt_starts_only_once_the_service_listens(systemd, daemon):
+    systemd.sh(
+        f"""printf '[Service]\\nType=oneshot\\nExecStart=/.busybox/ls /run/qemu-prealloc/socket\\n' \\
+            >/etc/systemd/system/{daemon}.service
+        systemctl daemon-reload && systemctl start qemu-prealloc {daemon}"""
+    )
+    assert f"{daemon}.service" in systemd.sh("systemctl show -P Before qemu-prealloc")
+
+
+def test_the_service_sees_every_hugetlbfs(systemd):
+    lab = systemd
+    lab.sh("mkdir -p /dev/hugepages1G; mount -t hugetlbfs none /dev/hugepages1G")
+    start_service(lab)
+    pid = lab.sh("systemctl show -P MainPID qemu-prealloc").strip()
+    assert lab.sh(f"stat -fc %t /proc/{pid}/root/dev/hugepages1G").strip() == "958458f6"
 
 
 def test_the_governor_narrows_a_slice_and_restores_it_when_stopped(systemd):

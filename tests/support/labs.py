@@ -1,6 +1,7 @@
 """Runs the launcher and a nested QEMU in the lab, and reads the lab's kernel."""
 import re
 from collections import Counter, namedtuple
+from pathlib import Path
 
 from harness import LAUNCHER, eventually
 from initramfs import which
@@ -10,6 +11,9 @@ NESTED = (
     "qemu-system-x86_64 -M pc -nodefaults -display none -accel tcg,thread=multi,tb-size=8 "
     "-bios /halt -daemonize"
 )
+# The first release was one program.
+SERVICE = [str(path) for path in Path(LAUNCHER).resolve().parent.glob("qemu-prealloc-service")]
+LIBEXEC = "/usr/libexec/qemu-prealloc"
 TRACE = "/sys/kernel/tracing"
 # The function that zeroes a hugepage changed its name in Linux 6.11.
 START_TRACING = f"""cd {TRACE}
@@ -48,11 +52,13 @@ class GuestLab(Lab):
     def __init__(self, shape, programs=(), files=None, **more):
         super().__init__(
             shape,
-            [LAUNCHER, "numactl", "flock", *programs],
+            [LAUNCHER, *SERVICE, "numactl", "flock", *programs],
             {"/halt": b"\xf4" * 65536, **(files or {})},
             **more,
         )
         self.sh(f"[ -e /bin/qemu-prealloc ] || ln -s '{which(LAUNCHER)}' /bin/qemu-prealloc")
+        for program in SERVICE:  # for a copy of the launcher in /usr/bin
+            self.sh(f"mkdir -p {LIBEXEC}; cp '{program}' {LIBEXEC}")
         self.sh(START_TRACING)
         self.nodes = [
             int(n)

@@ -1,16 +1,18 @@
 """A service of the tests' own, on a socket of its own."""
 import json
 import os
+import signal
 import socket
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
-from harness import LAUNCHER, PAGE, launcher
+from harness import LAUNCHER, PAGE, eventually, launcher
 from initramfs import QEMU
 
 # The capabilities that the systemd unit leaves the service.
-CONFINED = ["setpriv", "--bounding-set=-all,+chown,+sys_nice", "--no-new-privs"]
+CONFINED = ["setpriv", "--bounding-set=-all,+chown", "--no-new-privs"]
 
 
 class Service:
@@ -22,10 +24,20 @@ class Service:
         self.config.write_text(config)
         self.options = ["--socket", self.socket, "--config", self.config]
         self.process = None
+        self.prefix, self.passed = [], []
+        self.env = {**os.environ, "PATH": f"{self.folder.name}:{os.environ['PATH']}"}
+        self.answer_as_virsh("exit 1")
+
+    def answer_as_virsh(self, script):
+        """The service asks this script, and never the host's libvirt."""
+        virsh = Path(self.folder.name) / "virsh"
+        virsh.write_text(f"#!/bin/sh\n{script}\n")
+        virsh.chmod(0o755)
 
     def start(self, *args):
         self.process = subprocess.Popen(
             [
+                *self.prefix,
                 *CONFINED,
                 LAUNCHER,
                 "serve",
@@ -36,8 +48,10 @@ class Service:
             ],
             stderr=subprocess.PIPE,
             text=True,
+            env=self.env,
+            pass_fds=self.passed,
         )
-        assert any("listening" in line for line in self.process.stderr)
+        self.await_log("listening")
         return self
 
     def stop(self, how="terminate"):
@@ -64,6 +78,33 @@ class Service:
         """The inodes of the hugetlb files that the service holds, by the kernel's account."""
         return huge_inodes(self.process.pid)
 
+    def pages(self):
+        """How many pages each of those files has, by the kernel's account, unless it has none."""
+        held = [status.st_blocks * 512 // PAGE for status in huge_files(self.process.pid).values()]
+        return sorted(filter(None, held))
+
+    def expect(self, *stock, seconds=0):
+        """Asserts that the service lists `stock`, and that the kernel agrees."""
+        pages = sorted(filter(None, [count for _, _, count in stock]))
+        eventually(lambda: (sorted(self.stock()), self.pages()), (sorted(stock), pages), seconds)
+
+    def await_stock(self, *stock):
+        self.expect(*stock, seconds=20)
+
+    def await_log(self, text):
+        """Reads the log up to a line with `text`, and returns that line."""
+        timer = threading.Timer(20, self.process.kill)
+        timer.start()
+        line = next((line for line in self.process.stderr if text in line), None)
+        timer.cancel()
+        assert line, f"the service did not say '{text}'"
+        return line
+
+    def reload(self, config, said="reloaded"):
+        self.config.write_text(config)
+        self.process.send_signal(signal.SIGHUP)
+        return self.await_log(said)
+
     def connect(self):
         client = socket.socket(socket.AF_UNIX)
         client.settimeout(30)
@@ -71,12 +112,41 @@ class Service:
         return client
 
 
+def ask(client, **request):
+    """Sends a request, and returns the reply that ends the exchange and the descriptors sent."""
+    client.sendall(json.dumps({"protocol": 1, **request}).encode() + b"\n")
+    text, fds = b"", []
+    while True:
+        block, more, _, _ = socket.recv_fds(client, 1 << 16, 4)
+        assert block, "the service hung up"
+        *lines, text = (text + block).split(b"\n")
+        fds += [os.fdopen(fd, "rb") for fd in more]
+        for reply in map(json.loads, lines):
+            if reply["reply"] not in ("progress", "file", "lifeline"):
+                return reply, fds
+
+
+def file_of(pages):
+    """The protocol's words for a file on node 0."""
+    return {
+        "size": pages * PAGE,
+        "page_size": PAGE,
+        "extents": [[0, 0, pages, 1]],
+        "spill_nodes": [],
+        "reserve": True,
+    }
+
+
 def huge_inodes(pid):
-    inodes = set()
+    return set(huge_files(pid))
+
+
+def huge_files(pid):
+    inodes = {}
     for link in Path(f"/proc/{pid}/fd").iterdir():
         try:
             if (status := link.stat()).st_blksize == PAGE:
-                inodes.add(status.st_ino)
+                inodes[status.st_ino] = status
         except FileNotFoundError:
             continue
     return inodes

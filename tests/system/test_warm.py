@@ -20,7 +20,7 @@ from harness import (
     proc,
 )
 from initramfs import QEMU
-from served import huge_inodes
+from served import ask, huge_inodes
 
 
 def warm_mib(tmp_path):
@@ -32,7 +32,7 @@ def test_the_staged_file_itself_goes_to_the_guest(serve, start, kind):
     service = serve()
     service.warm(*memory(kind))
     staged, in_use = service.files(), pages_in_use()
-    assert service.stock() == [("", "ready", 32)]
+    service.expect(("", "ready", 32))
     guest = start(["-S", *memory(kind)], service.options)
     assert huge_inodes(guest.pid) == staged and pages_in_use() == in_use
     assert mapped_pages(guest.pid) == 32
@@ -54,23 +54,13 @@ def test_a_start_during_staging_takes_over_what_is_done(serve, start, tmp_path):
     service = serve("[guest.g]\nkeep-warm = true\n")
     args = ["-S", "-name", "g", *memory(mib=mib)]
     guest = start(args, service.options)
-    # Busy CPUs hold back the staging, which runs at idle priority.
-    hogs = [
-        subprocess.Popen(["taskset", "-c", str(cpu), "sh", "-c", "while :; do :; done"])
-        for cpu in os.sched_getaffinity(0)
-    ]
-    try:
-        guest.stop()
-        eventually(
-            lambda: any(state == "staging" and pages > 0 for _, state, pages in service.stock())
-        )
-        staged = service.files()
+    guest.stop()
+    eventually(lambda: service.pages() != [])
+    with service.connect() as lease:  # which halts the staging until the start has come
+        ask(lease, request="stock", hold=True)
+        staged, [done] = service.files(), service.pages()
         guest = start(args, [*service.options, "--report", tmp_path / "report"])
-    finally:
-        for hog in hogs:
-            hog.kill()
-            hog.wait()
-    assert huge_inodes(guest.pid) == staged and 0 < warm_mib(tmp_path) < mib
+    assert huge_inodes(guest.pid) == staged and 2 * done == warm_mib(tmp_path) < mib
     assert mapped_pages(guest.pid) == mib // 2
 
 
@@ -83,7 +73,7 @@ def test_stock_yields_just_what_another_launch_needs(serve, start, options, more
     service, free = serve(), pool("free")
     service.warm("--size", f"{2 * (free - 10)}M")
     start(["-S", *memory(more=more)], [*service.options, *options])
-    assert service.stock() == [("", "partial", free - 32)]
+    service.expect(("", "partial", free - 32))
 
 
 @pytest.mark.parametrize("kind", ["memfd", "file", "mem-path"])
@@ -94,18 +84,19 @@ def test_stock_yields_to_a_qemu_that_is_started_unchanged(serve, start, why, kin
     name, between = ("on", ["env"]) if why == "unreadable" else ("off", [])
     guest = start(["-S", "-name", name, *memory(kind)], [*service.options, *between])
     assert "starting QEMU unchanged" in guest.stderr() and mapped_pages(guest.pid) == 32
-    assert service.stock() == [("", "partial", free - 32)]
+    service.expect(("", "partial", free - 32))
 
 
 def test_only_hugepages_of_unknown_size_make_all_stock_yield(serve, tmp_path):
     service = serve()
     service.warm("--size", f"{2 * pool('free')}M")
-    before = service.stock()
+    [before] = service.stock()
     for line in (memory("ram"), memory("file", path=tmp_path), memory(mib=1 << 20)):
         assert "unchanged" in service.run("run", "true", QEMU, *line).stderr
-    assert service.stock() == before
+    service.expect(before)
+    assert pool("free") == 0
     service.run("run", "true", "-c", " ".join([QEMU, *memory()]), "-unknown")
-    assert service.stock() == []
+    service.expect()
 
 
 @pytest.mark.parametrize("mistake", ["pinn = 1", "pin = numa"], ids=["key", "syntax"])
@@ -131,7 +122,7 @@ def test_stock_yields_to_ram_that_is_left_as_it_is(serve, spawn, line, pages):
     plain.stop()
     service.warm("--size", f"{2 * free}M")
     assert spawn(["-S", *line], service.options).has_started() == starts_plain
-    assert service.stock() == [("", "partial", free - pages)]
+    service.expect(("", "partial", free - pages))
 
 
 @pytest.mark.parametrize("prealloc", ["on", "off"])
@@ -142,7 +133,7 @@ def test_room_that_is_made_for_one_qemu_goes_to_no_other_and_to_no_staging(
     service = serve("[guest.off]\nenabled = false\n[guest.kept]\nkeep-warm = true\n")
     free = pool("free")
     start(["-S", "-name", "kept", *memory(mib=2 * free)], service.options).stop()
-    eventually(service.stock, [("kept", "ready", free)])
+    service.await_stock(("kept", "ready", free))
     line = ["-S", "-name", name, *memory(more=f"prealloc={prealloc}")]
     guests = [spawn(line, service.options) for _ in range(4)]
     for _ in range(4):  # each end of a guest has the kept stock try again
@@ -153,9 +144,9 @@ def test_room_that_is_made_for_one_qemu_goes_to_no_other_and_to_no_staging(
 def test_a_mistyped_start_does_not_end_keeping_warm(serve, start):
     service = serve("keep-warm = true\n")
     start(["-S", "-name", "g", *memory()], service.options).stop()
-    eventually(service.stock, [("g", "ready", 32)])
+    service.await_stock(("g", "ready", 32))
     assert service.run("run", QEMU, "-name", "g", *memory(), "-smp", "oops").returncode == 1
-    eventually(service.stock, [("g", "ready", 32)])
+    service.await_stock(("g", "ready", 32))
 
 
 def interrupt_warm(service, *args):
@@ -174,7 +165,7 @@ def test_an_interrupted_warm_leaves_no_pages_but_loses_no_earlier_stock(serve):
     eventually(lambda: (service.stock(), service.files()), ([], set()))
     service.warm("-name", "g", *memory())
     interrupt_warm(service, "-name", "g", *memory(mib=128))
-    eventually(service.stock, [("g", "ready", 64)])
+    service.await_stock(("g", "ready", 64))
 
 
 def test_stock_that_has_yielded_counts_against_the_cap_as_what_is_left(serve, start):
@@ -184,7 +175,7 @@ def test_stock_that_has_yielded_counts_against_the_cap_as_what_is_left(serve, st
     start(["-S", *memory()], [*service.options, "--no-handover"]).stop()
     eventually(lambda: pool("free"), 32)
     service.warm(*memory())
-    assert service.stock() == [("", "partial", free - 32), ("", "ready", 32)]
+    service.expect(("", "partial", free - 32), ("", "ready", 32))
 
 
 @pytest.mark.parametrize("drained, stock", [(["a"], [("b", "ready", 32)]), ([], [])])
@@ -194,26 +185,28 @@ def test_a_kept_guest_over_the_cap_waits_for_room_until_all_is_drained(
     service = serve('keep-warm = true\n[service]\nmax-stock = "100M"\n')
     first, second = (start(["-S", "-name", name, *memory()], service.options) for name in "ab")
     first.stop()
-    eventually(service.stock, [("a", "ready", 32)])
+    service.await_stock(("a", "ready", 32))
     second.stop()
-    assert "cannot keep 'b' warm" in service.process.stderr.readline()
+    service.await_log("cannot keep 'b' warm")
     service.run("drain", *drained)
     # Guests are staged in order of name, so once this one is ready, "b" has had its turn.
     start(["-S", "-name", "c", *memory(mib=2)], service.options).stop()
-    eventually(lambda: sorted(service.stock()), [*stock, ("c", "ready", 1)])
+    service.await_stock(*stock, ("c", "ready", 1))
 
 
 def test_a_small_guest_spares_anothers_named_stock(serve, start):
     service = serve()
     service.warm("-name", "big", *memory(mib=256))
+    staged = service.files()
     start(["-S", "-name", "small", *memory()], service.options)
-    assert service.stock() == [("big", "ready", 128)]
+    assert service.files() == staged
+    service.expect(("big", "ready", 128))
 
 
 def test_a_named_drain_makes_the_service_forget_a_kept_guest(serve, start):
     service = serve("[guest.g]\nkeep-warm = true\n")
     start(["-S", "-name", "g", *memory()], service.options).stop()
-    eventually(service.stock, [("g", "ready", 32)])
+    service.await_stock(("g", "ready", 32))
     service.warm("-name", "g", *memory())
     assert "kept warm" in service.run("status").stdout
     service.run("drain", "g")
@@ -269,28 +262,30 @@ def test_a_guest_is_kept_warm_after_it_stops_and_after_a_restart(serve, start, t
         "--report",
         tmp_path / "report",
     ]
-    ready = [("db-1", "ready", 32)]
+    ready = ("db-1", "ready", 32)
     for expected in (0, 64, 64):
+        staged = service.files()
         guest = start(args, options)
-        assert (warm_mib(tmp_path), service.stock()) == (expected, [])
+        assert (warm_mib(tmp_path), huge_inodes(guest.pid) == staged) == (expected, expected > 0)
+        service.expect()
         guest.stop()
-        eventually(service.stock, ready)
+        service.await_stock(ready)
 
     other = start(["-S", *memory()], options)  # there are free pages, so the stock is spared
-    assert (warm_mib(tmp_path), service.stock()) == (0, ready)
+    service.expect(ready)
     other.stop()
     greedy = start(["-S", *memory(mib=2 * (pool("free") + 8))], options)
-    assert service.stock() == [("db-1", "waiting", 24)]
+    service.expect(("db-1", "waiting", 24))
     greedy.stop()
-    eventually(service.stock, ready)
+    service.await_stock(ready)
 
     guest = start(args, options)
     service.stop()
     service.start()
     eventually(lambda: "pidfd" in "".join(open_files(service.process.pid).values()))
-    assert service.stock() == []
+    service.expect()
     guest.stop()
-    eventually(service.stock, ready)
+    service.await_stock(ready)
 
 
 def test_stored_layouts_of_format_1_are_staged(serve):
@@ -315,7 +310,7 @@ def test_stored_layouts_of_format_1_are_staged(serve):
         )
     )
     service.start()
-    eventually(lambda: ("g", "ready", 4) in service.stock())
+    service.await_stock(("g", "ready", 4))
 
 
 def test_the_next_guest_reads_only_zeros(serve, start, tmp_path):
@@ -333,7 +328,7 @@ def test_the_next_guest_reads_only_zeros(serve, start, tmp_path):
     )
     assert read_ram(first).count(0xA5) == 30 * MIB
     first.stop()
-    eventually(service.stock, [("g", "ready", 32)])
+    service.await_stock(("g", "ready", 32))
     assert read_ram(start(args, service.options)) == bytes(63 * MIB)
 
 

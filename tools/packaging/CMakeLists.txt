@@ -1,6 +1,7 @@
 include(CMakePackageConfigHelpers)
 
 install(TARGETS qemu-prealloc)
+install(TARGETS qemu-prealloc-service DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/qemu-prealloc)
 
 # The links that make the launcher a wrapper. They are relative, so that any prefix works.
 set(link_directory ${CMAKE_INSTALL_LIBEXECDIR}/qemu-prealloc)

@@ -1,16 +1,30 @@
-#include "service/peer.hpp"
+#include "service/server/peer.hpp"
 
 #include "prealloc/cgroup.hpp"
 #include "prealloc/error.hpp"
 #include "prealloc/text.hpp"
 
 #include <fmt/core.h>
+#include <grp.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
 
 namespace service {
+
+std::optional<gid_t> group_named(const std::string& name) {
+    if (name.empty()) {
+        return std::nullopt;
+    }
+    if (const group* entry = ::getgrnam(name.c_str())) {
+        return entry->gr_gid;
+    }
+    if (const auto number = prealloc::parse_number(name); number && *number < UINT32_MAX) {
+        return static_cast<gid_t>(*number);
+    }
+    throw prealloc::Error("there is no group '" + name + "'; 'getent group' lists them");
+}
 
 Peer Peer::of(int socket) {
     ucred credentials{};
@@ -28,9 +42,12 @@ Peer Peer::of(int socket) {
     return {credentials.pid, credentials.uid, credentials.gid, std::move(groups)};
 }
 
-bool Peer::is_admitted(std::optional<gid_t> group) const {
-    return uid == ::geteuid() || (group && (gid == *group || std::find(groups.begin(), groups.end(),
-                                                                       *group) != groups.end()));
+bool Peer::is_in(std::optional<gid_t> group) const {
+    return group && (gid == *group || std::count(groups.begin(), groups.end(), *group) > 0);
+}
+
+bool Peer::is_trusted(const Groups& admitted) const {
+    return uid == ::geteuid() || is_in(admitted.trusted);
 }
 
 void Peer::confine(std::vector<prealloc::FillJob>& files) const {
@@ -56,14 +73,16 @@ void Peer::confine(std::vector<prealloc::FillJob>& files) const {
     }
 }
 
-bool Peer::has_hugetlb_limit(const std::vector<prealloc::FillJob>& files) const {
+bool Peer::has_hugetlb_limit(const std::vector<prealloc::FillJob>& files,
+                             const prealloc::Sysroot& root) const {
     std::vector<std::uint64_t> sizes;
     for (const auto& job : files) {
         if (std::find(sizes.begin(), sizes.end(), job.page_size) == sizes.end()) {
             sizes.push_back(job.page_size);
         }
     }
-    return !prealloc::read_hugetlb_limits({}, prealloc::read_mounts({}), sizes, std::to_string(pid))
+    return !prealloc::read_hugetlb_limits(root, prealloc::read_mounts(root), sizes,
+                                          std::to_string(pid))
                 .empty();
 }
 

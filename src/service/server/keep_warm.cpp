@@ -1,0 +1,216 @@
+#include "service/server/keep_warm.hpp"
+
+#include "launch/child.hpp"
+#include "service/server/domains.hpp"
+#include "service/server/layouts_file.hpp"
+#include "status/running_guest.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace service {
+namespace {
+
+/// A libvirt that hangs delays a guest whose layout is known by no more than this.
+constexpr std::chrono::seconds time_for_libvirt{2};
+
+using Processes = std::map<std::string, prealloc::Descriptor>;
+
+/// A pidfd for each of `guests` that is running.
+Task<Processes> find_processes(std::set<std::string> guests) {
+    Processes found;
+    co_await on_worker([&] {
+        for (const auto& process : status::find_qemu_processes({})) {
+            if (guests.contains(process.name)) {
+                found[process.name] = launch::watch_process(process.pid);
+            }
+        }
+    });
+    co_return found;
+}
+
+bool has_ended(const prealloc::Descriptor& watched) {
+    return launch::wait_readable(watched.get(), {});
+}
+
+} // namespace
+
+Task<> KeepWarm::review() {
+    for (const auto& guest : stock_.index().guests()) {
+        guest->is_kept = guest->is_kept && settings_.kept(guest->name);
+    }
+    if (!settings_.keeps_any) {
+        co_return;
+    }
+    if (std::exchange(read_from_, settings_.state_directory) != settings_.state_directory) {
+        version_ += layouts_.empty() ? 0 : 1;
+        layouts_.merge(read_layouts(read_from_, log_));
+    }
+    std::set<std::string> known;
+    for (const auto& [guest, files] : layouts_) {
+        known.insert(guest);
+    }
+    const auto listing = domain_names();
+    detach(keep_all(known, false));
+    const std::vector<std::string> domains = co_await listing;
+    std::copy_if(domains.begin(), domains.end(), std::inserter(unplanned_, unplanned_.end()),
+                 [&](const std::string& domain) { return !layouts_.contains(domain); });
+    co_await keep_all(unplanned_, false);
+}
+
+prealloc::Descriptor KeepWarm::guest_starts(const launch::Order& order, pid_t launcher,
+                                            bool is_trusted) {
+    if (!settings_.keeps_any) {
+        return {};
+    }
+    const std::string& guest = order.guest;
+    // A second start of a running guest is about to fail, and says nothing about the next. Nor
+    // does one that orders no file, which may be a slip.
+    const bool is_running = std::any_of(watches_.begin(), watches_.end(), [&](const Watch& each) {
+        return each.guest == guest && !has_ended(each.lifeline ? each.lifeline : each.process);
+    });
+    if (!guest.empty() && !order.files.empty() && !is_running && settings_.kept(guest)) {
+        auto& layout = layouts_[guest];
+        if (encode(Layouts{{"", layout}}) == encode(Layouts{{"", order.files}})) {
+            unplanned_.erase(guest);
+        } else if (is_trusted || layout.empty()) {
+            unplanned_.erase(guest);
+            layout = order.files;
+            ++version_;
+        } else { // one guest can give another's name, so only libvirt's word counts
+            unplanned_.insert(guest);
+        }
+    }
+    // Any guest's end may make room for stock that is waiting.
+    launch::Pipe pipe = launch::make_pipe();
+    detach(watch({guest, launch::watch_process(launcher), std::move(pipe.read_end)}));
+    return std::move(pipe.write_end);
+}
+
+void KeepWarm::forget(const std::string& guest) {
+    version_ += layouts_.erase(guest);
+    unplanned_.erase(guest);
+    if (guest.empty()) {
+        postponed_.clear();
+    }
+}
+
+Task<> KeepWarm::watch(Watch guest) {
+    const auto entry = watches_.insert(watches_.end(), std::move(guest));
+    std::set<std::string> due = {entry->guest};
+    // The lifeline closes while the guest's pages are still coming free; the process ends after.
+    const Trigger launched_ends = Trigger::readable(entry->process.get());
+    co_await launched_ends;
+    if (entry->lifeline && !has_ended(entry->lifeline) && settings_.kept(entry->guest)) {
+        Processes daemons = co_await find_processes(due);
+        const Trigger daemon_ends = Trigger::readable(daemons[entry->guest].get());
+        co_await daemon_ends;
+    }
+    const Trigger closes = Trigger::readable(entry->lifeline.get());
+    co_await closes;
+
+    const Watch ended = std::move(*entry);
+    watches_.erase(entry);
+    stock_.index().retry_waiting();
+    due.merge(std::exchange(postponed_, {}));
+    detach(keep_all(due, true));
+}
+
+bool KeepWarm::is_due(const std::string& guest) const {
+    return (layouts_.contains(guest) || unplanned_.contains(guest)) && settings_.kept(guest) &&
+           std::none_of(watches_.begin(), watches_.end(),
+                        [&](const Watch& each) { return each.guest == guest; });
+}
+
+Task<> KeepWarm::keep_all(std::set<std::string> guests, bool replaces_stock) {
+    std::erase_if(guests, [&](const std::string& guest) { return !is_due(guest); });
+    if (guests.empty()) {
+        co_return;
+    }
+    Processes running = co_await find_processes(guests);
+    for (const std::string& guest : guests) {
+        detach(running[guest] ? watch({guest, std::move(running[guest]), {}})
+                              : keep(guest, replaces_stock));
+    }
+}
+
+Task<> KeepWarm::keep(std::string guest, bool replaces_stock) {
+    const Trigger late = Trigger::after(time_for_libvirt);
+    const Task<> asking = ask_libvirt(guest);
+    co_await Until([&] { return asking.is_done() || late.has_fired(); });
+    if (!asking.is_done()) {
+        co_await stage(guest, std::exchange(replaces_stock, false));
+    }
+    co_await asking;
+    co_await stage(guest, replaces_stock);
+}
+
+Task<> KeepWarm::ask_libvirt(std::string guest) {
+    const qemu::Argv line = co_await domain_command_line(guest);
+    const auto settings = settings_.kept(guest);
+    const bool is_unplanned = is_due(guest) && unplanned_.erase(guest) > 0;
+    if (line.empty() || !settings) {
+        co_return;
+    }
+    // Plain QEMU cannot take stock, and would find its pages gone. A script may run the launcher.
+    const Emulator emulator = kind_of_emulator(line.front());
+    if (emulator == Emulator::other ||
+        (emulator == Emulator::script && !layouts_.contains(guest))) {
+        log_(fmt::format("'{}' is not kept warm: its <emulator> is {}, not the launcher", guest,
+                         line.front()));
+        forget(guest);
+        co_await stock_.change([&](StockIndex& index) {
+            index.remove([&](const auto& each) { return each.is_kept && each.is_for(guest); },
+                         "its <emulator> is not the launcher");
+        });
+    } else if (is_unplanned) {
+        const std::vector<StockEntry> stock = stock_.entries();
+        std::vector<prealloc::FillJob> files;
+        try {
+            co_await on_worker([&] { files = layout_of(line, guest, *settings, stock); });
+            if (is_due(guest) || !layouts_.contains(guest)) { // else a launch has said since
+                layouts_[guest] = files;
+                ++version_;
+            }
+        } catch (const std::exception& error) {
+            log_(fmt::format("cannot keep '{}' warm before its next start: {}", guest,
+                             error.what()));
+        }
+    }
+}
+
+Task<> KeepWarm::stage(std::string guest, bool replaces_stock) {
+    const auto is_its = [&](const StagedGuest& each) { return each.is_for(guest); };
+    try {
+        co_await stock_.change([&](StockIndex& index) {
+            const auto settings = settings_.kept(guest);
+            if (settings && is_due(guest) && layouts_.contains(guest) &&
+                (replaces_stock || !index.has(is_its))) {
+                index.add({guest, true, settings->grow_pool}, layouts_[guest], settings_.max_stock);
+            }
+            index.retry_waiting();
+        });
+    } catch (const prealloc::Error& error) {
+        postponed_.insert(guest);
+        log_(fmt::format("cannot keep '{}' warm: {}", guest, error.what()));
+    }
+}
+
+Task<> KeepWarm::save_layouts() {
+    while (true) {
+        co_await Until([&] { return !is_saved(); });
+        const unsigned version = version_;
+        const Layouts layouts = layouts_;
+        const std::string directory = read_from_;
+        try {
+            co_await on_worker([&] { write_layouts(directory, layouts); });
+        } catch (const prealloc::Error& error) {
+            log_(fmt::format("{}; guests will be warm only until the service restarts",
+                             error.what()));
+        }
+        saved_version_ = version;
+    }
+}
+
+} // namespace service

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "service/server/peer.hpp"
+#include "service/server/stock.hpp"
+#include "service/settings.hpp"
+
+namespace service {
+
+/// Stages the memory of guests that are kept warm, whenever they are not running.
+///
+/// It remembers what each was last started with, on disk too. For one that has not been started
+/// through the service yet, it asks libvirt.
+class KeepWarm {
+public:
+    KeepWarm(const Settings& settings, Stock& stock, const Log& log)
+        : settings_(settings), stock_(stock), log_(log) {}
+
+    /// Looks at every guest that the settings keep. Call at the start, and when they have changed.
+    Task<> review();
+    /// Call for every launch. Returns the lifeline whose closing shows the guest's end, which is
+    /// empty if no guest is kept warm.
+    [[nodiscard]] prealloc::Descriptor guest_starts(const launch::Order& order, pid_t launcher,
+                                                    bool is_trusted);
+    /// Stages nothing for that guest until it has been started again. With no name, only drops
+    /// the stagings that are waiting for room under the cap.
+    void forget(const std::string& guest);
+
+    Task<> save_layouts();
+    [[nodiscard]] bool is_saved() const { return saved_version_ == version_; }
+
+private:
+    struct Watch {
+        std::string guest;
+        prealloc::Descriptor process;
+        prealloc::Descriptor lifeline;
+    };
+
+    Task<> watch(Watch guest);
+    Task<> keep_all(std::set<std::string> guests, bool replaces_stock);
+    Task<> keep(std::string guest, bool replaces_stock);
+    Task<> ask_libvirt(std::string guest);
+    Task<> stage(std::string guest, bool replaces_stock);
+    [[nodiscard]] bool is_due(const std::string& guest) const;
+
+    const Settings& settings_;
+    Stock& stock_;
+    const Log& log_;
+    Layouts layouts_;
+    std::string read_from_; ///< the state directory
+    unsigned version_ = 0;
+    unsigned saved_version_ = 0;
+    std::list<Watch> watches_;
+    std::set<std::string> unplanned_; ///< whose layout is to come from libvirt
+    std::set<std::string> postponed_; ///< over the cap when last tried
+};
+
+} // namespace service

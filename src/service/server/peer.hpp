@@ -1,0 +1,36 @@
+#pragma once
+
+#include "prealloc/fill.hpp"
+
+#include <sys/types.h>
+
+namespace service {
+
+/// Who may connect, besides the service's own user.
+struct Groups {
+    std::optional<gid_t> trusted;
+    std::optional<gid_t> guests; ///< may only take memory for a launch
+};
+
+/// Nothing for an empty name. Throws for an unknown one.
+[[nodiscard]] std::optional<gid_t> group_named(const std::string& name);
+
+/// Who is at the other end of a connection, as the kernel saw it at `connect`.
+struct Peer {
+    pid_t pid = 0;
+    uid_t uid = 0;
+    gid_t gid = 0;
+    std::vector<gid_t> groups;
+
+    [[nodiscard]] static Peer of(int socket);
+    [[nodiscard]] bool is_in(std::optional<gid_t> group) const;
+    [[nodiscard]] bool is_trusted(const Groups& admitted) const;
+
+    /// Throws if a page is ordered outside the peer's cpuset; keeps spills inside it.
+    void confine(std::vector<prealloc::FillJob>& files) const;
+    /// Pages are charged to whoever fills them, so a peer under a limit must fill its own.
+    [[nodiscard]] bool has_hugetlb_limit(const std::vector<prealloc::FillJob>& files,
+                                         const prealloc::Sysroot& root = {}) const;
+};
+
+} // namespace service
