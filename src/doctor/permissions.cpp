@@ -131,7 +131,8 @@ Findings check_service(const CheckContext& context) {
         if (const auto account = qemu_account(context.user);
             account && ::geteuid() == 0 && !may_access(*account, context.socket, W_OK)) {
             return {{"service", Level::warning,
-                     account->name + " may not use the service; name its group under [service]",
+                     account->name +
+                         " may not use the service; name its group as guest-group under [service]",
                      "editor /etc/qemu-prealloc/config.toml && systemctl restart qemu-prealloc"}};
         }
         return {{"service", Level::ok,
