@@ -69,6 +69,25 @@ Words line_of_size(const Arguments& arguments) {
     return {"qemu-kvm", "-object", qemu::object_option(backend), "-numa", "node,memdev=stock"};
 }
 
+service::StockPart part_to_drain(const Arguments& arguments) {
+    const auto nodes = [](const std::string& text) {
+        prealloc::IdSet named(config::parse_ids(text, ""));
+        const prealloc::IdSet known = prealloc::read_node_ids({});
+        if (named.empty() || !known.includes(named)) {
+            throw UsageError(fmt::format("this host has no node '{}'; it has {}",
+                                         (named - known).to_string(), known.to_string()));
+        }
+        return named;
+    };
+    const auto page_size = [](const std::string& text) {
+        config::require_hugepage_size(text);
+        return config::parse_page_size(text);
+    };
+    return {arguments.read("size", std::uint64_t{0}, config::parse_bytes),
+            arguments.read("node", prealloc::IdSet{}, nodes),
+            arguments.read("page-size", std::uint64_t{0}, page_size)};
+}
+
 } // namespace
 
 int warm_command(const Words& words) {
@@ -124,12 +143,17 @@ int drain_command(const Words& words) {
     const auto arguments =
         parse_arguments({"drain [OPTIONS] [GUEST]",
                          "Give the service's stock, or one guest's, back to the pools.",
-                         {config::socket_flag, config::config_flag},
+                         {{"size", "SIZE", "give back only this much"},
+                          {"node", "NODES", "only from these nodes"},
+                          {"page-size", "SIZE", "only pages of this size"},
+                          config::socket_flag,
+                          config::config_flag},
                          Syntax::Rest::one_word},
                         words);
     if (!arguments) {
         return 0;
     }
+    const service::StockPart part = part_to_drain(*arguments);
     const std::string socket =
         socket_of(config::load_configuration(arguments->text("config")), *arguments);
     service::Client client(socket);
@@ -139,8 +163,11 @@ int drain_command(const Words& words) {
         report::say("there is no stock for '" + arguments->rest[0] +
                     "'; 'qemu-prealloc status' lists what there is");
     }
-    report::say("gave back " + prealloc::format_size(client.drain(
-                                   arguments->rest.empty() ? "" : arguments->rest[0])));
+    const std::string guest = arguments->rest.empty() ? "" : arguments->rest[0];
+    const bool is_all = part.bytes == 0 && part.nodes.empty() && part.page_size == 0;
+    const auto bytes = is_all ? client.drain(guest) : client.drain(guest, part);
+    report::say("gave back " + prealloc::format_size(bytes) +
+                (bytes < part.bytes ? ", which is all the stock that matches" : ""));
     return 0;
 }
 

@@ -8,15 +8,18 @@ const Options<service::Settings>& service_options() {
     using Settings = service::Settings;
     using Text = const std::string&;
     static const Options<Settings> options{
-        {{"group", "NAME", "let this group's members connect"},
+        {{"group", "NAME", "let this group's members launch, warm and drain"},
          [](Settings& to, Text text) { to.group = text; }},
         {{"guest-group", "NAME", "let this group's members only take memory for a launch"},
          [](Settings& to, Text text) { to.guest_group = text; }},
-        {{"keep-free", "SIZE", "stage nothing from the last SIZE of a node's pool"},
-         [](Settings& to, Text text) { to.keep_free = text == "none" ? 0 : parse_bytes(text); }},
-        {{"max-stock", "SIZE", "hold no more stock than this"},
+        {{"keep-free", "none|SIZE", "stage nothing from the last SIZE of a node's pool", "none"},
+         [](Settings& to, Text text) {
+             to.keep_free = text == "none" || text == "0" ? 0 : parse_bytes(text);
+         }},
+        {{"max-stock", "none|SIZE", "hold no more stock than this", "none"},
          [](Settings& to, Text text) { to.max_stock = text == "none" ? 0 : parse_bytes(text); }},
-        {{"state-directory", "DIR", "remember the layouts of guests that are kept warm here"},
+        {{"state-directory", "DIR", "remember the layouts of guests that are kept warm here",
+          Settings().state_directory},
          [](Settings& to, Text text) { to.state_directory = text; }},
     };
     return options;

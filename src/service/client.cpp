@@ -241,4 +241,20 @@ std::uint64_t Client::drain(const std::string& guest) {
     return exchange(request, [](const Reply&, Channel&) {}).bytes;
 }
 
+std::uint64_t Client::drain(const std::string& guest, const StockPart& part) {
+    Request request{Request::Kind::drain_part};
+    request.order.guest = guest;
+    request.part = part;
+    try {
+        return exchange(request, [](const Reply&, Channel&) {}).bytes;
+    } catch (const Error& error) {
+        if (!prealloc::contains(error.what(), "unknown kind")) {
+            throw;
+        }
+        throw Error("the service at " + socket_ +
+                    " is too old to drain a part of its stock, and has drained nothing; restart "
+                    "it after an upgrade, or drain without --size, --node and --page-size");
+    }
+}
+
 } // namespace service

@@ -38,6 +38,8 @@ public:
                const launch::ProgressSink& progress);
     /// Gives back that guest's stock, or all; returns the bytes.
     std::uint64_t drain(const std::string& guest);
+    /// The same for a part of it.
+    std::uint64_t drain(const std::string& guest, const StockPart& part);
 
 private:
     using Listener = std::function<void(const Reply&, Channel&)>;

@@ -1,26 +1,14 @@
 #include "service/wanted.hpp"
 
 #include "launch/backing.hpp"
-#include "launch/child.hpp"
 #include "launch/planner.hpp"
 #include "launch/reading.hpp"
-#include "prealloc/text.hpp"
 
-#include <algorithm>
 #include <utility>
 
 namespace service {
-namespace {
 
 using prealloc::Error;
-
-std::optional<std::string> ask_libvirt(const qemu::Argv& words) {
-    qemu::Argv argv{"virsh", "--quiet", "--connect", "qemu:///system"};
-    argv.insert(argv.end(), words.begin(), words.end());
-    return launch::output_of(argv, std::chrono::seconds(60));
-}
-
-} // namespace
 
 std::vector<prealloc::FillJob> files_wanted_by(const qemu::Argv& argv,
                                                const plan::Settings& settings,
@@ -67,25 +55,6 @@ std::vector<prealloc::FillJob> files_wanted_by(const qemu::Argv& argv,
                     "; give the guest unnamed hugepages, or use --hugepages");
     }
     return files;
-}
-
-std::vector<std::string> libvirt_domains() {
-    const std::string names = ask_libvirt({"list", "--all", "--name"}).value_or("");
-    const auto lines = prealloc::split(names, "\n");
-    return {lines.begin(), lines.end()};
-}
-
-qemu::Argv libvirt_command_line(const std::string& domain) {
-    qemu::Argv words = shell_words(
-        ask_libvirt({"domxml-to-native", "qemu-argv", "--domain", domain}).value_or(""));
-    // The environment's assignments come first.
-    words.erase(words.begin(),
-                std::find_if(words.begin(), words.end(),
-                             [](const std::string& word) { return word.starts_with('/'); }));
-    if (words.empty()) {
-        throw Error("libvirt does not give its command line");
-    }
-    return words;
 }
 
 qemu::Argv shell_words(std::string_view line) {

@@ -11,12 +11,6 @@ namespace service {
                                                              const plan::Settings& settings,
                                                              const std::vector<StockEntry>& stock);
 
-/// The names of the system libvirt's domains; none if it cannot be asked.
-[[nodiscard]] std::vector<std::string> libvirt_domains();
-
-/// The command line that libvirt would start a domain with.
-[[nodiscard]] qemu::Argv libvirt_command_line(const std::string& domain);
-
 /// Splits a line as a shell would, for the quoting that libvirt uses.
 [[nodiscard]] qemu::Argv shell_words(std::string_view line);
 

@@ -9,7 +9,7 @@ from served import CONFINED, huge_inodes
 from virt import FILE, MEMFD, stock
 
 ONE_CPU = "<cputune><emulatorpin cpuset='0'/></cputune>"
-GROUP = '[service]\ngroup = "libvirt-qemu"\n'
+GROUP = '[service]\nguest-group = "libvirt-qemu"\n'
 
 
 @pytest.fixture

@@ -13,6 +13,18 @@ from initramfs import QEMU
 
 # The capabilities that the systemd unit leaves the service.
 CONFINED = ["setpriv", "--bounding-set=-all,+chown", "--no-new-privs"]
+GROUP = 61234
+
+
+def as_user(*groups):
+    return [
+        "setpriv",
+        "--reuid=61235",
+        "--regid=61235",
+        f"--groups={','.join(map(str, groups))}" if groups else "--clear-groups",
+        "--inh-caps=+dac_read_search",
+        "--ambient-caps=+dac_read_search",
+    ]
 
 
 class Service:

@@ -23,20 +23,7 @@ from harness import (
     pool,
 )
 from initramfs import QEMU
-from served import huge_inodes
-
-GROUP = 61234
-
-
-def as_user(*groups):
-    return [
-        "setpriv",
-        "--reuid=61235",
-        "--regid=61235",
-        f"--groups={','.join(map(str, groups))}" if groups else "--clear-groups",
-        "--inh-caps=+dac_read_search",
-        "--ambient-caps=+dac_read_search",
-    ]
+from served import GROUP, as_user, huge_inodes
 
 
 def test_a_member_of_the_group_gets_its_own_file_and_pool_growth(serve, start):

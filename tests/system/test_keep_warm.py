@@ -1,0 +1,132 @@
+"""Keeping guests warm, with a script in the place of virsh."""
+import contextlib
+import os
+import shlex
+import shutil
+import subprocess
+
+import pytest
+from harness import LAUNCHER, eventually, fake_qemu, mapped_pages, memory, pool
+from initramfs import QEMU
+
+PLAIN = shutil.which(QEMU)
+
+
+@pytest.fixture
+def wrapper(tmp_path):
+    (tmp_path / QEMU).symlink_to(LAUNCHER)
+    return str(tmp_path / QEMU)
+
+
+def define(service, **domains):
+    """Each domain is its emulator and its MiB."""
+    script = f'case "$*" in\n*list*) printf "%s\\n" {" ".join(domains)};;\n'
+    for name, (emulator, mib) in domains.items():
+        line = shlex.join(["LC_ALL=C", emulator, "-name", f"guest={name}", *memory(mib=mib)])
+        script += f"*' {name}') echo {shlex.quote(line)};;\n"
+    service.answer_as_virsh(script + "*) exit 1;;\nesac")
+
+
+def restart_with(service, **domains):
+    service.stop()
+    define(service, **domains)
+    service.start()
+
+
+def test_nothing_is_staged_for_a_domain_that_is_not_wrapped(serve, start, wrapper):
+    service, mib = serve("keep-warm = true\n"), 2 * pool("free") - 2
+    restart_with(service, plain=(PLAIN, mib), wrapped=(wrapper, 2))
+    service.await_stock(("wrapped", "ready", 1))
+    assert mapped_pages(start(["-S", "-name", "plain", *memory(mib=mib)], None).pid) == mib // 2
+
+
+@pytest.mark.parametrize("when", ["running", "stopped"])
+def test_a_domain_that_is_no_longer_wrapped_loses_its_stock(serve, start, when):
+    service = serve("keep-warm = true\n")
+    guest = start(["-S", "-name", "g", *memory()], service.options)
+    if when == "running":
+        define(service, g=(PLAIN, 64))
+    guest.stop()
+    if when == "stopped":
+        service.await_stock(("g", "ready", 32))
+        define(service, g=(PLAIN, 64))
+        service.reload("keep-warm = true\n")
+    service.await_log("'g' is not kept warm")
+    service.await_stock()
+
+
+def test_a_large_guest_that_ran_before_the_service_is_warm_after_its_first_stop(
+    serve, start, wrapper
+):
+    service, pages = serve("keep-warm = true\n"), pool("free") - 8
+    guest = start(["-S", "-name", "large", *memory(mib=2 * pages)], ["--socket", "none"])
+    restart_with(service, large=(wrapper, 2 * pages), small=(wrapper, 2))
+    service.await_stock(("small", "ready", 1))
+    guest.stop()
+    service.await_stock(("large", "ready", pages), ("small", "ready", 1))
+
+
+def test_a_domain_that_does_not_fit_at_first_is_staged_once_there_is_room(serve, start, wrapper):
+    service, pages = serve("[guest.g]\nkeep-warm = true\n"), pool("free")
+    other = start(["-S", *memory()], service.options)
+    define(service, g=(wrapper, 2 * pages))
+    service.reload("[guest.g]\nkeep-warm = true\n")
+    service.await_stock(("g", "waiting", 0))
+    other.stop()
+    service.await_stock(("g", "ready", pages))
+
+
+def test_a_libvirt_that_hangs_keeps_no_known_guest_cold(serve, start):
+    service = serve("keep-warm = true\n")
+    service.answer_as_virsh("exec sleep 50")
+    start(["-S", "-name", "g", *memory()], service.options).stop()
+    service.await_stock(("g", "ready", 32))
+    service.stop()
+
+
+def test_staging_never_runs_at_low_priority(serve, start):
+    """A worker that is preempted in a fault holds a mutex that running guests' faults need."""
+    service, pages = serve("keep-warm = true\n"), pool("free")
+    guest = start(["-S", "-name", "g", *memory(mib=2 * pages)], service.options)
+    guest.stop()
+    seen = {}
+
+    def is_staged():
+        for thread in map(int, os.listdir(f"/proc/{service.process.pid}/task")):
+            with contextlib.suppress(ProcessLookupError):
+                seen[thread] = os.sched_getscheduler(thread), os.getpriority(
+                    os.PRIO_PROCESS, thread
+                )
+        return service.pages() == [pages]
+
+    eventually(is_staged)
+    assert len(seen) > 1 and set(seen.values()) == {(os.SCHED_OTHER, os.nice(0))}
+
+
+def test_the_pool_is_not_grown_while_the_guests_own_pages_are_coming_free(serve, start, tmp_path):
+    service = serve("keep-warm = true\ngrow-pool = true\n")
+    total, pages = pool("nr"), pool("free") - 1
+    # As in a slow exit, the lifeline closes well before the memory is free.
+    slow = fake_qemu(
+        tmp_path,
+        """for n in 3 4 5 6 7 8 9 $(ls /proc/$$/fd | grep ..); do
+            [ -p /proc/$$/fd/$n ] && closing="$closing $n>&-"
+        done
+        exec bash -c "exec $closing; echo closed; read" """,
+    )
+    line = [LAUNCHER, *service.options, slow, "-name", "g", *memory(mib=2 * pages)]
+    with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as guest:
+        assert guest.stdout.readline() == b"closed\n"
+        start(["-S", "-name", "z", *memory(mib=2)], service.options).stop()
+        eventually(lambda: ("z", "ready", 1) in service.stock())
+        assert pool("nr") == total
+    service.await_stock(("g", "ready", pages), ("z", "ready", 1))
+    assert pool("nr") == total
+
+
+def test_a_kept_guest_that_needs_growth_gets_just_that(serve, start):
+    service = serve("keep-warm = true\ngrow-pool = true\n")
+    total, pages = pool("nr"), pool("free") + 4
+    start(["-S", "-name", "g", *memory(mib=2 * pages)], service.options).stop()
+    service.await_stock(("g", "ready", pages))
+    assert pool("nr") == total + 4

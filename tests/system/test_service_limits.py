@@ -1,0 +1,175 @@
+"""Leases, the pools' lock, guest-group, keep-free and partial drains."""
+import contextlib
+import fcntl
+import json
+import mmap
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from harness import LAUNCHER, NODE_POOL, PAGE, eventually, mapped_pages, memory, pool
+from served import GROUP, as_user, ask, file_of, huge_inodes
+
+GUESTS = f"[service]\nguest-group = {GROUP}\n"
+MAP_HUGETLB = 0x40000
+
+
+@contextlib.contextmanager
+def pool_locked():
+    lock = os.open(NODE_POOL, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(lock)
+
+
+def test_a_lease_halts_staging_and_counts_exactly_until_it_closes(serve):
+    service, free = serve(), pool("free")
+    with subprocess.Popen([LAUNCHER, "warm", *service.options, "--size", f"{2 * free}M"]) as warm:
+        eventually(lambda: service.pages() != [])
+        with service.connect() as lease:
+            counts = []
+            for _ in range(20):
+                reply, _ = ask(lease, request="stock", hold=True)
+                [[_, listed]] = reply["stock"][0]["pages"]
+                counts.append((reply["leased"], listed, service.pages(), pool("free")))
+            assert counts == [(True, listed, [listed], free - listed)] * 20 and listed < free
+    assert warm.returncode == 0
+    service.expect(("", "ready", free))
+
+
+def test_a_supply_ends_a_lease(serve):
+    service = serve()
+    service.warm(*memory())
+    staged = service.files()
+    with service.connect() as lease:
+        ask(lease, request="stock", hold=True)
+        reply, [file] = ask(lease, request="supply", files=[file_of(32)])
+        with file:
+            assert {os.fstat(file.fileno()).st_ino} == staged and not reply["leased"]
+        assert lease.recv(1) == b""
+        service.warm(*memory())
+
+
+def test_staging_waits_for_the_pools_lock_but_not_for_ever(serve):
+    service, enough = serve(), threading.Event()
+
+    def touch_pages_now_and_then():
+        while not enough.wait(0.1):
+            with mmap.mmap(-1, PAGE, mmap.MAP_SHARED | MAP_HUGETLB) as page:
+                page[0] = 1
+                enough.wait(0.1)
+
+    neighbour = threading.Thread(target=touch_pages_now_and_then)
+    neighbour.start()
+    with pool_locked():
+        warm = subprocess.Popen([LAUNCHER, "warm", *service.options, "--size", "64M"])
+        try:
+            service.await_stock(("", "staging", 0))
+            assert warm.wait(30) == 0
+        finally:
+            warm.kill()
+            warm.wait()
+            enough.set()
+            neighbour.join()
+    service.expect(("", "ready", 32))
+
+
+def run_as_guest(service, command, *args):
+    line = [*as_user(GROUP), LAUNCHER, command, *service.options, *args]
+    return subprocess.run(line, capture_output=True, text=True, timeout=60, check=False)
+
+
+@pytest.mark.parametrize("more", ["", f"group = {GROUP + 2}\n"], ids=["alone", "beside-group"])
+def test_a_member_of_guest_group_takes_memory_but_neither_warms_nor_drains(serve, start, more):
+    service, total = serve(GUESTS + more), pool("nr")
+    service.warm(*memory())
+    staged = service.files()
+    for command in (["warm", "--size", "2M"], ["drain"], ["drain", "--size", "2M"]):
+        result = run_as_guest(service, *command)
+        assert result.returncode == 125 and "guest-group may only" in result.stderr
+    service.expect(("", "ready", 32))
+    line = ["-S", *memory(mib=2 * (pool("free") + 36))]
+    guest = start(line, [*service.options, "--grow-pool"], prefix=as_user(GROUP))
+    assert huge_inodes(guest.pid) == staged and pool("nr") == total + 4
+
+
+def test_a_member_of_guest_group_grows_no_pool_beyond_its_order(serve):
+    service, total = serve(GUESTS), pool("nr")
+    order = {"protocol": 1, "request": "supply", "files": [file_of(2)], "growth": [[PAGE, 0, 3]]}
+    script = (
+        "import socket, sys; client = socket.socket(socket.AF_UNIX); client.connect(sys.argv[1]);"
+        "client.sendall(sys.argv[2].encode()); print(client.makefile().readline())"
+    )
+    line = [*as_user(GROUP), sys.executable, "-c", script, service.socket, json.dumps(order) + "\n"]
+    assert "only for its own launch" in subprocess.check_output(line, text=True)
+    assert pool("nr") == total
+
+
+def test_a_member_of_guest_group_is_kept_warm_but_changes_no_layout(serve, start):
+    service = serve("keep-warm = true\n" + GUESTS)
+    layouts = Path(service.folder.name) / "layouts.json"
+    for mib in (64, 8):
+        guest = start(["-S", "-name", "g", *memory(mib=mib)], service.options, as_user(GROUP))
+        guest.stop()
+        service.await_stock(("g", "ready", 32))
+    assert json.loads(layouts.read_text())["guests"]["g"][0]["size"] == 32 * PAGE
+
+
+def test_a_reload_changes_who_may_connect(serve):
+    service = serve()
+    assert "Permission denied" in run_as_guest(service, "drain").stderr
+    service.reload(f"[service]\ngroup = {GROUP}\n")
+    assert run_as_guest(service, "drain").returncode == 0
+    service.reload(GUESTS)
+    assert "guest-group may only" in run_as_guest(service, "drain").stderr
+
+
+def test_stock_leaves_keep_free_to_plain_qemu_but_a_launch_may_take_it(serve, start):
+    service, free = serve('keep-warm = true\n[service]\nkeep-free = "64M"\n'), pool("free")
+    over = service.run("warm", "--size", f"{2 * (free - 31)}M")
+    assert over.returncode == 125 and "lacks 1 pages" in over.stderr and "keep-free" in over.stderr
+    service.warm("--size", f"{2 * (free - 32)}M")
+    start(["-S", *memory()], None).stop()
+    eventually(lambda: pool("free"), 32)
+    guest = start(["-S", "-name", "g", *memory(mib=2 * free)], service.options)
+    assert mapped_pages(guest.pid) == free
+    guest.stop()
+    service.await_stock(("g", "waiting", 0))
+
+
+def test_a_partial_drain_frees_what_was_asked_and_the_rest_is_still_used(serve, start):
+    service, free = serve(), pool("free")
+    for name in "ab":
+        service.warm("-name", name, *memory())
+    assert "gave back 10 MiB" in service.run("drain", "--size", "9M", "--node", "0", "b").stderr
+    assert "gave back 0" in service.run("drain", "--page-size", "1G").stderr
+    service.expect(("a", "ready", 32), ("b", "partial", 27))
+    assert pool("free") == free - 59
+    staged = service.files()
+    assert huge_inodes(start(["-S", "-name", "b", *memory()], service.options).pid) < staged
+    assert "64 MiB, which is all" in service.run("drain", "--size", "1T").stderr
+    service.expect()
+
+
+@pytest.mark.parametrize(
+    "args, cause",
+    [
+        (["--size", "0"], "is nothing"),
+        (["--size", ""], "--size"),
+        (["--node", "99"], "no node '99'"),
+        (["--node", ""], "--node"),
+        (["--page-size", "3M"], "--page-size"),
+        (["--page-size", "none"], "--page-size"),
+    ],
+)
+def test_a_mistaken_partial_drain_drains_nothing(serve, args, cause):
+    service = serve()
+    service.warm("--size", "4M")
+    result = service.run("drain", *args)
+    assert result.returncode == 125 and cause in result.stderr
+    service.expect(("", "ready", 2))
