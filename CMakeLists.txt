@@ -36,6 +36,8 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(CLI11 2 REQUIRED)
 find_package(tomlplusplus 3 REQUIRED)
+find_package(LibXml2 REQUIRED)
+find_library(LIBVIRT_LIBRARY virt REQUIRED)
 find_library(SYSTEMD_LIBRARY systemd REQUIRED)
 
 add_subdirectory(prealloc)

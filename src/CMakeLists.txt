@@ -11,11 +11,13 @@ add_layer(qemu prealloc nlohmann_json::nlohmann_json)
 add_layer(plan qemu)
 add_layer(status qemu)
 add_layer(launch plan status)
+add_layer(libvirt launch)
+add_layer(gateway libvirt ${LIBVIRT_LIBRARY} LibXml2::LibXml2)
 add_layer(service launch)
 add_layer(server service ${SYSTEMD_LIBRARY})
 # In a unity build, GCC warns falsely about every lambda in a coroutine.
 target_compile_options(server PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
-add_layer(doctor config service)
+add_layer(doctor config libvirt service)
 add_layer(bench launch)
 add_layer(steal status)
 add_layer(config plan tomlplusplus::tomlplusplus)
@@ -31,7 +33,11 @@ set_target_properties(qemu-prealloc PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJEC
 add_executable(qemu-prealloc-service service/server/main.cpp)
 target_link_libraries(qemu-prealloc-service PRIVATE server cli)
 set_target_properties(qemu-prealloc-service PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-add_dependencies(qemu-prealloc qemu-prealloc-service)
+# So is whatever links libvirt.
+add_executable(qemu-prealloc-libvirt libvirt/gateway/main.cpp)
+target_link_libraries(qemu-prealloc-libvirt PRIVATE gateway)
+set_target_properties(qemu-prealloc-libvirt PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+add_dependencies(qemu-prealloc qemu-prealloc-service qemu-prealloc-libvirt)
 file(RELATIVE_PATH own_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBEXECDIR}/qemu-prealloc)
-set_source_files_properties(launch/own_program.cpp PROPERTIES
+set_source_files_properties(launch/own_program.cpp libvirt/wrapper.cpp PROPERTIES
                             COMPILE_DEFINITIONS OWN_PROGRAMS="${own_programs}")

@@ -1,7 +1,8 @@
 include(CMakePackageConfigHelpers)
 
 install(TARGETS qemu-prealloc)
-install(TARGETS qemu-prealloc-service DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/qemu-prealloc)
+install(TARGETS qemu-prealloc-service qemu-prealloc-libvirt
+        DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/qemu-prealloc)
 
 # The links that make the launcher a wrapper. They are relative, so that any prefix works.
 set(link_directory ${CMAKE_INSTALL_LIBEXECDIR}/qemu-prealloc)
@@ -89,6 +90,12 @@ set(CPACK_INSTALL_CMAKE_PROJECTS "${PROJECT_BINARY_DIR};${PROJECT_NAME};Unspecif
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION admin)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+# A host without libvirt is not made to install it. CPack has no setting for this, but it does not
+# look for dpkg-shlibdeps if this variable is set.
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/shlibdeps.cmake
+     "set(SHLIBDEPS_EXECUTABLE dpkg-shlibdeps -xlibvirt0 -xlibxml2)\n")
+set(CPACK_PROJECT_CONFIG_FILE ${CMAKE_CURRENT_BINARY_DIR}/shlibdeps.cmake)
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS libvirt0)
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "qemu-system-x86 | qemu-system")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${control_files} ${CMAKE_CURRENT_BINARY_DIR}/triggers)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)

@@ -1,0 +1,68 @@
+#pragma once
+
+#include "libvirt/domain.hpp"
+#include "prealloc/descriptor.hpp"
+#include "prealloc/error.hpp"
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <chrono>
+#include <optional>
+
+namespace libvirt {
+
+/// libvirt cannot be asked at all, as opposed to having refused one question.
+class Unreachable : public prealloc::Error {
+public:
+    using Error::Error;
+};
+
+/// One connection to libvirt. A child, qemu-prealloc-libvirt, holds it, so that the launcher loads
+/// neither libvirt nor libxml2. Every failure is a `prealloc::Error` of one line with a remedy.
+class Connection {
+public:
+    enum class Access { read, write };
+    /// For each answer. libvirt probes a QEMU that is new to it, which can take most of a minute.
+    static constexpr std::chrono::seconds usual_patience{120};
+
+    /// An empty `uri` stands for $LIBVIRT_DEFAULT_URI, or else the system instance.
+    Connection(std::string uri, Access access, std::chrono::seconds patience = usual_patience);
+    Connection(const Connection&) = delete;
+    Connection& operator=(const Connection&) = delete;
+    ~Connection();
+
+    /// Every domain, by name.
+    [[nodiscard]] std::vector<Domain> domains();
+    /// These, in this order and each once. A UUID will do for a name.
+    [[nodiscard]] std::vector<Domain> domains(const std::vector<std::string>& names);
+
+    /// Its next start, which is from its managed save if it has one. These two need `write`.
+    [[nodiscard]] Start start_of(const Domain& domain);
+    [[nodiscard]] Start start_of_xml(const std::string& xml);
+
+    /// The <emulator> in each of its snapshots, by the snapshot's name.
+    [[nodiscard]] std::map<std::string, std::string> snapshots(const Domain& domain);
+    /// Changes nothing else, and nothing at all unless the emulator is still `from`.
+    void set_emulator(const Domain& domain, Copy copy, const std::string& from,
+                      const std::string& to);
+
+private:
+    nlohmann::json ask(const nlohmann::json& request);
+    [[nodiscard]] std::vector<DomainId> ids();
+    [[nodiscard]] std::optional<Domain> describe(const DomainId& id);
+    void spawn();
+    /// Returns the child's wait status.
+    int reap(std::chrono::seconds grace);
+
+    std::string uri_;
+    std::chrono::seconds patience_;
+    prealloc::Descriptor socket_;
+    prealloc::Descriptor child_output_;
+    int child_ = -1;
+};
+
+/// Every domain, for a caller with one question and little time. Read-only, so any user may ask.
+/// Throws `Unreachable` if libvirt is absent, down or silent.
+[[nodiscard]] std::vector<Domain> list_domains(const std::string& uri = "");
+
+} // namespace libvirt

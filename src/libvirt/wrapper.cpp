@@ -1,0 +1,26 @@
+#include "libvirt/wrapper.hpp"
+
+#include "launch/program.hpp"
+#include "prealloc/text.hpp"
+
+#include <unistd.h>
+
+#include <filesystem>
+
+namespace libvirt {
+
+bool is_wrapped(const std::string& emulator) {
+    return launch::is_launcher(emulator) || is_wrapper_link(emulator);
+}
+
+bool is_wrapper_link(const std::string& emulator) {
+    return prealloc::parent_directory(emulator).ends_with("/qemu-prealloc") &&
+           (launch::is_launcher(emulator) || ::access(emulator.c_str(), F_OK) != 0);
+}
+
+std::string wrapper_for(const std::string& emulator) {
+    const auto programs = std::filesystem::path(launch::own_path()).parent_path();
+    return (programs / OWN_PROGRAMS / prealloc::base_name(emulator)).lexically_normal();
+}
+
+} // namespace libvirt
