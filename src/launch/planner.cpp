@@ -111,12 +111,13 @@ void Planner::refresh() {
 
 void Planner::count_pages(Count count) {
     auto answer = service_ != nullptr ? service_->count_stock(guest_.name, count) : std::nullopt;
+    // Before the pools, or a page that is filled in between would seem both free and not owed.
+    const auto owed = root_.is_live() ? read_owed_pages() : prealloc::PoolCounts{};
     if (count == Count::held) { // after the stock, so that pages that it frees are not missed
         facts_.host.pools = prealloc::read_pools(root_);
     }
     facts_.has_service = answer.has_value();
-    facts_.update_ledger(answer ? answer->stock : plan::StockSummary{},
-                         root_.is_live() ? read_owed_pages() : prealloc::PoolCounts{});
+    facts_.update_ledger(answer ? answer->stock : plan::StockSummary{}, owed);
     try {
         if (!claims_ && answer) { // ours may be a container's own, which other guests do not see
             claims_.emplace(std::move(answer->claims));
@@ -135,7 +136,6 @@ bool Planner::service_grows() const {
 }
 
 bool Planner::owed_pages_may_be_stale() const {
-
     plan::Facts hopeful = facts_;
     const auto would_fit_after = [&](const prealloc::PoolCounts& paid) {
         hopeful.ledger = facts_.ledger.with_less_owed(paid);
