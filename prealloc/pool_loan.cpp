@@ -61,8 +61,7 @@ void PoolLoan::adopt_surplus(const PoolCounts& pages) {
             persistent += counts.persistent();
         }
         const auto adopted = std::min(count, total_pages(surplus));
-        // Older kernels add the other nodes' surplus to a node's figure, and would allocate as
-        // many.
+        // Older kernels add the other nodes' surplus to a node's figure, and allocate as many.
         if (const IdSet nodes = nodes_of(surplus); nodes.size() == 1) {
             set_persistent({page_size, nodes.front()},
                            before.on(nodes.front()).persistent() + adopted);

@@ -2,6 +2,7 @@
 
 #include "prealloc/descriptor.hpp"
 #include "prealloc/pools.hpp"
+
 #include <list>
 
 namespace prealloc {
@@ -17,9 +18,8 @@ public:
     /// Adds `pages` free pages to each pool, or undoes what it did and throws.
     void grow(const PoolCounts& pages);
 
-    /// Makes up to `pages` surplus pages persistent, as if they had been grown. If several nodes
-    /// have surplus pages this writes the host-wide figure: hold the lock on all pools of that
-    /// size.
+    /// Makes up to `pages` surplus pages persistent, as if they had been grown. If they are on
+    /// several nodes this writes the host-wide figure: hold the lock on all pools of that size.
     void adopt_surplus(const PoolCounts& pages);
 
     /// Takes out as many as are free. A page in use stays: removing it would make it a surplus

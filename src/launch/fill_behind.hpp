@@ -23,6 +23,9 @@ public:
 
     /// Returns when each file is full or discarded from, or the guest has ended.
     void run();
+    void drop_files(const std::function<bool(const File&)>& is_gone) {
+        std::erase_if(files_, is_gone);
+    }
     /// Closes the guest's files. If it has ended, that frees its pages.
     void let_go();
 

@@ -28,6 +28,7 @@ struct GuardedFile {
 
     int fd = -1;
     const plan::BackendPlan* item = nullptr;
+    std::string qemu;                          ///< its directory in /proc
     std::optional<Clock::time_point> due = {}; ///< when to reserve it again
     bool has_failed = false;
     bool is_unplugged = false;
@@ -46,7 +47,7 @@ struct GuardedFile {
         if (event.is_discard) {
             due = Clock::now() + std::chrono::seconds(may_be_unplugged() ? 1 : 0);
         } else {
-            is_unplugged = release_if_unplugged(fd, *item);
+            is_unplugged = release_if_unplugged(fd, *item, qemu);
             due = is_unplugged || may_be_unplugged() ? std::nullopt : due;
         }
     }
@@ -113,7 +114,7 @@ std::vector<prealloc::Descriptor> guard_reservations(const std::vector<Backing>&
         }
         const int fd = backing.file.get();
         events.watch(fd);
-        files[fd] = {fd, backing.item};
+        files[fd] = {fd, backing.item, qemus_proc_directory(guest)};
         kept.push_back(fd);
     }
     run_detached("prealloc-guard", kept, [&] {
