@@ -29,6 +29,7 @@ def test_start_reports_each_case_and_draws_it(tmp_path):
         "qemu-default": 32,
         "qemu-tuned": 32,
         "cold": 32,
+        "background": 32,
         "warm": 32,
     }
     for case in cases.values():
@@ -39,7 +40,9 @@ def test_start_reports_each_case_and_draws_it(tmp_path):
     assert {"plan", "fill", "qemu"} <= set(cases["cold"]["phases_ms"]) and "staging_ms" in cases[
         "warm"
     ]
-    assert len(report["too_close"]) == 10  # three runs prove nothing
+    assert [name for name, case in cases.items() if "until_full_ms" in case] == ["background"]
+    assert cases["background"]["until_full_ms"] >= cases["background"]["median_ms"]
+    assert len(report["too_close"]) == 15  # three runs prove nothing
     assert set(cases) <= set(ElementTree.parse(tmp_path / "chart").getroot().itertext())
 
 
@@ -74,14 +77,15 @@ def test_only_the_memory_layout_of_a_command_line_is_used(tmp_path, named_file):
     )
     assert (
         report["size"] == 112 * MIB
-        and [huge_pages(case) for case in report["cases"][1:]] == [40] * 4
+        and [huge_pages(case) for case in report["cases"][1:]] == [40] * 5
     )
     assert not named_file.exists() and os.listdir(tmp_path) == []
 
 
-def test_ordinary_memory_has_no_warm_case():
+def test_ordinary_memory_has_no_warm_or_background_case():
     text = launcher("bench", "start", "--size", "64M", "--page-size", "4K", "--runs", "1").stdout
     assert "cold" in text and "warm" not in text and "too noisy" in text
+    assert "background" not in text
 
 
 @pytest.mark.parametrize("which", ["start", "memory"])
