@@ -1,4 +1,5 @@
 #include "bench/interrupts.hpp"
+#include "cli/bench_domain.hpp"
 #include "cli/commands.hpp"
 #include "config/values.hpp"
 #include "launch/program.hpp"
@@ -86,7 +87,7 @@ Words guest_of(const Arguments& arguments) {
     return argv;
 }
 
-int bench_start(const Arguments& arguments) {
+int bench_start(const Arguments& arguments, const std::vector<DomainSource>& sources) {
     bench::StartSettings settings;
     settings.runs = runs_of(arguments, settings.runs);
     settings.with_pass_through = arguments.has("pass-through");
@@ -94,7 +95,8 @@ int bench_start(const Arguments& arguments) {
     for (const auto word : prealloc::split(options, " ")) {
         settings.with_options.emplace_back(word);
     }
-    const bench::StandIn guest(guest_of(arguments));
+    const bench::StandIn guest(sources.empty() ? guest_of(arguments)
+                                               : enter_domain(sources, arguments, settings));
     return publish(arguments,
                    report::start_report(
                        guest, bench::time_starts(guest, settings, round_counter(settings.runs))));
@@ -117,11 +119,14 @@ int bench_memory(const Arguments& arguments) {
 
 int bench_command(const Words& words) {
     const Syntax start{
-        "bench start [OPTIONS] [[--] QEMU [ARGS...]]",
+        "bench start [OPTIONS] [--domain NAME | --xml FILE | [--] QEMU [ARGS...]]",
         "Time a guest's start with and without the launcher. Of a command line, only the\n"
         "memory layout is used. Missing hugepages are added, and taken out again.",
         bench_flags({{"size", "SIZE", "the guest's RAM; default 8G"},
                      {"page-size", "SIZE", "its pages; 4K for ordinary memory"},
+                     domain_flag,
+                     xml_flag,
+                     connect_flag,
                      {"pass-through", "", "add a case: the launcher with nothing to do"},
                      {"with", "OPTIONS", "add a case: cold, with these options of run"}}),
         Syntax::Rest::command};
@@ -139,15 +144,17 @@ int bench_command(const Words& words) {
     if (which != "start" && which != "memory") {
         throw UsageError("say 'bench start' or 'bench memory'; see 'bench --help'");
     }
-    const auto arguments =
-        parse_arguments(which == "start" ? start : memory, {words.begin() + 1, words.end()});
+    const Words options(words.begin() + 1, words.end());
+    const auto arguments = parse_arguments(which == "start" ? start : memory, options);
     if (!arguments) {
         return 0;
     }
     report::require_writable(arguments->text("svg"), "chart");
     bench::catch_interrupts();
     try {
-        return which == "start" ? bench_start(*arguments) : bench_memory(*arguments);
+        return which == "start"
+                   ? bench_start(*arguments, domain_sources(start, options, *arguments))
+                   : bench_memory(*arguments);
     } catch (const bench::Interrupted& interruption) {
         report::say("interrupted; the host is as it was");
         return 128 + interruption.signal;

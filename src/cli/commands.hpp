@@ -7,6 +7,8 @@ namespace cli {
 
 int run_command(const Words& words);
 int plan_command(const Words& words);
+int enable_command(const Words& words);
+int disable_command(const Words& words);
 int status_command(const Words& words);
 int doctor_command(const Words& words);
 int serve_command(const Words& words);

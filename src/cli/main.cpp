@@ -20,6 +20,8 @@ const std::vector<Command>& commands() {
     static const std::vector<Command> table{
         {"run", run_command, "prepare a guest's memory and become QEMU (the default)"},
         {"plan", plan_command, "show what run would do"},
+        {"enable", enable_command, "make libvirt domains start through the wrapper"},
+        {"disable", disable_command, "give libvirt domains their own emulator back"},
         {"status", status_command, "show the pools and every running QEMU"},
         {"doctor", doctor_command, "check this host's set-up"},
         {"serve", serve_command, "run the service that holds zeroed memory"},

@@ -1,5 +1,6 @@
 #include "cli/commands.hpp"
-#include "cli/invocation.hpp"
+#include "cli/plan_domains.hpp"
+#include "libvirt/forecast.hpp"
 #include "qemu/option_table.hpp"
 #include "report/output.hpp"
 #include "report/plan_json.hpp"
@@ -23,29 +24,64 @@ std::string program_if_present(const Invocation& invocation, bool for_another_ho
     }
 }
 
+/// `running` is the UUID of a domain whose present memory would be free by then.
+plan::Plan preview_of(Invocation invocation, const Arguments& arguments,
+                      const std::string& running = "") {
+    invocation.configuration.require_correct();
+    launch::Request& request = invocation.request;
+    request.program = program_if_present(invocation, arguments.has("sysroot"));
+    request.settings.is_forecast = true;
+    service::Client client(invocation.choices.socket);
+    request.service = &client;
+    const prealloc::Sysroot root(arguments.text("sysroot"));
+    plan::Plan plan = launch::preview(request, root);
+    if (!running.empty() && root.is_live() && !plan.backends.empty()) {
+        plan = libvirt::preview_restart(request, running);
+    }
+    report::add_doubts(invocation.configuration.warnings, plan);
+    return plan;
+}
+
+plan::Plan preview_of_domain(const NamedDomain& domain, const Arguments& arguments) {
+    plan::Plan plan =
+        preview_of(domain.invocation, arguments, domain.is_running ? domain.start.uuid : "");
+    report::add_doubts(doubts_about(domain.start, domain.invocation.request), plan);
+    if (!arguments.has("json")) {
+        report::print("The next start of " + report::printable(domain.start.name) +
+                      (domain.is_running ? ", once it has stopped" : "") +
+                      ". Its command line is shown without disks, networks and consoles.\n\n");
+    }
+    return plan;
+}
+
 } // namespace
 
 int plan_command(const Words& words) {
-    const auto arguments = parse_arguments(
-        {"plan [OPTIONS] [--] QEMU [ARGS...]", "Show what 'run' would do, and change nothing.",
-         config::flags_of(
-             config::launch_options(),
-             {config::config_flag,
-              {"json", "", "print the plan as JSON"},
-              {"sysroot", "DIR", "plan for the host whose /sys and /proc are under DIR"}}),
-         Syntax::Rest::command},
-        words);
+    const Syntax syntax{
+        "plan [OPTIONS] (--domain NAME... | --xml FILE... | --all | [--] QEMU [ARGS...])",
+        "Show what 'run' would do, and change nothing. Of several libvirt domains, show\n"
+        "whether they all fit if they are started in turn.",
+        config::flags_of(
+            config::launch_options(),
+            {config::config_flag,
+             domain_flag,
+             xml_flag,
+             {"all", "", "every domain"},
+             connect_flag,
+             {"json", "", "print the plan as JSON"},
+             {"sysroot", "DIR", "plan for the host whose /sys and /proc are under DIR"}}),
+        Syntax::Rest::command};
+    const auto arguments = parse_arguments(syntax, words);
     if (!arguments) {
         return 0;
     }
-    Invocation invocation = read_invocation(*arguments);
-    invocation.configuration.require_correct();
-    invocation.request.program = program_if_present(invocation, arguments->has("sysroot"));
-    service::Client client(invocation.choices.socket);
-    invocation.request.service = &client;
-    plan::Plan plan =
-        launch::preview(invocation.request, prealloc::Sysroot(arguments->text("sysroot")));
-    report::add_doubts(invocation.configuration.warnings, plan);
+    const auto sources = domain_sources(syntax, words, *arguments);
+    if (sources.size() > 1 || arguments->has("all")) {
+        return plan_domains(sources, *arguments);
+    }
+    const plan::Plan plan = sources.empty()
+                                ? preview_of(read_invocation(*arguments), *arguments)
+                                : preview_of_domain(read_domain(sources, *arguments), *arguments);
 
     if (arguments->has("json")) {
         report::write_plan_json(plan, report::print);

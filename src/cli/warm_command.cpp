@@ -1,7 +1,8 @@
 #include "cli/commands.hpp"
-#include "cli/invocation.hpp"
+#include "cli/domain_arguments.hpp"
 #include "config/service_options.hpp"
 #include "config/values.hpp"
+#include "libvirt/wrapper.hpp"
 #include "prealloc/sizes.hpp"
 #include "qemu/rewrite.hpp"
 #include "report/output.hpp"
@@ -31,6 +32,9 @@ std::vector<Flag> warm_flags() {
     std::vector<Flag> flags{{"size", "SIZE", "stage this much, in place of a command line"},
                             {"node", "NODES", "with --size: on these nodes"},
                             {"page-size", "SIZE", "with --size: in pages of this size"},
+                            domain_flag,
+                            xml_flag,
+                            connect_flag,
                             config::config_flag};
     const std::set<std::string> shared{"pin",       "host-nodes", "hugepages",
                                        "grow-pool", "socket",     "quiet"};
@@ -91,22 +95,29 @@ service::StockPart part_to_drain(const Arguments& arguments) {
 } // namespace
 
 int warm_command(const Words& words) {
-    auto arguments = parse_arguments(
-        {"warm [OPTIONS] (--size SIZE | [--] QEMU [ARGS...])",
-         "Have the service zero a guest's memory now, so that its start does not have to.",
-         warm_flags(), Syntax::Rest::command},
-        words);
+    const Syntax syntax{
+        "warm [OPTIONS] (--domain NAME | --xml FILE | --size SIZE | [--] QEMU [ARGS...])",
+        "Have the service zero a guest's memory now, so that its start does not have to.",
+        warm_flags(), Syntax::Rest::command};
+    auto arguments = parse_arguments(syntax, words);
     if (!arguments) {
         return 0;
     }
+    const auto sources = domain_sources(syntax, words, *arguments);
     const bool by_size = arguments->has("size");
-    if (by_size != arguments->rest.empty() ||
+    if (by_size != (arguments->rest.empty() && sources.empty()) ||
         (!by_size && (arguments->has("node") || arguments->has("page-size")))) {
-        throw UsageError(
-            "give either a QEMU command line, or --size with --node and --page-size if need be");
+        throw UsageError("give either a QEMU command line, or a domain, or --size with --node and "
+                         "--page-size if need be");
     }
     arguments->rest = by_size ? line_of_size(*arguments) : arguments->rest;
-    const Invocation invocation = read_invocation(*arguments);
+    const Invocation invocation =
+        sources.empty() ? read_invocation(*arguments) : read_domain(sources, *arguments).invocation;
+    arguments->rest = invocation.request.argv;
+    if (!sources.empty() && !libvirt::is_wrapped(arguments->rest.front())) {
+        report::say("the domain can take this memory only once it is wrapped; use "
+                    "'qemu-prealloc enable'");
+    }
     const config::Choices& choices = invocation.choices;
     if (!invocation.request.why_disabled.empty()) {
         throw UsageError(invocation.request.why_disabled);

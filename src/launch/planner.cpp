@@ -48,13 +48,25 @@ std::map<int, std::uint64_t> promised_bytes(const prealloc::Sysroot& root) {
     return bytes;
 }
 
+void confine_as_libvirt_will(const plan::DomainLimits& domain, prealloc::Host& host) {
+    const auto within = [](const IdSet& wanted, const IdSet& all) {
+        return (wanted & all).empty() ? all : wanted & all;
+    };
+    const IdSet cpus = within(domain.emulator_cpus, host.online_cpus);
+    host.self = {cpus, cpus, within(domain.nodes, host.memory_nodes()), domain.policy, {}};
+}
+
 } // namespace
 
 Planner::Planner(const qemu::Guest& guest, const plan::Settings& settings, std::string program,
                  ServiceSession* service, prealloc::Sysroot root)
     : guest_(guest), settings_(settings), program_(std::move(program)), root_(std::move(root)) {
     facts_.host = prealloc::read_host(root_);
-    facts_.restrictions = read_restrictions(root_, facts_.host, guest, settings);
+    if (settings.domain) {
+        confine_as_libvirt_will(*settings.domain, facts_.host);
+    } else {
+        facts_.restrictions = read_restrictions(root_, facts_.host, guest, settings);
+    }
     facts_.is_running = root_.is_live() && is_cpr_exec();
     if (facts_.is_running) {
         claims_ = prealloc::CpuClaims::inherited();
@@ -86,20 +98,24 @@ Planner::Planner(const qemu::Guest& guest, const plan::Settings& settings, std::
     if (root_.is_live() && (settings.dedicates_cpus() || uses_pools)) {
         service_ = service;
     }
-    why_cannot_grow_ = root_.is_live() && settings.grow_pool ? why_cannot_grow(facts_.host) : "";
+    if (root_.is_live() && settings.grow_pool && !settings.domain) {
+        why_cannot_grow_ = why_cannot_grow(facts_.host);
+    } else if (root_.is_live() && settings.grow_pool && !settings.domain->runs_as_root) {
+        why_cannot_grow_ = "libvirt does not run QEMU as root, and no service is running";
+    }
     count_pages(Count::glance);
 }
 
 void Planner::foresee_directories() {
-    using Kind = prealloc::PathFacts::Kind;
-    for (auto& [path, known] : facts_.paths) {
-        std::string above = guest_.run_by_libvirt ? path : "";
-        while (known.kind != Kind::directory && known.kind != Kind::file && above.size() > 1) {
-            above = prealloc::parent_directory(above);
-            known = prealloc::examine_path(root_, facts_.host, above);
-        }
-    }
+    foresees_directories_ = true;
+    examine_paths();
     facts_.update_ledger({}, read_owed_pages());
+}
+
+plan::Facts Planner::settled_facts() const {
+    plan::Facts facts = facts_;
+    facts.failed.growth = facts.has_service ? "" : why_cannot_grow_;
+    return facts;
 }
 
 void Planner::refresh() {
@@ -222,10 +238,21 @@ void Planner::examine_paths() {
     facts_.paths.clear();
     for (const qemu::Backend& backend : guest_.backends) {
         if (backend.type == qemu::Backend::Type::file && !facts_.paths.contains(backend.mem_path)) {
-            facts_.paths[backend.mem_path] =
-                prealloc::examine_path(root_, facts_.host, backend.mem_path);
+            facts_.paths[backend.mem_path] = examine_path(backend.mem_path);
         }
     }
+}
+
+prealloc::PathFacts Planner::examine_path(std::string path) const {
+    using Kind = prealloc::PathFacts::Kind;
+    prealloc::PathFacts facts = prealloc::examine_path(root_, facts_.host, path);
+    const bool foresees = guest_.run_by_libvirt && (foresees_directories_ || settings_.is_forecast);
+    while (foresees && facts.kind != Kind::directory && facts.kind != Kind::file &&
+           path.size() > 1) {
+        path = prealloc::parent_directory(path);
+        facts = prealloc::examine_path(root_, facts_.host, path);
+    }
+    return facts;
 }
 
 } // namespace launch

@@ -22,6 +22,8 @@ public:
     [[nodiscard]] plan::Plan make_plan();
 
     [[nodiscard]] plan::Facts& facts() { return facts_; }
+    /// For `plan::make_plan` without this object: with a failure to grow the pools foreseen.
+    [[nodiscard]] plan::Facts settled_facts() const;
     /// True if the guest would fit, were all pages that are in use the service's stock.
     [[nodiscard]] bool would_fit_with_any_stock() const;
     /// What background fills say they are owed lags behind them. Waits for their next word, and
@@ -36,11 +38,13 @@ public:
 private:
     bool check_assumptions(const plan::Plan& plan);
     void examine_paths();
+    [[nodiscard]] prealloc::PathFacts examine_path(std::string path) const;
     void count_pages(Count count);
 
     const qemu::Guest& guest_;
     const plan::Settings& settings_;
     std::string program_;
+    bool foresees_directories_ = false;
     bool has_probed_backends_ = false;
     bool has_probed_monitor_ = false;
     std::uint64_t threads_counted_ = 0;

@@ -89,6 +89,17 @@ std::string why_no_pinner(const Inputs& inputs) {
     return {};
 }
 
+std::vector<PinRequest> expected_requests(const Inputs& inputs, const PinRules& rules) {
+    auto requests = untouched_requests(rules, inputs.guest.processors.at_start);
+    if (const auto& domain = inputs.settings.domain) {
+        for (PinRequest& request : requests) {
+            const IdSet& cpus = domain->cpus_of_vcpu(request.vcpu.index);
+            request.mask = cpus.empty() ? request.mask : cpus & request.mask;
+        }
+    }
+    return requests;
+}
+
 /// The scheduler moves no thread between isolated CPUs.
 void warn_of_pile_up(const Inputs& inputs, Pins& pins) {
     const prealloc::Host& host = inputs.facts.host;
@@ -143,8 +154,8 @@ void plan_pins(const Inputs& inputs, Plan& plan) {
     rules.reserved = settings.reserved_cpus;
     find_homes(inputs, plan, rules);
 
-    Pins pins = choose_pins(rules, untouched_requests(rules, inputs.guest.processors.at_start),
-                            host, inputs.facts.claimed_cpus);
+    Pins pins =
+        choose_pins(rules, expected_requests(inputs, rules), host, inputs.facts.claimed_cpus);
     if (auto problem = settings.pin == PinMode::list ? check_list(inputs) : std::nullopt) {
         pins.problems.push_back(std::move(*problem));
     }

@@ -1,14 +1,29 @@
 #pragma once
 
-#include "prealloc/id_set.hpp"
+#include "prealloc/memory_policy.hpp"
 
 #include <cstdint>
+#include <map>
 
 namespace plan {
 
 using prealloc::IdSet;
 
 enum class PinMode { none, numa, one_to_one, list };
+
+/// What libvirt will confine a domain's QEMU to. An empty set stands for all.
+struct DomainLimits {
+    IdSet emulator_cpus;
+    IdSet vcpu_cpus; ///< for a vCPU that is not in `vcpu_pins`
+    std::map<int, IdSet> vcpu_pins;
+    IdSet nodes;
+    prealloc::MemoryPolicy policy;
+    bool runs_as_root = false;
+
+    [[nodiscard]] const IdSet& cpus_of_vcpu(int index) const {
+        return vcpu_pins.contains(index) ? vcpu_pins.at(index) : vcpu_cpus;
+    }
+};
 
 /// What the operator asked for. The defaults are those of the command line.
 struct Settings {
@@ -26,6 +41,11 @@ struct Settings {
     IdSet fill_cpus;
     bool handover = true;
     bool background_fill = false;
+
+    /// The plan is for a later start, so what libvirt prepares for a start is not there yet.
+    bool is_forecast = false;
+    /// In a forecast for a domain, this replaces the confinement of the process that plans.
+    std::optional<DomainLimits> domain;
 
     [[nodiscard]] bool dedicates_cpus() const {
         return pin == PinMode::one_to_one || pin == PinMode::list;

@@ -1,0 +1,88 @@
+#include "cli/commands.hpp"
+#include "cli/domain_arguments.hpp"
+#include "report/output.hpp"
+#include "report/rollout_report.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace cli {
+namespace {
+
+std::string qemu_in_environment(const std::string& link, const libvirt::Environment& environment) {
+    for (const char* name : {"PATH", "QEMU_PREALLOC_CONFIG"}) {
+        if (const auto found = environment.find(name); found != environment.end()) {
+            ::setenv(name, found->second.c_str(), 1);
+        } else {
+            ::unsetenv(name);
+        }
+    }
+    return real_qemu(config::load_configuration(), link, true);
+}
+
+/// With --all, a domain that is left alone for a reason is as it should be.
+bool has_failed(const libvirt::Switched& switched, bool was_named) {
+    using Result = libvirt::Switch::Result;
+    return (was_named && switched.switches.empty()) ||
+           std::ranges::any_of(switched.switches, [&](const libvirt::Switch& each) {
+               return each.result == Result::failed ||
+                      (was_named && each.result == Result::left_alone);
+           });
+}
+
+int switch_emulators(const std::string& command, const std::string& summary, bool wraps,
+                     const Words& words) {
+    const Syntax syntax{command + " [OPTIONS] (--all | [--] DOMAIN...)",
+                        summary,
+                        {{"all", "", "every domain"},
+                         {"dry-run", "", "say what would change, and change nothing"},
+                         connect_flag},
+                        Syntax::Rest::command};
+    const auto arguments = parse_arguments(syntax, options_first(syntax, words));
+    if (!arguments) {
+        return 0;
+    }
+    const bool are_named = !arguments->rest.empty();
+    if (are_named == arguments->has("all")) {
+        throw UsageError("give either the names of domains, or --all");
+    }
+    const libvirt::Rollout rollout{wraps, arguments->has("dry-run"), qemu_in_environment};
+    libvirt::Connection connection(arguments->text("connect"), libvirt::Connection::Access::write);
+    const auto domains = are_named ? connection.domains(arguments->rest) : connection.domains();
+    std::size_t failures = 0;
+    for (const libvirt::Domain& domain : domains) {
+        const libvirt::Switched switched = libvirt::switch_emulator(connection, domain, rollout);
+        report::print(report::rollout_text(domain, switched, rollout));
+        failures += has_failed(switched, are_named) ? 1 : 0;
+    }
+    if (domains.empty()) {
+        report::print("libvirt has no domains.\n");
+    } else if (!wraps) {
+        report::print("libvirt does not list files made by 'virsh save'; change any that name the "
+                      "wrapper with 'virsh save-image-edit'.\n");
+    }
+    if (failures > 0) {
+        report::say(fmt::format("cannot {} {} of {}; mend what is listed, and run this again",
+                                command, failures, report::count_of(domains.size(), "domain")));
+    }
+    return failures > 0 ? launch::status_refused : 0;
+}
+
+} // namespace
+
+int enable_command(const Words& words) {
+    return switch_emulators(
+        "enable",
+        "Point the <emulator> of libvirt domains, and of their managed saves, at the wrapper.",
+        true, words);
+}
+
+int disable_command(const Words& words) {
+    return switch_emulators(
+        "disable", "Give libvirt domains, and their managed saves, their own <emulator> back.",
+        false, words);
+}
+
+} // namespace cli

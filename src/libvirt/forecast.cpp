@@ -1,0 +1,116 @@
+#include "libvirt/forecast.hpp"
+
+#include "launch/owed_pages.hpp"
+#include "launch/planner.hpp"
+#include "launch/reading.hpp"
+#include "status/running_guest.hpp"
+
+#include <algorithm>
+#include <deque>
+
+namespace libvirt {
+namespace {
+
+std::optional<status::RunningGuest> running_guest_of(const std::string& uuid) {
+    const std::vector<std::string> option{"-uuid", uuid};
+    for (const auto& process : status::find_qemu_processes({})) {
+        if (!std::ranges::search(process.argv, option).empty()) {
+            return status::examine_guest({}, process);
+        }
+    }
+    return std::nullopt;
+}
+
+void count_as_free(const std::optional<status::RunningGuest>& guest, plan::Facts& facts) {
+    for (const auto& vcpu : guest ? guest->vcpus : std::vector<status::RunningVcpu>{}) {
+        if (vcpu.cpus.size() == 1) {
+            facts.claimed_cpus = facts.claimed_cpus - vcpu.cpus;
+        }
+    }
+    // QEMU has mapped only those pages of a background fill that its guest has touched.
+    if (!guest || !guest->pages ||
+        (guest->background_fill && guest->background_fill->found.empty())) {
+        facts.ledger = facts.ledger.with_used_pages_as_stock();
+        return;
+    }
+    for (const auto& [id, pages] :
+         guest->background_fill ? guest->background_fill->found : *guest->pages) {
+        if (const auto pool = facts.ledger.pools.find(id.page_size);
+            pool != facts.ledger.pools.end()) {
+            pool->second.nodes[id.node].free += pages;
+        }
+    }
+}
+
+/// What a `plan::Inputs` refers to.
+struct Gathered {
+    Member* member;
+    qemu::Guest guest;
+    plan::Settings settings;
+    plan::Facts facts;
+};
+
+Gathered gather(Member& member, launch::ServiceSession& service, const prealloc::Sysroot& root) {
+    const launch::Request& request = member.request;
+    Gathered gathered{&member, launch::read_guest_or_explain(request.argv), request.settings, {}};
+    if (!request.why_disabled.empty()) { // plain QEMU takes its pages all the same
+        gathered.settings = {};
+        gathered.settings.pin = plan::PinMode::none;
+        gathered.settings.is_forecast = true;
+        gathered.settings.domain = request.settings.domain;
+    }
+    gathered.facts =
+        launch::Planner(gathered.guest, gathered.settings, "", &service, root).settled_facts();
+    return gathered;
+}
+
+plan::Ledger ledger_of_host(launch::ServiceSession& service, const prealloc::Sysroot& root) {
+    const auto answer =
+        root.is_live() ? service.count_stock("", launch::Count::glance) : std::nullopt;
+    plan::Ledger ledger(prealloc::read_host(root), answer ? answer->stock : plan::StockSummary{},
+                        root.is_live() ? launch::read_owed_pages() : prealloc::PoolCounts{});
+    ledger.cgroup_limits.clear(); // ours are not the domains'
+    return ledger;
+}
+
+} // namespace
+
+plan::Plan preview_restart(const launch::Request& request, const std::string& uuid) {
+    const qemu::Guest guest = launch::read_guest_or_explain(request.argv);
+    launch::ServiceSession service(request.service);
+    launch::Planner planner(guest, request.settings, request.program, &service);
+    count_as_free(running_guest_of(uuid), planner.facts());
+    return planner.make_plan();
+}
+
+std::size_t Forecast::misfits() const {
+    return std::ranges::count_if(members, [](const Member& member) { return !member.fits(); });
+}
+
+Forecast forecast(std::vector<Member> members, launch::ServiceClient& service,
+                  const prealloc::Sysroot& root) {
+    launch::ServiceSession session(&service);
+    std::deque<Gathered> stopped;
+    std::vector<plan::Inputs> inputs;
+    for (Member& member : members) {
+        try {
+            if (!member.is_running && member.why_unknown.empty()) {
+                const Gathered& gathered = stopped.emplace_back(gather(member, session, root));
+                inputs.push_back({gathered.guest, gathered.facts, gathered.settings});
+            }
+        } catch (const prealloc::Error& error) {
+            member.why_unknown = error.what();
+        }
+    }
+    plan::Fleet fleet = plan::plan_fleet(inputs, ledger_of_host(session, root));
+    for (std::size_t index = 0; index < stopped.size(); ++index) {
+        Member& member = *stopped[index].member;
+        member.admission = std::move(fleet.admissions[index]);
+        if (const auto& failure = session.failure()) {
+            member.admission->warnings.push_back({plan::Kind::service_lost, {failure->what()}});
+        }
+    }
+    return {std::move(members), std::move(fleet.pools), std::move(fleet.cpu_shortages)};
+}
+
+} // namespace libvirt

@@ -1,0 +1,199 @@
+// Every guest gets an ordinary plan, and what that takes is entered in the ledger for the next. To
+// size the pools, a guest that is short is planned again as if they could grow without limit.
+// Larger pools can draw an unbound guest to another node, so this is repeated until nobody is
+// short.
+
+#include "plan/fleet.hpp"
+
+#include "plan/turns.hpp"
+#include "prealloc/text.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace plan {
+namespace {
+
+using prealloc::PoolCounts;
+
+bool would_start(const Plan& plan) {
+    return plan.problems.empty() && plan.short_pools.empty();
+}
+
+bool is_about_missing_pages(const Notice& notice) {
+    return notice.kind == Kind::nodes_short || notice.kind == Kind::pages_reserved ||
+           notice.kind == Kind::mount_short || notice.kind == Kind::nodes_unusable;
+}
+
+/// Pages that are left to QEMU and short are only a warning in a launch, but QEMU will fail.
+Admission admission_of(const Plan& plan) {
+    Admission admission;
+    admission.problems = plan.problems;
+    for (const Notice& notice : plan.warnings) {
+        (is_about_missing_pages(notice) ? admission.problems : admission.warnings)
+            .push_back(notice);
+    }
+    for (Notice& problem : admission.problems) {
+        if (is_about_missing_pages(problem)) { // its remedy would be for this guest alone
+            problem.sequel.clear();
+        }
+    }
+    if (admission.starts()) {
+        admission.pages = pages_taken_by(plan);
+        admission.dedicated_cpus = plan.pins.dedicated;
+    }
+    return admission;
+}
+
+/// For each vCPU that lacks the CPU of its own that it should have, those that would do.
+std::map<int, IdSet> unpinned_vcpus(const Inputs& guest, const Plan& plan) {
+    const Settings& settings = guest.settings;
+    const prealloc::Host& host = guest.facts.host;
+    std::map<int, IdSet> choices;
+    for (const qemu::Vcpu& vcpu : guest.guest.processors.at_start) {
+        if (!settings.dedicates_cpus() || plan.pins.vcpus.contains(vcpu.index)) {
+            continue;
+        }
+        const IdSet own = settings.domain ? settings.domain->cpus_of_vcpu(vcpu.index) : IdSet{};
+        const auto index = static_cast<std::size_t>(vcpu.index);
+        if (settings.pin == PinMode::one_to_one) {
+            const IdSet& home = plan.pin_rules.home_of(vcpu.guest_node);
+            const IdSet local = home.empty() ? host.online_cpus : host.cpus_served_by(home);
+            choices[vcpu.index] = (own.empty() ? local : local & own) - settings.reserved_cpus;
+        } else if (index < settings.pin_list.size() &&
+                   (own.empty() || own.contains(settings.pin_list[index]))) {
+            choices[vcpu.index] = {settings.pin_list[index]};
+        }
+    }
+    return choices;
+}
+
+/// What the guests take from pools that are as large as they need.
+struct Sizing {
+    PoolCounts wanted;
+    PoolCounts missing;
+    std::vector<CpuShortage> cpu_shortages;
+};
+
+Sizing size_once(const std::vector<Inputs>& guests, const Ledger& ledger) {
+    Sizing sizing;
+    Turns turns(ledger);
+    std::map<IdSet, std::uint64_t> waiting_vcpus;
+    for (const Inputs& guest : guests) {
+        Plan plan = turns.plan(guest);
+        const bool needs_more = !would_start(plan);
+        if (needs_more) {
+            plan = turns.plan_with_any_growth(guest);
+        }
+        if (!would_start(plan)) {
+            continue;
+        }
+        for (const auto& [id, count] : needs_more ? plan.growth : PoolCounts{}) {
+            sizing.missing[id] += count;
+        }
+        for (const auto& [id, count] : pages_taken_by(plan)) {
+            sizing.wanted[id] += count;
+        }
+        for (const auto& [index, cpus] : unpinned_vcpus(guest, plan)) {
+            ++waiting_vcpus[cpus];
+        }
+        turns.start(guest, plan);
+    }
+    for (const auto& [cpus, count] : waiting_vcpus) {
+        const Facts& facts = guests.front().facts;
+        const IdSet free = (cpus - facts.claimed_cpus) - turns.dedicated();
+        if (count > free.size()) {
+            sizing.cpu_shortages.push_back(
+                {facts.host.nodes_with(cpus), cpus, count - free.size()});
+        }
+    }
+    return sizing;
+}
+
+Sizing size_pools(const std::vector<Inputs>& guests, Ledger ledger) {
+    constexpr int most_rounds = 64; // each adds pages; two or three are usual
+    Sizing sizing;
+    PoolCounts missing;
+    for (int round = 0; round < most_rounds && (round == 0 || !sizing.missing.empty()); ++round) {
+        sizing = size_once(guests, ledger);
+        enlarge_pools(ledger, sizing.missing);
+        for (const auto& [id, count] : sizing.missing) {
+            missing[id] += count;
+        }
+    }
+    sizing.missing = std::move(missing);
+    return sizing;
+}
+
+std::vector<PoolBalance> balances_of(const Ledger& ledger, Sizing& sizing) {
+    std::vector<PoolBalance> balances;
+    for (const auto& [page_size, pool] : ledger.pools) {
+        std::vector<PoolBalance> nodes;
+        for (const auto& [node, pages] : pool.nodes) {
+            const prealloc::PoolId id{page_size, node};
+            nodes.push_back({id, pages.total, pages.available(), sizing.wanted[id],
+                             sizing.missing[id], sizing.missing[id] <= pages.growable});
+        }
+        if (std::ranges::any_of(nodes,
+                                [](const auto& each) { return each.total + each.wanted > 0; })) {
+            balances.insert(balances.end(), nodes.begin(), nodes.end());
+        }
+    }
+    return balances;
+}
+
+} // namespace
+
+Fleet plan_fleet(const std::vector<Inputs>& guests, Ledger ledger) {
+    for (auto& [page_size, pool] : ledger.pools) { // stock that is kept warm yields to any start
+        for (auto& [node, pages] : pool.nodes) {
+            pages.stock += std::exchange(pages.kept, 0);
+        }
+    }
+    Fleet fleet;
+    Turns turns(ledger);
+    for (const Inputs& guest : guests) {
+        const Plan plan = turns.plan(guest);
+        Admission& admission = fleet.admissions.emplace_back(admission_of(plan));
+        if (admission.starts()) {
+            for (const auto& [index, cpus] : unpinned_vcpus(guest, plan)) {
+                admission.unpinned_vcpus.insert(index);
+            }
+            turns.start(guest, plan);
+        }
+    }
+    Sizing sizing = size_pools(guests, ledger);
+    fleet.pools = balances_of(ledger, sizing);
+    fleet.cpu_shortages = std::move(sizing.cpu_shortages);
+    return fleet;
+}
+
+std::string boot_parameters(const std::vector<PoolBalance>& pools) {
+    std::map<std::uint64_t, PageCounts> sizes;
+    for (const PoolBalance& balance : pools) {
+        sizes[balance.pool.page_size][balance.pool.node] = balance.total + balance.missing;
+    }
+    std::vector<std::string> parameters;
+    for (const auto& [page_size, counts] : sizes) {
+        std::vector<std::string> parts;
+        for (const auto& [node, pages] : counts) {
+            if (pages > 0) { // only Linux 5.16 and later take a node
+                parts.push_back(counts.size() == 1 ? std::to_string(pages)
+                                                   : fmt::format("{}:{}", node, pages));
+            }
+        }
+        const auto [unit, letter] = page_size % prealloc::GiB == 0 ? std::pair(prealloc::GiB, 'G')
+                                    : page_size % prealloc::MiB == 0
+                                        ? std::pair(prealloc::MiB, 'M')
+                                        : std::pair(prealloc::KiB, 'K');
+        if (!parts.empty()) {
+            parameters.push_back(fmt::format("hugepagesz={}{} hugepages={}", page_size / unit,
+                                             letter, prealloc::join(parts, ",")));
+        }
+    }
+    return prealloc::join(parameters, " ");
+}
+
+} // namespace plan

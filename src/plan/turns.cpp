@@ -1,0 +1,82 @@
+#include "plan/turns.hpp"
+
+#include <algorithm>
+
+namespace plan {
+
+using prealloc::left_after;
+using prealloc::PoolCounts;
+
+PoolCounts pages_taken_by(const Plan& plan) {
+    PoolCounts pages = plan.left_to_qemu;
+    for (const BackendPlan& item : plan.backends) {
+        for (const auto& [node, count] : item.shares) {
+            pages[{item.page_size, node}] += count;
+        }
+    }
+    std::erase_if(pages, [](const auto& entry) { return entry.second == 0; });
+    return pages;
+}
+
+void enlarge_pools(Ledger& ledger, const PoolCounts& growth) {
+    for (const auto& [id, count] : growth) {
+        NodePages& pages = ledger.pools[id.page_size].nodes[id.node];
+        pages.total += count;
+        pages.free += count;
+        pages.growable = left_after(pages.growable, count);
+    }
+}
+
+Plan Turns::plan(const Inputs& guest) const {
+    return make_plan({guest.guest, facts_for(guest), guest.settings});
+}
+
+Plan Turns::plan_with_any_growth(const Inputs& guest) const {
+    constexpr std::uint64_t boundless_bytes = std::uint64_t{1} << 56;
+    Facts facts = facts_for(guest);
+    facts.failed.growth.clear();
+    for (auto& [page_size, pool] : facts.ledger.pools) {
+        for (const int node : facts.host.memory_nodes()) {
+            pool.nodes[node].growable = boundless_bytes / page_size;
+        }
+    }
+    Settings settings = guest.settings;
+    settings.grow_pool = true;
+    return make_plan({guest.guest, facts, settings});
+}
+
+void Turns::start(const Inputs& guest, const Plan& plan) {
+    enlarge_pools(ledger_, plan.growth);
+    for (auto [id, count] : pages_taken_by(plan)) {
+        PoolPages& pool = ledger_.pools[id.page_size];
+        NodePages& pages = pool.nodes[id.node];
+        for (std::uint64_t* source : {&pages.free, &pages.stock, &pool.overcommit}) {
+            const auto taken = std::min(count, *source);
+            *source -= taken;
+            count -= taken;
+        }
+    }
+    ledger_.mounts.insert(guest.facts.ledger.mounts.begin(), guest.facts.ledger.mounts.end());
+    for (const BackendPlan& item : plan.backends) {
+        if (const auto mount = ledger_.mounts.find(item.limited_mount);
+            mount != ledger_.mounts.end() && item.backend.reserve) {
+            MountLimit& limit = mount->second;
+            const auto count = item.pages() - item.present_pages;
+            auto& reserved = ledger_.pools[item.page_size].reserved;
+            reserved = left_after(reserved, std::min(count, limit.set_aside));
+            limit.set_aside = left_after(limit.set_aside, count);
+            limit.quota_free = left_after(limit.quota_free, count);
+        }
+    }
+    dedicated_ |= plan.pins.dedicated;
+}
+
+Facts Turns::facts_for(const Inputs& guest) const {
+    Facts facts = guest.facts;
+    facts.ledger = ledger_;
+    facts.ledger.mounts.insert(guest.facts.ledger.mounts.begin(), guest.facts.ledger.mounts.end());
+    facts.claimed_cpus |= dedicated_;
+    return facts;
+}
+
+} // namespace plan
