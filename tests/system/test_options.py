@@ -11,7 +11,7 @@ from initramfs import QEMU
 
 BUILT = Path(LAUNCHER).parent / "tools/packaging"
 COMMANDS = ["run", "plan", "status", "doctor", "serve", "warm", "drain", "govern"]
-COMMANDS += ["bench start", "bench memory"]
+COMMANDS += ["bench start", "bench memory", "enable", "disable"]
 
 
 @pytest.fixture(autouse=True)

@@ -22,6 +22,19 @@ _qemu_prealloc_values() {
     done
 }
 
+# The domains whose names start with $1. A name is never expanded, and is quoted for the shell.
+_qemu_prealloc_domains() {
+    local name quoted
+    COMPREPLY=()
+    while IFS= read -r name; do
+        printf -v quoted %q "$name"
+        if [[ $name && ($name == "$1"* || $quoted == "$1"*) ]]; then
+            COMPREPLY+=("$quoted")
+        fi
+    done < <(timeout 5 virsh --readonly --connect "${LIBVIRT_DEFAULT_URI:-qemu:///system}" \
+        list --all --name 2>/dev/null)
+}
+
 _qemu_prealloc() {
     local program=$1 current=$2 previous=$3 help commands value choices at word
     local -a command=()
@@ -42,7 +55,11 @@ _qemu_prealloc() {
     help=$("$program" "${command[@]}" --help 2>/dev/null)
     value=$(sed -nE 's/^  (-., )?(--[a-z-]+) ([^ ]+) .*/\2 \3/p' <<<"$help" |
         while read -r word value; do [[ $word == "$previous" ]] && echo "$value"; done)
-    if [[ $value ]]; then
+    if [[ $previous == --domain ]] ||
+        [[ ! $value && $help == *DOMAIN...* && ($current != -* || $previous == --) ]]; then
+        _qemu_prealloc_domains "$current"
+        return
+    elif [[ $value ]]; then
         choices=$(_qemu_prealloc_values "$previous" "$value")
     elif [[ $previous == -- ]]; then
         choices=$(compgen -c qemu-system-)
