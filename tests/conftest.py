@@ -3,6 +3,7 @@ import os
 import pytest
 
 os.environ["QEMU_PREALLOC_STRICT"] = "1"  # a programming error fails, and does not fall back
+os.environ["QEMU_PREALLOC_NO_JOURNAL"] = "1"  # the host's journal is not for tests
 pytest.register_assert_rewrite("harness", "labs", "served", "virt")
 
 

@@ -10,6 +10,7 @@ int plan_command(const Words& words);
 int enable_command(const Words& words);
 int disable_command(const Words& words);
 int status_command(const Words& words);
+int history_command(const Words& words);
 int doctor_command(const Words& words);
 int serve_command(const Words& words);
 int warm_command(const Words& words);

@@ -4,8 +4,10 @@
 #include "prealloc/text.hpp"
 #include "qemu/option_table.hpp"
 #include "report/output.hpp"
+#include "status/journal_socket.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 
 namespace cli {
 namespace {
@@ -23,6 +25,7 @@ const std::vector<Command>& commands() {
         {"enable", enable_command, "make libvirt domains start through the wrapper"},
         {"disable", disable_command, "give libvirt domains their own emulator back"},
         {"status", status_command, "show the pools and every running QEMU"},
+        {"history", history_command, "show past starts on this host"},
         {"doctor", doctor_command, "check this host's set-up"},
         {"serve", serve_command, "run the service that holds zeroed memory"},
         {"warm", warm_command, "have the service zero a guest's memory now"},
@@ -76,6 +79,9 @@ int dispatch(const Words& argv) {
     }
     if (first == "--help" || first == "-h" || first == "help") {
         return show_help();
+    }
+    if (first == "bench") { // its starts are no guest's
+        ::setenv(status::no_journal_variable, "1", 1);
     }
     for (const Command& command : commands()) {
         if (command.name == first) {

@@ -12,8 +12,8 @@
 namespace cli {
 namespace {
 
-[[noreturn]] void start(const Arguments& arguments, bool is_wrapper,
-                        const launch::ProcessState& state) {
+[[noreturn]] void launch_guest(const Arguments& arguments, bool is_wrapper,
+                               const launch::ProcessState& state, report::Recorder& recorder) {
     // Without flags a faulty configuration only turns the launcher off, as it must under cpr-exec.
     const bool must_not_refuse = launch::is_cpr_exec();
     Invocation invocation;
@@ -43,8 +43,19 @@ namespace {
     }
     service::Client client(invocation.choices.socket);
     request.service = &client;
-    report::Reporter reporter(invocation.choices, invocation.configuration.warnings);
+    report::Reporter reporter(invocation.choices, invocation.configuration.warnings, recorder);
     launch::run(request, state, reporter);
+}
+
+[[noreturn]] void start(const Arguments& arguments, bool is_wrapper,
+                        const launch::ProcessState& state) {
+    report::Recorder recorder(arguments.rest, is_wrapper);
+    try {
+        launch_guest(arguments, is_wrapper, state, recorder);
+    } catch (const std::exception& error) {
+        recorder.refused(error.what());
+        throw;
+    }
 }
 
 } // namespace

@@ -2,10 +2,13 @@
 #include "config/configuration.hpp"
 #include "config/service_options.hpp"
 #include "config/values.hpp"
+#include "history/wrapped.hpp"
 #include "prealloc/cpu_claims.hpp"
 #include "report/output.hpp"
 #include "report/status_view.hpp"
 #include "service/client.hpp"
+#include "status/account.hpp"
+#include "status/journal_socket.hpp"
 #include "steal/contention.hpp"
 
 #include <sys/ioctl.h>
@@ -17,20 +20,40 @@
 namespace cli {
 namespace {
 
+/// Any user can write a record, and an alert must not be theirs to raise or to silence.
+std::optional<history::Starts> trusted_starts(const std::optional<history::Reach>& reach) {
+    constexpr std::size_t most = 10000;
+    std::vector<std::string> users{"_UID=0", "_UID=" + std::to_string(::geteuid())};
+    if (const auto account = status::libvirt_account()) {
+        users.push_back("_UID=" + std::to_string(account->uid));
+    }
+    try {
+        return reach && reach->obstacle.empty() ? std::optional(history::read_starts(users, most))
+                                                : std::nullopt;
+    } catch (const prealloc::Error&) {
+        return std::nullopt;
+    }
+}
+
 report::StatusView look(const prealloc::Sysroot& root, const std::string& socket,
+                        const std::optional<history::Reach>& reach,
                         std::chrono::milliseconds sample) {
     report::StatusView view;
     view.host = prealloc::read_host(root);
     view.dedicated_cpus = root.is_live() ? prealloc::claimed_cpus() : prealloc::IdSet{};
-    for (const auto& process : status::find_qemu_processes(root)) {
+    const auto processes = status::find_qemu_processes(root);
+    for (const auto& process : processes) {
         view.guests.push_back(status::examine_guest(root, process));
     }
+    history::find_wrapped(root, processes, reach, view.guests);
     view.findings = status::find_misplacements(view.host, view.guests);
     for (auto& finding : steal::measure_steal(root, view.host, view.guests, sample)) {
         view.findings.push_back(std::move(finding));
     }
     try {
-        view.stock = service::Client(root.is_live() ? socket : "").stock().value_or(view.stock);
+        const auto stock = service::Client(root.is_live() ? socket : "").stock();
+        view.is_service_up = stock.has_value();
+        view.stock = stock.value_or(view.stock);
     } catch (const prealloc::Error& error) {
         view.findings.push_back({"service", {}, error.what()});
     }
@@ -46,6 +69,12 @@ bool narrow_to(report::StatusView& view, const std::string& wanted) {
         return std::none_of(view.guests.begin(), view.guests.end(),
                             [&](const auto& guest) { return finding.pids.contains(guest.pid); });
     });
+    if (view.starts) {
+        std::erase_if(*view.starts, [&](const status::StartRecord& start) {
+            return std::none_of(view.guests.begin(), view.guests.end(),
+                                [&](const auto& guest) { return guest.name == start.guest; });
+        });
+    }
     return !view.guests.empty();
 }
 
@@ -86,14 +115,19 @@ int status_command(const Words& words) {
         throw UsageError("--prometheus goes with neither --json nor --watch; run it from a timer");
     }
     const prealloc::Sysroot root(arguments->text("sysroot"));
-    const std::string socket =
-        socket_of(config::load_configuration(arguments->text("config")), *arguments);
+    const auto configuration = config::load_configuration(arguments->text("config"));
+    const std::string socket = socket_of(configuration, *arguments);
+    const auto reach = root.is_live() && !status::is_journal_turned_off()
+                           ? std::optional(history::journal_reach())
+                           : std::nullopt;
     const auto sample = arguments->read("sample", std::chrono::milliseconds(watches ? 1000 : 500),
                                         config::parse_seconds);
     const auto format = arguments->has("json") ? report::status_json : report::status_text;
     for (bool is_first = true;; is_first = false) {
         const auto next = std::chrono::steady_clock::now() + sample;
-        report::StatusView view = look(root, socket, sample);
+        report::StatusView view = look(root, socket, reach, sample);
+        view.is_configuration_valid = configuration.mistakes.empty();
+        view.starts = trusted_starts(arguments->has("prometheus") ? reach : std::nullopt);
         if (!arguments->rest.empty() && !narrow_to(view, arguments->rest[0])) {
             if (is_first) {
                 throw UsageError("no running QEMU has the name or PID '" + arguments->rest[0] +

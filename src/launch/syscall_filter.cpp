@@ -20,6 +20,8 @@
 namespace launch {
 namespace {
 
+bool has_forked = false;
+
 /// The fork is itself a call that QEMU may not make, so a launch that needs none goes without.
 bool may_need_more_calls(const qemu::Guest& guest, const plan::Settings& settings) {
     return settings.changes_the_guest() || !guest.line.configs.empty() ||
@@ -36,6 +38,10 @@ bool may_need_more_calls(const qemu::Guest& guest, const plan::Settings& setting
 
 bool has_syscall_filter() {
     return ::prctl(PR_GET_SECCOMP) > 0;
+}
+
+bool has_forked_under_filter() {
+    return has_forked;
 }
 
 void require_harmless_filter(const qemu::Guest& guest, const plan::Settings& settings) {
@@ -58,6 +64,7 @@ void require_harmless_filter(const qemu::Guest& guest, const plan::Settings& set
         }
         ::_exit(::write(survived.write_end.get(), "y", 1) == 1 ? 0 : 1);
     }
+    has_forked = true;
     survived.write_end.reset();
     const bool has_survived = !prealloc::read_all(survived.read_end.get(), "a pipe", 1).empty();
     ::waitpid(child, nullptr, 0);

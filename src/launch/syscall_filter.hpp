@@ -6,6 +6,9 @@ namespace launch {
 
 [[nodiscard]] bool has_syscall_filter();
 
+/// True once `require_harmless_filter` has shown that the filter lets us start a process.
+[[nodiscard]] bool has_forked_under_filter();
+
 /// Throws if a seccomp filter would kill us for a call that we make and plain QEMU does not.
 void require_harmless_filter(const qemu::Guest& guest, const plan::Settings& settings);
 

@@ -107,8 +107,8 @@ void add_doubts(const config::Words& doubts, plan::Plan& plan) {
     }
 }
 
-Reporter::Reporter(config::Choices choices, config::Words doubts)
-    : choices_(std::move(choices)), doubts_(std::move(doubts)) {
+Reporter::Reporter(config::Choices choices, config::Words doubts, Recorder& recorder)
+    : choices_(std::move(choices)), doubts_(std::move(doubts)), recorder_(recorder) {
     std::error_code no_directory;
     // The filler writes the report again, from another working directory.
     if (const auto path = std::filesystem::absolute(choices_.report, no_directory); !no_directory) {
@@ -147,6 +147,7 @@ void Reporter::settled(const launch::Outcome& outcome) {
     } else if (const auto line = summary(outcome); !choices_.quiet && !line.empty()) {
         say(line);
     }
+    recorder_.settled(outcome, doubts_, !choices_.enabled);
 }
 
 void Reporter::filled_behind(const launch::Outcome& outcome) {

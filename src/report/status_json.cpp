@@ -1,3 +1,4 @@
+#include "report/history_view.hpp"
 #include "report/json.hpp"
 #include "report/status_view.hpp"
 
@@ -37,6 +38,8 @@ Json guest_json(const status::RunningGuest& guest) {
     return {
         {"pid", guest.pid},
         {"name", guest.name},
+        {"wrapped", guest.is_wrapped ? Json(*guest.is_wrapped) : Json()},
+        {"start", guest.start ? start_json(*guest.start) : Json()},
         {"vcpus", vcpus},
         {"vcpus_inferred", guest.vcpus_inferred},
         {"memory", guest.pages ? pages_json(*guest.pages) : Json()},

@@ -3,6 +3,9 @@
 
 #include <fmt/core.h>
 
+#include <chrono>
+#include <set>
+
 namespace report {
 namespace {
 
@@ -38,7 +41,8 @@ public:
     [[nodiscard]] std::string text() const {
         std::string lines = fmt::format("# HELP {0} {1}\n# TYPE {0} gauge\n", name_, help_);
         for (const auto& [series, value] : samples_) {
-            lines += fmt::format("{}{{{}}} {}\n", name_, series, value);
+            lines +=
+                fmt::format("{}{} {}\n", name_, series.empty() ? "" : "{" + series + "}", value);
         }
         return lines;
     }
@@ -66,9 +70,13 @@ std::string guest_gauges(const StatusView& view) {
     Gauge filled("background_filled_bytes", "Guest RAM that a background fill has in place.");
     Gauge to_fill("background_total_bytes", "Guest RAM that is filled in the background.");
     Gauge filling("background_filling", "1 while a background fill is running.");
+    Gauge wrapped("guest_wrapped", "1 if the guest was started through the launcher, else 0.");
 
     for (const auto& guest : view.guests) {
         const Labels who{{"guest", guest.name}, {"pid", std::to_string(guest.pid)}};
+        if (guest.is_wrapped) {
+            wrapped.add(who, *guest.is_wrapped ? 1 : 0);
+        }
         if (const auto& fill = guest.background_fill) {
             filled.add(who, static_cast<double>(fill->filled_bytes));
             to_fill.add(who, static_cast<double>(fill->total_bytes));
@@ -88,7 +96,38 @@ std::string guest_gauges(const StatusView& view) {
         }
     }
     return steal.text() + cpus.text() + memory.text() + filled.text() + to_fill.text() +
-           filling.text();
+           filling.text() + wrapped.text();
+}
+
+std::string start_gauges(const history::Starts& starts) {
+    Gauge seconds("last_start_seconds", "Time that the guest's last start spent in the launcher.");
+    Gauge time("last_start_timestamp_seconds", "When the guest was last started or refused.");
+    Gauge fell_back("last_start_fallback", "1 if the guest's last start was a fallback.");
+    Gauge refusals("recent_refusals", "Starts that were refused in the last 24 hours.");
+    Gauge fallbacks("recent_fallbacks", "Starts that fell back in the last 24 hours.");
+    const std::chrono::duration<double> a_day_ago =
+        std::chrono::system_clock::now().time_since_epoch() - std::chrono::hours(24);
+    std::set<std::string> seen;
+    for (auto start = starts.rbegin(); start != starts.rend(); ++start) {
+        const Labels who{{"guest", start->guest}};
+        const double when = static_cast<double>(start->time) / 1e6;
+        const bool is_recent = when >= a_day_ago.count();
+        refusals.add(who, is_recent && start->kind == status::StartKind::refused ? 1 : 0);
+        fallbacks.add(who, is_recent && start->is_fallback ? 1 : 0);
+        if (seen.insert(start->guest).second) {
+            seconds.add({who[0], {"kind", std::string(status::kind_name(start->kind))}},
+                        static_cast<double>(start->microseconds) / 1e6);
+            time.add(who, when);
+            fell_back.add(who, start->is_fallback ? 1 : 0);
+        }
+    }
+    return seconds.text() + time.text() + fell_back.text() + refusals.text() + fallbacks.text();
+}
+
+std::string yes_or_no(std::string_view name, std::string_view help, bool is_so) {
+    Gauge gauge(name, help);
+    gauge.add({}, is_so ? 1 : 0);
+    return gauge.text();
 }
 
 } // namespace
@@ -118,7 +157,13 @@ std::string status_prometheus(const StatusView& view) {
     for (const auto& finding : view.findings) {
         findings.add({{"kind", finding.kind}}, 1);
     }
-    return guest_gauges(view) + total.text() + free.text() + stock.text() + findings.text();
+    return guest_gauges(view) + total.text() + free.text() + stock.text() + findings.text() +
+           yes_or_no("service_up", "1 if the service answers.", view.is_service_up) +
+           yes_or_no("configuration_valid", "1 if the configuration has no mistake.",
+                     view.is_configuration_valid) +
+           yes_or_no("history_readable", "1 if past starts can be read from the journal.",
+                     view.starts.has_value()) +
+           start_gauges(view.starts.value_or(history::Starts{}));
 }
 
 } // namespace report

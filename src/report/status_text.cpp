@@ -1,5 +1,6 @@
 #include "prealloc/sizes.hpp"
 #include "prealloc/text.hpp"
+#include "report/history_view.hpp"
 #include "report/output.hpp"
 #include "report/status_view.hpp"
 
@@ -83,6 +84,17 @@ std::string fill_line(const status::FillRecord& fill) {
                        printable(fill.state));
 }
 
+std::string origin_line(const status::RunningGuest& guest) {
+    if (!guest.is_wrapped) {
+        return "no sign of the launcher, and no journal that could tell for sure";
+    }
+    if (guest.start) {
+        return "wrapped: " + start_summary(*guest.start);
+    }
+    return *guest.is_wrapped ? "wrapped: started through the launcher"
+                             : "plain: started without the launcher";
+}
+
 std::string guest_section(const status::RunningGuest& guest) {
     std::vector<Row> rows{{"VCPU", "THREAD", "MAY RUN ON", "STEAL"}};
     for (const auto& vcpu : guest.vcpus) {
@@ -90,7 +102,8 @@ std::string guest_section(const status::RunningGuest& guest) {
                         vcpu.cpus.to_string(),
                         vcpu.steal_percent ? fmt::format("{:.1f}%", *vcpu.steal_percent) : "?"});
     }
-    return "\n" + printable(guest.label()) + "\n  " + memory_line(guest) + "\n" +
+    return "\n" + printable(guest.label()) + "\n  " + origin_line(guest) + "\n  " +
+           memory_line(guest) + "\n" +
            (guest.background_fill ? fill_line(*guest.background_fill) : "") +
            (guest.vcpus.empty() ? "" : format_table(rows, "  ")) +
            (guest.vcpus_inferred ? "  Its threads have no names; with -name debug-threads=on, its "

@@ -149,7 +149,9 @@ RunningGuest examine_guest(const Sysroot& root, const QemuProcess& process) {
     guest.pid = process.pid;
     guest.name = process.name;
     try {
-        find_vcpus(root, hints_of(described_guest(root, process)), guest);
+        const auto described = described_guest(root, process);
+        guest.is_libvirts = described && described->run_by_libvirt;
+        find_vcpus(root, hints_of(described), guest);
     } catch (const prealloc::Error&) { // it has just ended, or is hidden from this user
     }
     guest.pages = read_pages(root, fmt::format("/proc/{}", process.pid));

@@ -3,6 +3,7 @@
 #include "prealloc/pools.hpp"
 #include "qemu/guest.hpp"
 #include "status/fill_record.hpp"
+#include "status/start_record.hpp"
 
 namespace status {
 
@@ -22,6 +23,10 @@ struct RunningGuest {
     /// Mapped pages of guest RAM; nothing if this user may not look.
     std::optional<prealloc::PoolCounts> pages;
     std::optional<FillRecord> background_fill;
+    bool is_libvirts = false;
+    /// Once `history::find_wrapped` has run; nothing if that cannot be told.
+    std::optional<bool> is_wrapped;
+    std::optional<StartRecord> start;
 
     /// "web (PID 12)", or "PID 12".
     [[nodiscard]] std::string label() const;

@@ -36,7 +36,7 @@ fill_in(config.toml)
 set(example ${CMAKE_CURRENT_BINARY_DIR}/config.toml)
 add_custom_target(example-configuration ALL DEPENDS ${example})
 
-install(FILES ${example} apparmor DESTINATION ${CMAKE_INSTALL_DATADIR}/qemu-prealloc)
+install(FILES ${example} alerts.yml apparmor DESTINATION ${CMAKE_INSTALL_DATADIR}/qemu-prealloc)
 install(FILES completion.bash RENAME qemu-prealloc
         DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
