@@ -4,6 +4,8 @@ import pytest
 
 os.environ["QEMU_PREALLOC_STRICT"] = "1"  # a programming error fails, and does not fall back
 os.environ["QEMU_PREALLOC_NO_JOURNAL"] = "1"  # the host's journal is not for tests
+if not os.environ.get("SANDBOX"):  # nor is its libvirt
+    os.environ["LIBVIRT_DEFAULT_URI"] = "qemu+unix:///system?socket=/nonexistent"
 pytest.register_assert_rewrite("harness", "labs", "served", "virt")
 
 

@@ -16,6 +16,8 @@ int doctor_command(const Words& words) {
          "Check this host, and give the command that mends each finding. Exits 1 on a problem.",
          {{"json", "", "print JSON"},
           {"user", "NAME", "the user who runs QEMU; default: libvirt's"},
+          {"connect", "URI",
+           "the libvirt to ask; default: $LIBVIRT_DEFAULT_URI, else qemu:///system"},
           config::socket_flag,
           config::config_flag}},
         words);
@@ -30,13 +32,15 @@ int doctor_command(const Words& words) {
         configuration,
         socket_of(configuration, *arguments),
         arguments->text("user"),
-        [&](const std::string& link) { return real_qemu(configuration, link, true); }};
+        [&](const std::string& link) { return real_qemu(configuration, link, true); },
+        arguments->text("connect")};
 
     doctor::Findings findings;
-    for (const auto check : {doctor::check_configuration, doctor::check_kernel, doctor::check_qemu,
-                             doctor::check_pools, doctor::check_mounts, doctor::check_permissions,
-                             doctor::check_cgroups, doctor::check_service, doctor::check_proxmox,
-                             doctor::check_apparmor, doctor::check_capability_cache}) {
+    for (const auto check :
+         {doctor::check_configuration, doctor::check_kernel, doctor::check_qemu,
+          doctor::check_pools, doctor::check_mounts, doctor::check_permissions,
+          doctor::check_cgroups, doctor::check_service, doctor::check_domains,
+          doctor::check_proxmox, doctor::check_apparmor, doctor::check_capability_cache}) {
         const doctor::Findings more = check(context);
         findings.insert(findings.end(), more.begin(), more.end());
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "config/configuration.hpp"
+#include "doctor/remedy.hpp"
 #include "prealloc/host.hpp"
 
 #include <functional>
@@ -10,10 +11,16 @@ namespace doctor {
 enum class Level { ok, warning, problem };
 
 struct Finding {
+    Finding(std::string name, Level how_bad, std::string what)
+        : check(std::move(name)), level(how_bad), message(std::move(what)) {}
+    Finding(std::string name, Level how_bad, std::string what, const Remedy& cure)
+        : check(std::move(name)), level(how_bad), message(std::move(what)), remedy(cure.command()) {
+    }
+
     std::string check;
-    Level level = Level::ok;
+    Level level;
     std::string message;
-    std::string remedy = {}; ///< a shell command
+    std::string remedy; ///< a shell command
 };
 using Findings = std::vector<Finding>;
 
@@ -26,6 +33,7 @@ struct CheckContext {
     std::string user;   ///< who runs QEMU; empty to take libvirt's user, or else ourselves
     /// The real QEMU behind a link's name. Throws if there is none.
     std::function<std::string(const std::string&)> real_qemu;
+    std::string libvirt_uri = {}; ///< empty for the default
 };
 
 [[nodiscard]] Findings check_configuration(const CheckContext& context);
@@ -36,6 +44,7 @@ struct CheckContext {
 [[nodiscard]] Findings check_cgroups(const CheckContext& context);
 [[nodiscard]] Findings check_permissions(const CheckContext& context);
 [[nodiscard]] Findings check_service(const CheckContext& context);
+[[nodiscard]] Findings check_domains(const CheckContext& context);
 [[nodiscard]] Findings check_proxmox(const CheckContext& context);
 [[nodiscard]] Findings check_apparmor(const CheckContext& context);
 [[nodiscard]] Findings check_capability_cache(const CheckContext& context);

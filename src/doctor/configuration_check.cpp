@@ -31,7 +31,7 @@ std::set<std::string> unmet_settings(const config::Configuration& configuration,
 
 Findings check_configuration(const CheckContext& context) {
     const config::Configuration& configuration = context.configuration;
-    const std::string edit = "editor " + configuration.path;
+    const Remedy edit{Cure::edit_configuration, {configuration.path}};
     Findings findings;
     for (const auto& mistake : configuration.mistakes) {
         findings.push_back({"configuration", Level::problem, mistake, edit});

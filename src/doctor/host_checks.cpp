@@ -25,10 +25,14 @@ Finding limit_finding(const prealloc::HugetlbLimit& limit, const prealloc::Host&
             .shortage;
     const bool binds = shortage && shortage->cause == plan::Shortage::Cause::cgroup;
     const bool version1 = limit.file.ends_with("limit_in_bytes");
-    return {"cgroup", binds ? Level::warning : Level::ok,
-            fmt::format("{} leaves {} pages of {}, and the pool has {}", limit.file,
-                        limit.free_pages(), format_size(limit.page_size), free),
-            binds ? fmt::format("echo {} > {}", version1 ? "-1" : "max", limit.file) : ""};
+    const std::string message =
+        fmt::format("{} leaves {} pages of {}, and the pool has {}", limit.file, limit.free_pages(),
+                    format_size(limit.page_size), free);
+    if (!binds) {
+        return {"cgroup", Level::ok, message};
+    }
+    return {"cgroup", Level::warning, message,
+            Remedy{Cure::lift_cgroup_limit, {version1 ? "-1" : "max", limit.file}}};
 }
 
 } // namespace
@@ -52,7 +56,7 @@ Findings check_kernel(const CheckContext& context) {
     utsname names{};
     ::uname(&names);
     const std::string linux_name = std::string("Linux ") + names.release;
-    const char* upgrade = "apt-get install linux-image-$(dpkg --print-architecture) && reboot";
+    const Remedy upgrade{Cure::upgrade_kernel};
     // An empty range asks only whether the advice is known, and so sees backports too.
     if (::madvise(nullptr, 0, MADV_POPULATE_WRITE) != 0) {
         return {{"kernel", Level::problem,
@@ -67,7 +71,7 @@ Findings check_kernel(const CheckContext& context) {
 
 Findings check_qemu(const CheckContext& context) {
     constexpr std::uint64_t oldest = 7002000;
-    const char* install = "apt-get install qemu-system";
+    const Remedy install = qemu_remedy();
     try {
         const std::string program = context.real_qemu(launch::native_qemu_name());
         const auto version = qemu_version(program);
@@ -96,22 +100,24 @@ Findings check_pools(const CheckContext& context) {
         }
         for (const int node : largest > 0 ? host.memory_nodes() : prealloc::IdSet{}) {
             const prealloc::NodePool pages = pool.on(node);
-            Finding finding{"pools", Level::ok,
-                            fmt::format("node {} has {} pages of {}, {} of them free", node,
-                                        pages.total, format_size(page_size), pages.free)};
-            if (pages.total == 0) {
-                finding.level = Level::warning;
-                finding.remedy = fmt::format("echo {} > {}/nr_hugepages", largest,
-                                             prealloc::pool_directory({page_size, node}));
-            }
-            findings.push_back(std::move(finding));
+            const std::string message =
+                fmt::format("node {} has {} pages of {}, {} of them free", node, pages.total,
+                            format_size(page_size), pages.free);
+            const Remedy match{
+                Cure::match_pool,
+                {std::to_string(largest), prealloc::pool_directory({page_size, node})}};
+            findings.push_back(pages.total == 0 ? Finding("pools", Level::warning, message, match)
+                                                : Finding("pools", Level::ok, message));
         }
     }
     if (findings.empty()) {
+        // The default size may be 1 GiB, so the count follows from it.
+        const auto pages =
+            prealloc::pages_for(2 * prealloc::GiB, std::max(host.default_page_size, prealloc::MiB));
         findings.push_back(
             {"pools", Level::warning,
              "no hugepages are reserved, so a guest that wants some needs --grow-pool",
-             "sysctl vm.nr_hugepages=1024"});
+             Remedy{Cure::reserve_pages, {std::to_string(pages)}}});
     }
     return findings;
 }
@@ -143,8 +149,7 @@ Findings check_mounts(const CheckContext& context) {
                 {"mounts", Level::warning,
                  fmt::format("no hugetlbfs has pages of {}, so only memfd backends can use them",
                              format_size(page_size)),
-                 fmt::format("mkdir -p {0} && mount -t hugetlbfs -o pagesize={1} none {0}", folder,
-                             page_size)});
+                 Remedy{Cure::mount_hugetlbfs, {folder, std::to_string(page_size)}}});
         }
     }
     return findings;

@@ -74,15 +74,15 @@ Findings check_apparmor(const CheckContext& context) {
             prealloc::parent_directory(prealloc::parent_directory(context.launcher));
         findings.push_back({"apparmor", Level::problem,
                             "the drop-in is missing, so libvirt's guests may not run the launcher",
-                            fmt::format("install -D -m 644 {}/share/qemu-prealloc/apparmor {}{}",
-                                        prefix, policy_root, drop_in)});
+                            Remedy{Cure::install_drop_in, {prefix, policy_root + drop_in}}});
     }
     const std::string local = "local/abstractions/libvirt-qemu";
     if (!includes("abstractions/libvirt-qemu", "abstractions/libvirt-qemu.d") &&
         !includes(local, drop_in)) {
         findings.push_back(
             {"apparmor", Level::problem, "libvirt's guest profile does not include the drop-in",
-             fmt::format("echo 'include if exists <{}>' >> {}{}", drop_in, policy_root, local)});
+             Remedy{Cure::include_drop_in,
+                    {fmt::format("include if exists <{}>", drop_in), policy_root + local}}});
     }
     if (findings.empty()) {
         findings.push_back({"apparmor", Level::ok, "libvirt's guest profile includes the drop-in"});
@@ -99,11 +99,11 @@ Findings check_capability_cache(const CheckContext& context) {
             if (launch::is_launcher(wrapper) && is_stale(file, xml, context.real_qemu(wrapper))) {
                 findings.push_back({"libvirt-cache", Level::problem,
                                     "QEMU has changed since libvirt probed " + wrapper,
-                                    "touch " + wrapper});
+                                    Remedy{Cure::touch_wrapper, {wrapper}}});
             }
         } catch (const std::exception& error) {
-            findings.push_back({"libvirt-cache", Level::problem, wrapper + ": " + error.what(),
-                                "apt-get install qemu-system"});
+            findings.push_back(
+                {"libvirt-cache", Level::problem, wrapper + ": " + error.what(), qemu_remedy()});
         }
     }
     if (findings.empty()) {

@@ -14,14 +14,6 @@ namespace {
 
 constexpr const char* proxmox_module = "/usr/share/perl5/PVE/QemuServer.pm";
 
-std::string shell_word(std::string_view text) {
-    std::string word = "'";
-    for (const char letter : text) {
-        word += letter == '\'' ? std::string(R"('\'')") : std::string(1, letter);
-    }
-    return word + "'";
-}
-
 bool keeps_a_guest_warm(const config::Configuration& configuration) {
     const auto keeps = [&](const config::GuestSection& section) {
         const config::Choices choices = configuration.choices_for(section.pattern);
@@ -45,14 +37,13 @@ Findings check_proxmox(const CheckContext& context) {
     }
     const std::string danger =
         "Proxmox counts stock as used, so its own check of the pool can fail a guest's start";
-    const std::string drain = "qemu-prealloc drain --socket " + shell_word(context.socket);
     if (stock && keeps_a_guest_warm(context.configuration)) {
         return {{"proxmox", Level::warning, danger + "; turn keep-warm off",
-                 "editor " + shell_word(context.configuration.path) +
-                     " && systemctl restart qemu-prealloc && " + drain}};
+                 Remedy{Cure::stop_keeping_warm, {context.configuration.path, context.socket}}}};
     }
     if (stock && !stock->empty()) {
-        return {{"proxmox", Level::warning, danger + "; give the stock back", drain}};
+        return {{"proxmox", Level::warning, danger + "; give the stock back",
+                 Remedy{Cure::drain_stock, {context.socket}}}};
     }
     return {
         {"proxmox", Level::ok, "no stock stands in the way of Proxmox's own check of the pool"}};

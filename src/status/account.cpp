@@ -51,22 +51,28 @@ std::optional<Account> qemu_account(const std::string& named) {
         .value_or(Account{"this user", ::geteuid(), ::getegid(), false});
 }
 
-bool may_access(const Account& account, const std::string& path, int mode) {
-    if (account.uid == ::geteuid()) {
-        return ::access(path.c_str(), mode) == 0;
-    }
+bool holds_for(const Account& account, const std::function<bool()>& test) {
     const pid_t child = ::fork();
     if (child < 0) {
         prealloc::throw_errno("start a process");
     }
     if (child == 0) {
-        const bool became = ::initgroups(account.name.c_str(), account.gid) == 0 &&
-                            ::setgid(account.gid) == 0 && ::setuid(account.uid) == 0;
-        ::_exit(became && ::access(path.c_str(), mode) == 0 ? 0 : 1);
+        try {
+            const bool became = ::initgroups(account.name.c_str(), account.gid) == 0 &&
+                                ::setgid(account.gid) == 0 && ::setuid(account.uid) == 0;
+            ::_exit(became && test() ? 0 : 1);
+        } catch (const std::exception&) {
+            ::_exit(1);
+        }
     }
     int status = 1;
     ::waitpid(child, &status, 0);
     return status == 0;
+}
+
+bool may_access(const Account& account, const std::string& path, int mode) {
+    const auto test = [&] { return ::access(path.c_str(), mode) == 0; };
+    return account.uid == ::geteuid() ? test() : holds_for(account, test);
 }
 
 } // namespace status

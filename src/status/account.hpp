@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -21,7 +22,9 @@ struct Account {
 /// user does not exist.
 [[nodiscard]] std::optional<Account> qemu_account(const std::string& named);
 
-/// Asks the kernel, in a child that has become that user.
+/// Runs `test` in a child that has become that user. An exception counts as false.
+[[nodiscard]] bool holds_for(const Account& account, const std::function<bool()>& test);
+
 [[nodiscard]] bool may_access(const Account& account, const std::string& path, int mode);
 
 } // namespace status

@@ -1,0 +1,96 @@
+#include "doctor/remedy.hpp"
+
+#include "launch/program.hpp"
+
+#include <fmt/args.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <stdexcept>
+
+namespace doctor {
+namespace {
+
+std::string_view pattern_of(Cure cure) {
+    switch (cure) {
+    case Cure::edit_configuration:
+        return "editor {0}";
+    case Cure::upgrade_kernel:
+        return "apt-get install linux-image-$(dpkg --print-architecture) && reboot";
+    case Cure::install_qemu:
+        return "apt-get install --reinstall {0}";
+    case Cure::match_pool:
+        return "echo {0} > {1}/nr_hugepages";
+    case Cure::reserve_pages:
+        return "sysctl -w vm.nr_hugepages={0}";
+    case Cure::mount_hugetlbfs:
+        return "mkdir -p {0} && mount -t hugetlbfs -o pagesize={1} none {0}";
+    case Cure::lift_cgroup_limit:
+        return "echo {0} > {1}";
+    case Cure::check_as_root:
+        return "sudo qemu-prealloc doctor";
+    case Cure::open_directory:
+        return "chmod o+x {0}";
+    case Cure::open_to_group:
+        return "chgrp {0} {1} && chmod g+rwx {1}";
+    case Cure::open_file:
+        return "chmod o+r{0} {1}";
+    case Cure::admit_guests:
+        return "editor {0} && systemctl restart qemu-prealloc";
+    case Cure::restart_service:
+        return "systemctl restart qemu-prealloc";
+    case Cure::stop_keeping_warm:
+        return "editor {0} && systemctl restart qemu-prealloc && qemu-prealloc drain --socket {1}";
+    case Cure::drain_stock:
+        return "qemu-prealloc drain --socket {0}";
+    case Cure::install_drop_in:
+        return "install -D -m 644 {0}/share/qemu-prealloc/apparmor {1}";
+    case Cure::include_drop_in:
+        return "echo {0} >> {1}";
+    case Cure::touch_wrapper:
+        return "touch {0}";
+    case Cure::enable_domains:
+        return "qemu-prealloc enable";
+    }
+    throw std::logic_error("a remedy has no words");
+}
+
+std::string shell_word(std::string_view text) {
+    const auto is_plain = [](unsigned char letter) {
+        return std::isalnum(letter) != 0 ||
+               std::string_view("/._-+:,@").find(static_cast<char>(letter)) != std::string::npos;
+    };
+    if (std::all_of(text.begin(), text.end(), is_plain)) {
+        return std::string(text);
+    }
+    std::string word = "'";
+    for (const char letter : text) {
+        word += letter == '\'' ? std::string(R"('\'')") : std::string(1, letter);
+    }
+    return word + "'";
+}
+
+} // namespace
+
+std::string Remedy::command() const {
+    fmt::dynamic_format_arg_store<fmt::format_context> quoted;
+    for (const auto& word : words) {
+        quoted.push_back(shell_word(word));
+    }
+    std::string text = fmt::vformat(pattern_of(cure), quoted);
+    for (const auto& word : more) {
+        text += " " + shell_word(word);
+    }
+    return text;
+}
+
+Remedy qemu_remedy() {
+    const std::map<std::string, std::string> packages{{"qemu-system-x86_64", "qemu-system-x86"},
+                                                      {"qemu-system-aarch64", "qemu-system-arm"},
+                                                      {"qemu-system-ppc64", "qemu-system-ppc"}};
+    const std::string name = launch::native_qemu_name();
+    return {Cure::install_qemu, {packages.contains(name) ? packages.at(name) : name}};
+}
+
+} // namespace doctor

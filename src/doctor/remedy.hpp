@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace doctor {
+
+/// The commands that `doctor` may print. remedy.cpp has their words, and a test runs each.
+enum class Cure {
+    edit_configuration,
+    upgrade_kernel,
+    install_qemu,
+    match_pool,
+    reserve_pages,
+    mount_hugetlbfs,
+    lift_cgroup_limit,
+    check_as_root,
+    open_directory,
+    open_to_group,
+    open_file,
+    admit_guests,
+    restart_service,
+    stop_keeping_warm,
+    drain_stock,
+    install_drop_in,
+    include_drop_in,
+    touch_wrapper,
+    enable_domains,
+};
+
+struct Remedy {
+    Cure cure;
+    std::vector<std::string> words = {}; ///< each is quoted for the shell if it needs that
+    std::vector<std::string> more = {};  ///< added at the end, likewise
+
+    [[nodiscard]] std::string command() const;
+};
+
+/// Installs this host's QEMU, or puts it back.
+[[nodiscard]] Remedy qemu_remedy();
+
+} // namespace doctor

@@ -1,0 +1,75 @@
+#include "config/service_options.hpp"
+#include "doctor/checks.hpp"
+#include "prealloc/error.hpp"
+#include "prealloc/text.hpp"
+#include "service/client.hpp"
+#include "status/account.hpp"
+
+#include <fmt/core.h>
+#include <grp.h>
+#include <unistd.h>
+
+namespace doctor {
+namespace {
+
+/// The narrowest group that the user is in. On Debian, the main one of libvirt's is the wider kvm.
+std::string group_for(const status::Account& account) {
+    const group* namesake = ::getgrnam(account.name.c_str());
+    for (char** member = namesake != nullptr ? namesake->gr_mem : nullptr;
+         member != nullptr && *member != nullptr; ++member) {
+        if (*member == account.name) {
+            return account.name;
+        }
+    }
+    const group* own = ::getgrgid(account.gid);
+    return own != nullptr ? own->gr_name : std::to_string(account.gid);
+}
+
+std::string how_to_admit(const status::Account& account) {
+    return fmt::format("set guest-group = \"{}\" under [service]", group_for(account));
+}
+
+bool admits_a_group(const config::Configuration& configuration) {
+    service::Settings settings;
+    config::apply_assignments(config::service_options(), configuration.service, settings);
+    return !settings.group.empty() || !settings.guest_group.empty();
+}
+
+} // namespace
+
+Findings check_service(const CheckContext& context) {
+    const auto account = status::qemu_account(context.user);
+    const bool is_another = account && ::geteuid() == 0 && account->uid != 0;
+    const auto ask = [&] { return service::Client(context.socket).stock(); };
+    try {
+        const auto stock = ask();
+        if (!stock) {
+            const bool would_bar =
+                is_another && account->is_libvirts && !admits_a_group(context.configuration);
+            return {
+                {"service", Level::ok,
+                 "not running, so every start is cold" +
+                     (would_bar ? "; before libvirt's guests can use it, " + how_to_admit(*account)
+                                : "")}};
+        }
+        // The socket's mode is not the whole check, so the service itself is asked.
+        if (is_another && !status::holds_for(*account, [&] { return ask().has_value(); })) {
+            return {{"service",
+                     Level::warning,
+                     fmt::format("{} may not use the service{}; {}", account->name,
+                                 account->is_libvirts ? ", so libvirt's guests start cold" : "",
+                                 how_to_admit(*account)),
+                     {Cure::admit_guests, {context.configuration.path}}}};
+        }
+        return {{"service", Level::ok,
+                 fmt::format("answers at {}; files in stock: {}", context.socket, stock->size())}};
+    } catch (const prealloc::Error& error) {
+        const bool is_barred =
+            ::geteuid() != 0 &&
+            (error.code() == EACCES || prealloc::contains(error.what(), "may not use it"));
+        return {{"service", Level::warning, error.what(),
+                 Remedy{is_barred ? Cure::check_as_root : Cure::restart_service}}};
+    }
+}
+
+} // namespace doctor
