@@ -26,3 +26,16 @@ add_suite(system ${PROJECT_SOURCE_DIR}/tools/with-hugepages 1024)
 add_suite(lab)
 add_suite(installed ${PROJECT_SOURCE_DIR}/tools/with-hugepages 1024
           ${CMAKE_CURRENT_SOURCE_DIR}/installed/sandbox)
+
+# For tools/test-sanitized. Only the server's own sources are built again.
+file(GLOB server_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/service/server/*.cpp)
+function(add_sanitized_service name sanitizers)
+  add_executable(${name} EXCLUDE_FROM_ALL ${server_sources})
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_compile_options(${name} PRIVATE $<TARGET_PROPERTY:server,COMPILE_OPTIONS>
+                         -O0 -g1 -fsanitize=${sanitizers} -fno-sanitize-recover=all)
+  target_link_options(${name} PRIVATE -fsanitize=${sanitizers})
+  target_link_libraries(${name} PRIVATE cli ${SYSTEMD_LIBRARY})
+endfunction()
+add_sanitized_service(service-asan address,undefined)
+add_sanitized_service(service-tsan thread)

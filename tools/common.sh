@@ -20,12 +20,11 @@ as_root() {
     fi
 }
 
-# [target=NAME] build DIRECTORY [CMAKE OPTIONS...]
-# A unity build parses the libraries' headers far fewer times.
+# build DIRECTORY [CMAKE OPTIONS...]. A unity build parses the libraries' headers far fewer times.
 build() {
     local directory=$1
     shift
     cmake -S "$project" -B "$directory" -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=12 \
         --log-level=WARNING "$@"
-    cmake --build "$directory" --parallel "$(nproc)" --target "${target:-all}"
+    cmake --build "$directory" --parallel "$(nproc)"
 }

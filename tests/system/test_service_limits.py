@@ -10,7 +10,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from harness import LAUNCHER, NODE_POOL, PAGE, eventually, mapped_pages, memory, pool
+from harness import LAUNCHER, NODE_POOL, PAGE, eventually, mapped_pages, memory, open_files, pool
 from served import GROUP, as_user, ask, file_of, huge_inodes
 
 GUESTS = f"[service]\nguest-group = {GROUP}\n"
@@ -53,6 +53,31 @@ def test_a_supply_ends_a_lease(serve):
             assert {os.fstat(file.fileno()).st_ino} == staged and not reply["leased"]
         assert lease.recv(1) == b""
         service.warm(*memory())
+
+
+def test_a_lease_waits_for_the_pages_of_a_client_that_has_hung_up(serve):
+    service, free = serve(), pool("free")
+    order = {"protocol": 1, "request": "supply", "files": [file_of(free)]}
+    with service.connect() as client:
+        client.sendall(json.dumps(order).encode() + b"\n")
+        eventually(lambda: pool("free") < free - 64)
+    with service.connect() as lease:
+        ask(lease, request="stock", hold=True)
+        assert (pool("free"), pool("resv")) == (free, 0)
+
+
+def test_orders_from_one_process_leave_no_growing_pile_of_descriptors(serve):
+    service = serve("keep-warm = true\n")
+
+    def order():
+        with service.connect() as client:
+            for lifeline in ask(client, request="supply")[1]:
+                lifeline.close()
+
+    before = len(open_files(service.process.pid))
+    for _ in range(100):
+        order()
+    eventually(lambda: len(open_files(service.process.pid)) < before + 10)
 
 
 def test_staging_waits_for_the_pools_lock_but_not_for_ever(serve):

@@ -84,7 +84,12 @@ prealloc::Descriptor KeepWarm::guest_starts(const launch::Order& order, pid_t la
     }
     // Any guest's end may make room for stock that is waiting.
     launch::Pipe pipe = launch::make_pipe();
-    detach(watch({guest, launch::watch_process(launcher), std::move(pipe.read_end)}));
+    // A process that orders again and again must not pile up watches that last as long as it does.
+    const bool is_watched = std::any_of(watches_.begin(), watches_.end(), [&](const Watch& each) {
+        return each.launcher == launcher;
+    });
+    detach(watch({guest, is_watched ? prealloc::Descriptor() : launch::watch_process(launcher),
+                  std::move(pipe.read_end), launcher}));
     return std::move(pipe.write_end);
 }
 
@@ -102,7 +107,8 @@ Task<> KeepWarm::watch(Watch guest) {
     // The lifeline closes while the guest's pages are still coming free; the process ends after.
     const Trigger launched_ends = Trigger::readable(entry->process.get());
     co_await launched_ends;
-    if (entry->lifeline && !has_ended(entry->lifeline) && settings_.kept(entry->guest)) {
+    if (entry->process && entry->lifeline && !has_ended(entry->lifeline) && !entry->guest.empty() &&
+        settings_.kept(entry->guest)) {
         Processes daemons = co_await find_processes(due);
         const Trigger daemon_ends = Trigger::readable(daemons[entry->guest].get());
         co_await daemon_ends;
@@ -110,7 +116,6 @@ Task<> KeepWarm::watch(Watch guest) {
     const Trigger closes = Trigger::readable(entry->lifeline.get());
     co_await closes;
 
-    const Watch ended = std::move(*entry);
     watches_.erase(entry);
     stock_.index().retry_waiting();
     due.merge(std::exchange(postponed_, {}));

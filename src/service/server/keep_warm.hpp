@@ -33,6 +33,7 @@ private:
         std::string guest;
         prealloc::Descriptor process;
         prealloc::Descriptor lifeline;
+        pid_t launcher = 0;
     };
 
     Task<> watch(Watch guest);

@@ -5,6 +5,7 @@
 #include "service/server/session.hpp"
 
 #include <malloc.h>
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -110,15 +111,26 @@ private:
         while (true) {
             const Trigger called = Trigger::readable(listener_.descriptor());
             co_await called;
-            prealloc::Descriptor socket(
-                ::accept4(listener_.descriptor(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-            if (socket) {
-                detach(attend(std::move(socket)));
-            } else { // out of descriptors: do not spin
+            if (!accept_some()) { // out of descriptors: do not spin
                 const Trigger rested = Trigger::after(std::chrono::milliseconds(1));
                 co_await rested;
             }
         }
+    }
+
+    bool accept_some() {
+        for (int count = 0; count < most_asking; ++count) {
+            prealloc::Descriptor socket(
+                ::accept4(listener_.descriptor(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+            if (!socket) {
+                return errno == EAGAIN;
+            }
+            // A flood fills the queue with clients that have gone, and others wait behind them.
+            if (pollfd hung_up{socket.get(), 0, 0}; ::poll(&hung_up, 1, 0) == 0) {
+                detach(attend(std::move(socket)));
+            }
+        }
+        return true;
     }
 
     Task<> attend(prealloc::Descriptor socket) {

@@ -3,9 +3,12 @@
 #include "plan/allocation.hpp"
 #include "service/server/children.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include <algorithm>
 
 namespace service {
 namespace {
@@ -78,7 +81,7 @@ Task<> Supply::prepare() {
         co_await grow_pools();
         co_await take_files();
         co_await make_room();
-        co_await filler_.fill(files_, &order_, [&] { return client_.is_dismissed(); });
+        co_await fill();
         give_files_to_peer();
     } catch (const std::exception&) {
         failure = std::current_exception();
@@ -134,6 +137,27 @@ Task<> Supply::make_room() {
                 "a guest that was starting needed the pages");
         }
     });
+}
+
+Task<> Supply::fill() {
+    if (std::all_of(files_.begin(), files_.end(), std::mem_fn(&StockFile::is_ready))) {
+        co_return;
+    }
+    const Descriptor socket(::fcntl(client_.descriptor(), F_DUPFD_CLOEXEC, 0));
+    const Trigger closed = Trigger::readable(socket.get());
+    const auto is_given_up = [&] {
+        return client_.is_dismissed() || (closed.has_fired() && client_.is_hung_up());
+    };
+    const Task<> filling = filler_.fill(files_, &order_, is_given_up);
+    co_await Until([&] { return filling.is_done() || is_given_up(); });
+    if (is_given_up()) { // the client's lock has gone, so the next launch must wait for the pages
+        client_.dismiss();
+        Stock::Token moving = stock_.move_pages();
+        co_await Until([&] { return filling.is_done(); });
+        moving.reset();
+        co_await free_files();
+    }
+    filling.result();
 }
 
 void Supply::give_files_to_peer() {

@@ -26,6 +26,7 @@ private:
     Task<> grow_pools();
     Task<> take_files();
     Task<> make_room();
+    Task<> fill();
     void give_files_to_peer();
     Task<> free_files();
 
