@@ -133,6 +133,10 @@ void Planner::count_pages(Count count) {
         facts_.host.pools = prealloc::read_pools(root_);
     }
     facts_.has_service = answer.has_value();
+    facts_.may_have_stock = answer || (service_ != nullptr && service_->failure());
+    if (answer && facts_.failed.growth == why_cannot_grow_) { // the service is back
+        facts_.failed.growth.clear();
+    }
     facts_.update_ledger(answer ? answer->stock : plan::StockSummary{}, owed);
     try {
         if (!claims_ && answer) { // ours may be a container's own, which other guests do not see
@@ -177,6 +181,7 @@ bool Planner::owed_pages_may_be_stale() const {
 bool Planner::would_fit_with_any_stock() const {
     plan::Facts hopeful = facts_;
     hopeful.ledger = facts_.ledger.with_used_pages_as_stock();
+    hopeful.failed.growth = facts_.failed.growth == why_cannot_grow_ ? "" : facts_.failed.growth;
     return plan::make_plan({guest_, hopeful, settings_}).short_pools.empty();
 }
 

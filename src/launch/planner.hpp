@@ -24,7 +24,7 @@ public:
     [[nodiscard]] plan::Facts& facts() { return facts_; }
     /// For `plan::make_plan` without this object: with a failure to grow the pools foreseen.
     [[nodiscard]] plan::Facts settled_facts() const;
-    /// True if the guest would fit, were all pages that are in use the service's stock.
+    /// True if the guest would fit with the service's help, were all pages in use its stock.
     [[nodiscard]] bool would_fit_with_any_stock() const;
     /// What background fills say they are owed lags behind them. Waits for their next word, and
     /// returns true if the guest is short by no more than that lag.

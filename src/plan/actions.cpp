@@ -78,6 +78,11 @@ std::string why_hands_off(const Inputs& inputs, const Backend& backend) {
     if (backend.id.empty()) {
         return "this machine type's name for its RAM is not known; use -machine memory-backend=";
     }
+    if (!backend.entry && backend.type == Backend::Type::ram &&
+        inputs.guest.line.has("preconfig") && !inputs.settings.changes_the_guest()) {
+        return "under -preconfig, its backends may yet come from the monitor";
+    }
+
     if (!inputs.facts.features.modern_backends) {
         return "this QEMU is older than 5.0";
     }
@@ -194,6 +199,38 @@ bool may_be_supplied(const Facts& facts, const BackendPlan& item) {
                         [&](const auto& limit) { return limit.page_size == item.page_size; });
 }
 
+void infer_preallocation(const Inputs& inputs, BackendPlan& item) {
+    const qemu::Guest& guest = inputs.guest;
+    const Backend& backend = item.backend;
+    const bool is_forced = backend.is_guest_ram() && (guest.pins_for_dma || guest.locks_memory);
+    item.is_resident = is_forced || backend.prealloc.value_or(false);
+    // mlockall passes over what a file system has no room for, where preallocation would fail.
+    const bool is_in_a_file = item.page_size == 0 && (backend.type == Backend::Type::file ||
+                                                      backend.type == Backend::Type::shm);
+    item.preallocates = backend.prealloc.value_or(is_forced && guest.untouchable.empty() &&
+                                                  (guest.pins_for_dma || !is_in_a_file));
+    item.tolerates_holes = item.preallocates && !backend.prealloc && !guest.pins_for_dma;
+}
+
+/// The nodes of the rest of its guest node's RAM; else of the guest's devices, if it fits there.
+IdSet near_nodes_of(const Inputs& inputs, const BackendPlan& item) {
+    IdSet nodes;
+    std::uint64_t bytes = 0;
+    for (const Backend& other : inputs.guest.backends) {
+        nodes |= other.is_guest_ram() && other.guest_node == item.backend.guest_node
+                     ? other.policy.nodes
+                     : IdSet{};
+        bytes += other.is_guest_ram() ? other.size : 0;
+    }
+    IdSet devices = inputs.facts.device_nodes_under(item.backend.guest_node);
+    devices = devices.empty() ? inputs.facts.device_nodes : devices;
+    if (nodes.empty() &&
+        prealloc::total_pages(only(growth_room(inputs.facts.host, 1), devices)) >= bytes) {
+        nodes = devices;
+    }
+    return nodes & inputs.facts.host.self.allowed_nodes;
+}
+
 prealloc::MemoryPolicy binding_of(const Backend& backend, const prealloc::Host& host) {
     if (backend.policy.mode != prealloc::Policy::none) {
         return backend.policy;
@@ -219,13 +256,10 @@ void choose_actions(const Inputs& inputs, Plan& plan) {
         BackendPlan item;
         item.backend = backend;
         const qemu::Guest& guest = inputs.guest;
-        item.preallocates =
-            backend.prealloc.value_or(backend.is_guest_ram() && guest.untouchable.empty() &&
-                                      (guest.pins_for_dma || guest.locks_memory));
-        item.tolerates_holes = item.preallocates && !backend.prealloc && !guest.pins_for_dma;
         item.binding = binding_of(backend, inputs.facts.host);
         item.reason = why_hands_off(inputs, backend);
         find_store(inputs.facts, item);
+        infer_preallocation(inputs, item);
         if (inputs.settings.hugepages != 0 && item.page_size == 0 && backend.is_guest_ram()) {
             move_to_hugepages(inputs, item, plan);
         } else if (inputs.settings.hugepages != 0 && backend.is_guest_ram() &&
@@ -237,6 +271,7 @@ void choose_actions(const Inputs& inputs, Plan& plan) {
             std::tie(item.action, item.reason) =
                 item.page_size != 0 ? hugepage_action(inputs, item) : ordinary_action(inputs, item);
         }
+        item.near_nodes = item.action == Action::delegate ? near_nodes_of(inputs, item) : IdSet{};
         item.supplied = may_be_supplied(inputs.facts, item);
         item.reason += item.supplied ? " from the service" : "";
         plan.backends.push_back(std::move(item));

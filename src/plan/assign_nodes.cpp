@@ -274,12 +274,19 @@ void assign_nodes(const Inputs& inputs, Plan& plan) {
         return;
     }
     const std::vector<Cell> cells = gather_cells(inputs, plan);
-    const IdSet candidates = candidate_nodes(inputs.facts.host);
+    const prealloc::Host& host = inputs.facts.host;
+    const IdSet candidates = candidate_nodes(host);
     if (cells.empty() || candidates.empty()) {
         return;
     }
-    const auto homes = settings.host_nodes.empty() ? best_homes(inputs, plan, cells, candidates)
-                                                   : listed_homes(inputs, plan, cells);
+    // A node without CPUs is the slowest memory there is, however much of it is free.
+    const IdSet with_cpus = candidates & host.nodes_with(host.online_cpus);
+    auto homes = settings.host_nodes.empty() ? best_homes(inputs, plan, cells, with_cpus)
+                                             : listed_homes(inputs, plan, cells);
+    if (!homes && settings.assigns_nodes() && with_cpus != candidates) {
+        homes = best_homes(inputs, plan, cells, candidates);
+    }
+
     for (std::size_t index = 0; index < cells.size(); ++index) {
         for (BackendPlan* item : cells[index].backends) {
             if (settings.assigns_nodes()) {

@@ -81,8 +81,9 @@ prealloc::Crew crew_for(const Facts& facts, const Settings& settings, int node) 
 }
 
 IdSet fill_nodes_of(const prealloc::Host& host, const BackendPlan& item) {
-    for (const IdSet& nodes : {prealloc::nodes_of(item.shares),
-                               item.binding.nodes & host.self.allowed_nodes, item.favoured_nodes}) {
+    for (const IdSet& nodes :
+         {prealloc::nodes_of(item.shares), item.binding.nodes & host.self.allowed_nodes,
+          item.favoured_nodes, item.near_nodes}) {
         if (!nodes.empty()) {
             return nodes;
         }

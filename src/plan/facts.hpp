@@ -51,7 +51,8 @@ struct Facts {
     /// Ordinary memory that running guests are bound to, touched or not, by node.
     std::map<int, std::uint64_t> promised_bytes;
     bool has_service = false;
-    IdSet stock_nodes; ///< where its stock for this guest is
+    bool may_have_stock = false; ///< also where there is a service that does not answer
+    IdSet stock_nodes;           ///< where its stock for this guest is
     qemu::Features features;
     FailedSteps failed;
 

@@ -8,11 +8,21 @@
 namespace plan {
 namespace {
 
-/// /dev/hugepages and /mnt/huge do; /dev/shm is ordinary memory on purpose.
+/// "huge", "Hugepages1G" and "hugetlbfs" are such words; "hugedb" is not.
+bool means_hugepages(std::string_view word) {
+    const auto stem = word.substr(0, word.find_first_of("0123456789"));
+    const auto known = {"huge", "hugepage", "hugepages", "hugetlb", "hugetlbfs"};
+    return std::any_of(known.begin(), known.end(), [&](const char* each) {
+        return ::strcasecmp(std::string(stem).c_str(), each) == 0;
+    });
+}
+
+/// /dev/hugepages and /mnt/vm-huge do; /dev/shm is ordinary memory on purpose.
 bool promises_hugepages(const std::string& path) {
     const auto names = prealloc::split(path, "/");
     return std::any_of(names.begin(), names.end(), [](std::string_view name) {
-        return name.size() >= 4 && ::strncasecmp(name.data(), "huge", 4) == 0;
+        const auto words = prealloc::split(name, "-_.");
+        return !words.empty() && (means_hugepages(words.front()) || means_hugepages(words.back()));
     });
 }
 
@@ -35,11 +45,8 @@ void check_intent(const Inputs& inputs, Plan& plan) {
         plan.warnings.push_back(
             {Kind::not_on_hugetlbfs, {item->backend.id, item->backend.mem_path}});
     }
-    if (const auto* item = first_ram(plan,
-                                     [](const BackendPlan& each) {
-                                         return each.backend.use == qemu::Backend::Use::boot_ram &&
-                                                !each.backend.share;
-                                     });
+    if (const auto* item =
+            first_ram(plan, [](const BackendPlan& each) { return !each.backend.share; });
         item != nullptr && devices.has_vhost_user) {
         plan.warnings.push_back({Kind::vhost_user_private_ram, {item->backend.id}});
     }

@@ -79,7 +79,8 @@ Wording wording_of(Kind kind) {
         return {", and the pool cannot be grown: {0}",
                 "have {1} more reserved, at boot if need be (hugepages=)"};
     case Kind::stop_the_service:
-        return {"; pages that the service holds come back when it stops"};
+        return {"; a launch waits for a stalled service where that could help, and pages that the "
+                "service holds come back when it stops"};
     // Memory
     case Kind::spills:
         return {

@@ -19,10 +19,10 @@ bool takes_pages(const Inputs& inputs, const BackendPlan& item) {
         return false;
     }
     if (!item.backend.reserve) { // it lives on what is free when the guest touches it
-        return item.backend.is_guest_ram() && facts.has_service;
+        return item.backend.is_guest_ram() && facts.may_have_stock;
     }
-    return item.action != Action::leave || item.preallocates || inputs.settings.grow_pool ||
-           inputs.settings.hugepages != 0 || facts.has_service;
+    return item.action != Action::leave || item.is_resident || inputs.settings.grow_pool ||
+           inputs.settings.hugepages != 0 || facts.may_have_stock;
 }
 
 PageDemand demand_of(const Facts& facts, const Plan& plan, const BackendPlan& item) {
@@ -98,7 +98,7 @@ void decline(const Inputs& inputs, const Shortage& shortage, const MissingPages&
         });
     if (item.action == Action::leave) {
         // A guest that CPR takes over brings its pages along.
-        if (inputs.guest.untouchable.empty() && (item.preallocates || is_moving)) {
+        if (inputs.guest.untouchable.empty() && (item.is_resident || is_moving)) {
             (is_moving && shortage.is_host_wide ? plan.problems : plan.warnings)
                 .push_back(notice("QEMU takes pages too: "));
         }

@@ -25,7 +25,8 @@ struct BackendPlan {
     std::uint64_t page_size = 0; ///< 0 for ordinary memory
     bool moved_to_hugepages = false;
 
-    /// As written, or because VFIO or `mem-lock` will make it resident anyway.
+    bool is_resident = false; ///< from the start, by preallocation, VFIO or `mem-lock`
+                              /// As written, or because it will be resident anyway.
     bool preallocates = false;
     /// `mem-lock` alone asks for it, and QEMU lives with a page that it cannot lock.
     bool tolerates_holes = false;
@@ -39,6 +40,7 @@ struct BackendPlan {
     prealloc::MemoryPolicy binding;
     bool nodes_assigned = false; ///< `binding` goes on QEMU's command line
     IdSet favoured_nodes;        ///< where unbound pages should go, to be near dedicated CPUs
+    IdSet near_nodes;            ///< where unbound ordinary RAM is best zeroed from
 
     prealloc::PageCounts shares; ///< new pages by node
     std::uint64_t present_pages = 0;

@@ -47,7 +47,7 @@ void check_nodes(const Inputs& inputs, Plan& plan) {
         const IdSet& allowed = host.self.allowed_nodes;
         const IdSet nodes =
             item.binding.mode == prealloc::Policy::bind ? item.binding.nodes & allowed : allowed;
-        if (item.page_size == 0 && (item.preallocates || item.nodes_assigned) && !nodes.empty()) {
+        if (item.page_size == 0 && (item.is_resident || item.nodes_assigned) && !nodes.empty()) {
             claims.emplace_back(nodes, &item);
             node_sets.insert(nodes);
         }
@@ -75,7 +75,7 @@ void check_nodes(const Inputs& inputs, Plan& plan) {
 void check_cgroups(const Inputs& inputs, Plan& plan) {
     Load load;
     for (const BackendPlan& item : plan.backends) {
-        if (item.page_size == 0 && item.preallocates) {
+        if (item.page_size == 0 && item.is_resident) {
             load.add(item);
         }
     }
@@ -93,7 +93,7 @@ void check_tmpfs(const Inputs& inputs, Plan& plan) {
     std::map<std::string, const prealloc::PathFacts*> roomiest;
     for (const BackendPlan& item : plan.backends) {
         const auto path = inputs.facts.paths.find(item.backend.mem_path);
-        if (item.page_size == 0 && item.preallocates && path != inputs.facts.paths.end() &&
+        if (item.page_size == 0 && item.is_resident && path != inputs.facts.paths.end() &&
             path->second.tmpfs_bytes) {
             const prealloc::PathFacts& facts = path->second;
             auto& known = roomiest[facts.mount_point];

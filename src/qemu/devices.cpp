@@ -1,6 +1,7 @@
 #include "qemu/devices.hpp"
 
 #include "prealloc/text.hpp"
+#include "qemu/key_values.hpp"
 #include "qemu/values.hpp"
 
 #include <fmt/core.h>
@@ -29,6 +30,20 @@ std::optional<int> guest_node_of(const Entry* device, const DevicesById& devices
         device = bridge->second;
     }
     return std::nullopt;
+}
+
+/// True if `-global` or `-set` may turn that property of some device on.
+bool is_set_elsewhere(const CommandLine& line, std::string_view property) {
+    return std::any_of(line.entries.begin(), line.entries.end(), [&](const Entry& entry) {
+        if (entry.name != "global" && entry.name != "set") {
+            return false;
+        }
+        const std::string value = entry.section ? loose_text(entry, "value")
+                                                : entry.value.substr(entry.value.rfind('=') + 1);
+        return (prealloc::contains(entry.value, property) ||
+                loose_text(entry, "property") == property) &&
+               parse_bool(value).value_or(true);
+    });
 }
 
 HostDevice host_device_of(const Entry& entry, const DevicesById& devices) {
@@ -92,10 +107,18 @@ Devices read_devices(const CommandLine& line) {
         by_id[loose_text(*entry, "id")] = entry;
     }
     by_id.erase("");
-    const bool reports_by_default = mentions(line, "global", "free-page-reporting") ||
-                                    mentions(line, "set", "free-page-reporting");
+    const bool reports_by_default = is_set_elsewhere(line, "free-page-reporting");
     Devices devices;
-    devices.has_vhost_user = mentions(line, "netdev", "vhost-user");
+    for (const char* option : {"netdev", "nic"}) {
+        for (const Entry* entry : line.all(option)) {
+            const bool is_json = entry->value.starts_with('{');
+            devices.has_vhost_user =
+                devices.has_vhost_user || loose_text(*entry, "type") == "vhost-user" ||
+                (is_json ? prealloc::contains(entry->value, "\"vhost-user\"")
+                         : parse_key_values(entry->value, "type").string("type") == "vhost-user");
+        }
+    }
+
     for (const Entry* entry : entries) {
         const std::string driver = loose_text(*entry, "driver");
         if (driver.starts_with("vfio-pci") || driver == "vfio-platform") {

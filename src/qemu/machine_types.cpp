@@ -53,7 +53,8 @@ constexpr std::array families{
     Family{"s390-ccw-virtio", "", {"s390.ram", 128 * MiB, CoreId::vcpu}},
     Family{"virt", "riscv", {"riscv_virt_board.ram", 128 * MiB, CoreId::vcpu, Spread::runs}},
     Family{"spike", "", {"riscv.spike.ram", 128 * MiB, CoreId::vcpu, Spread::runs}},
-    Family{"virt", "loongarch64", {"loongarch.ram", 128 * MiB}},
+    Family{
+        "virt", "loongarch64", {"loongarch.ram", 0}}, // its default size differs between releases
 };
 
 std::string_view target_of(std::string_view program) {

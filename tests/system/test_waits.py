@@ -179,3 +179,24 @@ def test_grow_pool_spares_kept_stock_and_adds_only_what_is_missing(serve, start)
     guest = start(["-S", *memory()], [*service.options, "--grow-pool"])
     assert (mapped_pages(guest.pid), pool("nr"), pool("free")) == (32, total + 22, 0)
     assert service.files() == files and service.stock() == [("kept", "ready", free - 10)]
+
+
+def test_a_paused_service_is_waited_for_even_where_qemu_takes_the_pages(serve, spawn):
+    service = serve()
+    service.warm("--size", f"{2 * pool('free')}M")
+    service.process.send_signal(signal.SIGSTOP)
+    guest = spawn(["-S", *memory(more="prealloc=off")], service.options)
+    eventually(lambda: "waiting up to" in guest.stderr())
+    service.process.send_signal(signal.SIGCONT)
+    assert guest.has_started() and pool("resv") == 32
+
+
+def test_a_paused_service_is_waited_for_where_only_it_can_grow_the_pool(serve, spawn):
+    service, total = serve(), pool("nr")
+    read_only = ["unshare", "--mount", "sh", "-c", 'mount -o remount,bind,ro /sys; exec "$@"', "sh"]
+    service.process.send_signal(signal.SIGSTOP)
+    line = ["-S", *memory(mib=2 * pool("free") + 2)]
+    guest = spawn(line, [*service.options, "--grow-pool"], read_only)
+    eventually(lambda: "waiting up to" in guest.stderr())
+    service.process.send_signal(signal.SIGCONT)
+    assert guest.has_started() and pool("nr") == total + 1
