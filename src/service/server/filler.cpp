@@ -12,17 +12,19 @@ prealloc::Crews choose_crews(const std::vector<prealloc::FillJob>& jobs,
     plan::Facts facts;
     facts.host = prealloc::read_host();
     facts.claimed_cpus = prealloc::claimed_cpus();
-    prealloc::Confinement& self = facts.host.self;
+
     plan::Settings settings;
     if (order != nullptr) {
         facts.claimed_cpus = facts.claimed_cpus - order->own_cpus;
         settings.fill_cpus = order->fill_cpus;
         // A client may ask for fewer workers, but not make the service start thousands.
         settings.threads = std::min<unsigned>(order->threads, facts.host.online_cpus.size());
-    } else { // staging runs sooner on another node than on a dedicated CPU
-        self.allowed_cpus = self.allowed_cpus.avoiding(facts.claimed_cpus);
     }
-    self.cpu_mask = self.allowed_cpus;
+    if (order == nullptr || (order->in_background && order->fill_cpus.empty())) {
+        facts = plan::beside_running_guests(std::move(facts));
+    }
+
+    facts.host.self.cpu_mask = facts.host.self.allowed_cpus;
     prealloc::Crews crews;
     for (const auto& job : jobs) {
         for (const auto& [node, pages] : pages_of(job)) {

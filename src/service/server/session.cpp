@@ -117,8 +117,26 @@ Task<> Session::supply(launch::Order order) {
         co_await report_on(supply.prepare(), [&] { return supply.progress(); });
         co_await supply.hand_over();
         done.bytes = supply.warm_bytes();
+        done.is_leased = supply.fills_behind();
+        if (done.is_leased) {
+            co_await client_.send(done);
+            lease_.reset();
+            co_await fill_behind(supply);
+            done.is_leased = false;
+        }
     }
     co_await client_.send(done);
+}
+
+Task<> Session::fill_behind(Supply& supply) {
+    try {
+        const std::optional<Request> request = co_await client_.receive(silence_on_a_lease);
+        if (request && request->kind == Kind::fill) {
+            co_await report_on(supply.fill_behind(), [&] { return supply.progress(); });
+        }
+    } catch (const std::exception&) { // the client fills whatever is left
+    }
+    co_await supply.let_go();
 }
 
 Task<> Session::stage(Request request) {

@@ -6,6 +6,8 @@
 
 namespace service {
 
+class Supply;
+
 /// The parts of the service that a session works with.
 struct Parts {
     const Settings& settings;
@@ -34,6 +36,7 @@ private:
     Task<> answer(Request request);
     Task<> list_stock(bool holds);
     Task<> supply(launch::Order order);
+    Task<> fill_behind(Supply& supply);
     Task<> stage(Request request);
     Task<> drain(Request request);
     /// Tells the client ten times a second that `work` is going on.

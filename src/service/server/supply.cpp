@@ -81,7 +81,10 @@ Task<> Supply::prepare() {
         co_await grow_pools();
         co_await take_files();
         co_await make_room();
-        co_await fill();
+        fills_behind_ = order_.in_background && !missing_pages(files_).empty();
+        if (!fills_behind_) {
+            co_await fill();
+        }
         give_files_to_peer();
     } catch (const std::exception&) {
         failure = std::current_exception();
@@ -176,6 +179,14 @@ Task<> Supply::hand_over() {
         co_await client_.send(reply, lifeline->get());
     }
     reply.kind = Reply::Kind::file;
+    lifelines_.clear(); // they are to close with the guest, whatever we do afterwards
+    if (fills_behind_) {
+        for (const StockFile& file : files_) {
+            reply.found = file.found;
+            co_await client_.send(reply, stock_.open(file).file.get());
+        }
+        co_return;
+    }
     while (!files_.empty() && !client_.is_dismissed()) {
         reply.found = files_.front().found;
         co_await client_.send(reply, stock_.open(files_.front()).file.get());
@@ -185,6 +196,22 @@ Task<> Supply::hand_over() {
         }
     }
     co_await free_files();
+}
+
+Task<> Supply::fill_behind() {
+    const Trigger spoke = Trigger::readable(client_.descriptor());
+    co_await filler_.fill(files_, &order_,
+                          [&] { return spoke.has_fired() || client_.is_dismissed(); });
+}
+
+Task<> Supply::let_go() {
+    std::vector<Descriptor> descriptors;
+    for (const StockFile& file : std::exchange(files_, {})) {
+        descriptors.push_back(std::move(stock_.open(file).file));
+        stock_.forget(file);
+    }
+    // If the guest has ended, this frees all its pages.
+    co_await on_worker([&] { descriptors.clear(); });
 }
 
 Task<> Supply::free_files() {

@@ -16,8 +16,14 @@ public:
     void admit(KeepWarm& keep_warm, bool is_trusted);
     /// Grows the pools, takes the files, makes room, and fills. If that fails, it frees them.
     Task<> prepare();
-    /// Afterwards the service holds no copy of any file.
+    /// Afterwards the service holds no copy of any file, unless it is to fill them behind the
+    /// guest.
     Task<> hand_over();
+    [[nodiscard]] bool fills_behind() const { return fills_behind_; }
+    /// Fills until the files are full, or the client speaks or hangs up.
+    Task<> fill_behind();
+    /// Closes the files, which must be left as they are: they are a guest's RAM by now.
+    Task<> let_go();
 
     [[nodiscard]] prealloc::FillProgress progress() { return filler_.progress(); }
     [[nodiscard]] std::uint64_t warm_bytes() const { return warm_bytes_; }
@@ -38,6 +44,7 @@ private:
     std::vector<StockFile> files_;
     std::set<Lifeline> lifelines_;
     std::uint64_t warm_bytes_ = 0;
+    bool fills_behind_ = false;
 };
 
 } // namespace service
