@@ -93,10 +93,10 @@ void Pinner::pin_all(const std::vector<qemu::VcpuThread>& threads) {
         as_predicted && !plan_.pins.dedicated.empty() ? plan_.pins : choose_and_claim(requests, {});
     // With single-threaded TCG all vCPUs share a thread, which needs the CPUs of each.
     std::map<pid_t, IdSet> masks;
-    for (std::size_t at = 0; at < threads.size(); ++at) {
-        const auto pin = pins_.vcpus.find(threads[at].index);
-        masks[threads[at].thread] |=
-            pin != pins_.vcpus.end() ? pin->second : prealloc::get_affinity(threads[at].thread);
+    for (const auto& vcpu : threads) {
+        const auto pin = pins_.vcpus.find(vcpu.index);
+        masks[vcpu.thread] |=
+            pin != pins_.vcpus.end() ? pin->second : prealloc::get_affinity(vcpu.thread);
     }
     for (const auto& [thread, cpus] : masks) {
         if (cpus != prealloc::get_affinity(thread) && !apply(thread, cpus)) {

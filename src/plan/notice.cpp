@@ -159,7 +159,6 @@ Wording wording_of(Kind kind) {
     case Kind::options_dropped:
         return {"; the launcher's options are not applied"};
     case Kind::configuration_doubt:
-        return {"{0}"};
     case Kind::no_lock:
         return {"{0}"};
     case Kind::no_lock_for_qemu:
