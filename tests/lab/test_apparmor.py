@@ -5,15 +5,16 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import LAUNCHER, PROJECT
+from harness import LAUNCHER, MIB, PROJECT, eventually
 from labs import NESTED, GuestLab
+from qtest import SLOT, Qtest
 
 POOLS = {0: 64, 1: 64}
 POLICY = Path("/etc/apparmor.d")
 DROP_IN = (PROJECT / "tools/packaging/apparmor").read_text()
 RUN_RULE = next(line for line in DROP_IN.splitlines() if not line.startswith("#"))
 # What libvirt adds for each domain: its own directories and files.
-DOMAIN_RULES = '"/dev/hugepages/g/{,**}" rwmk,\n"/tmp/g.pid" rwk,\n"/halt" rk,\n'
+DOMAIN_RULES = '"/dev/hugepages/g/{,**}" rwmk,\n"/tmp/g.*" rwk,\n"/halt" rk,\n'
 BACKENDS = {
     "file": "memory-backend-file,mem-path=/dev/hugepages/g",
     "memfd": "memory-backend-memfd,hugetlb=on",
@@ -71,13 +72,23 @@ def booted(tmp_path_factory):
     lab.close()
 
 
-def start_confined(lab, profile, backend, folder="/usr/libexec/qemu-prealloc"):
-    return lab.run(
+def confined(profile, backend, folder="/usr/libexec/qemu-prealloc"):
+    return (
         f"dmesg -c >/dev/null; /usr/bin/setpriv --reuid 9 --regid 9 --clear-groups "
         f"aa-exec --immediate -p {profile} -- {folder}/{NESTED} "
         f"-name g,debug-threads=on -pidfile /tmp/g.pid -m 64 -numa node,memdev=m -object "
         f"{BACKENDS[backend]},id=m,size=64M,prealloc=on,host-nodes=1,policy=bind"
     )
+
+
+def start_confined(lab, *how):
+    return lab.run(confined(*how))
+
+
+def denials(lab):
+    return lab.run("dmesg | grep DENIED | grep -E 'comm=.prealloc|hugepages|/sys/devices/system'")[
+        1
+    ]
 
 
 def about_guest(lab, name):
@@ -91,10 +102,88 @@ def test_with_the_drop_in_the_handover_happens(lab, backend):
     assert about_guest(lab, "attr/current") == "full (enforce)\n"
     assert "mem-path=/proc/self/fd/" in about_guest(lab, "cmdline")
     assert (lab.pages(), lab.settled_masks()) == ([{1: 32}], [{4}])
-    assert (
-        lab.run("dmesg | grep DENIED | grep -E 'comm=.prealloc|hugepages|/sys/devices/system'")[1]
-        == ""
+    assert denials(lab) == ""
+
+
+class Drivers(Qtest):
+    """Plays the drivers of a guest in the lab, and asks its monitor, through FIFOs."""
+
+    def __init__(self, lab):
+        self.lab = lab
+        self.arguments = "-qtest pipe:/tmp/g.qtest -qtest-log none -qmp pipe:/tmp/g.qmp"
+        lab.sh("for end in qtest.in qtest.out qmp.in qmp.out; do mkfifo -m 666 g.$end; done")
+
+    def __call__(self, *words):
+        line = " ".join(map(str, words))
+        answer = self.lab.sh(f"echo '{line}' >g.qtest.in; head -n 1 g.qtest.out").split()
+        assert answer[0] == "OK", answer
+        return int(answer[1], 0) if answer[1:] else None
+
+    def qmp(self, command, **arguments):
+        said = self.lab.sh(
+            f"echo '{json.dumps({'execute': command, 'arguments': arguments})}' >g.qmp.in\n"
+            "grep -m 1 -E '^.\"(return|error)' g.qmp.out"
+        )
+        assert "return" in said, said
+
+
+@pytest.fixture
+def start_like_libvirt(lab):
+    """With settings for the launcher, and without -daemonize. Returns the guest's drivers."""
+    config = "/etc/qemu-prealloc/config.toml"
+
+    def start(backend, settings, more=""):
+        drivers = Drivers(lab)
+        command = confined("full", backend).replace("-daemonize", drivers.arguments)
+        lab.sh(f"printf '\\n{settings}' >>{config}\n{command}{more} >g.err 2>&1 &")
+        drivers.qmp("qmp_capabilities")
+        return drivers
+
+    lab.sh(f"cp {config} config; echo 0 >/proc/sys/kernel/printk_ratelimit")
+    yield start
+    lab.sh(f"cp config {config}; rm g.qtest.* g.qmp.*")
+
+
+def has_helper(lab, name):
+    return lab.run(f"grep -qs prealloc-{name} /proc/[0-9]*/comm")[0] == 0
+
+
+def reserved(lab):
+    return int(lab.sh("cat /sys/kernel/mm/hugepages/hugepages-2048kB/resv_hugepages"))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_drop_in_covers_a_background_fill(lab, start_like_libvirt, backend):
+    start_like_libvirt(backend, "background-fill = true", " -S")
+    eventually(lambda: has_helper(lab, "filler"), False)
+    assert about_guest(lab, "attr/current") == "full (enforce)\n"
+    assert "is complete" in lab.sh("cat g.err") and "warning" not in lab.sh("cat g.err")
+    assert (lab.pools("free"), denials(lab)) == ({0: 64, 1: 32}, "")
+
+
+@pytest.mark.parametrize("behind", ["false", "true"], ids=["cold", "background"])
+def test_the_drop_in_covers_a_balloon_and_an_unplugged_dimm(lab, start_like_libvirt, behind):
+    drivers = start_like_libvirt(
+        "file",
+        f"background-fill = {behind}",
+        f" -m 64,slots=1,maxmem=1G -device virtio-balloon-pci,addr={SLOT} -object "
+        f"{BACKENDS['file']},id=d,size=32M,prealloc=on,host-nodes=0,policy=bind "
+        "-device pc-dimm,id=dimm,memdev=d",
     )
+    eventually(lambda: lab.pools("free"), {0: 48, 1: 32})
+    drivers.qmp("device_del", id="dimm")
+    drivers.eject_dimm(0)
+    drivers.qmp("object-del", id="d")
+    eventually(lambda: (lab.pools("free"), reserved(lab)), ({0: 64, 1: 32}, 0))
+    drivers.inflate_balloon(32 * MIB, 4 * MIB)
+    eventually(lambda: (lab.pools("free"), reserved(lab)), ({0: 64, 1: 34}, 2))
+    assert has_helper(lab, "guard") and denials(lab) == ""
+
+
+def test_the_drop_in_covers_the_lock_that_is_held_for_qemu(lab, start_like_libvirt):
+    start_like_libvirt("file", "", ",prealloc=off -S")
+    eventually(lambda: has_helper(lab, "lock"), False)
+    assert (reserved(lab), denials(lab)) == (32, "")
 
 
 def test_the_drop_in_covers_the_service(lab):
