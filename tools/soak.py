@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Launch guests warm, cold, failing and killed, four at a time, and check that nothing is left.
+"""Launch guests of every kind, also failing and killed, four at a time; check that nothing is left.
 
 Run it as: tools/with-hugepages 512 tools/soak.py build/qemu-prealloc
 """
@@ -22,6 +22,8 @@ from initramfs import QEMU
 SIGNS = {
     "warm": r"\([1-9].* warm\)",
     "cold": "filled",
+    "background": "filling .* in the background",
+    "background-killed": "filling .* in the background",
     "pinned": "to be pinned",
     "grown": "from the service",
     "delegated": "QEMU preallocates",
@@ -106,6 +108,8 @@ class Soak:
             subprocess.run(self.command("warm", *options, *guest), capture_output=True, check=False)
         options += {
             "cold": ["--socket", "none"],
+            "background": ["--socket", "none", "--background-fill"],
+            "background-killed": ["--socket", "none", "--background-fill", "--threads", "1"],
             "delegated": ["--no-handover"],
             "pinned": ["--pin", "one-to-one"],
             "killed": ["--pin", "one-to-one"],
@@ -116,11 +120,14 @@ class Soak:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
         ) as process:
-            if kind == "killed":
+            early = b""
+            if kind == "background-killed" and process.stdout:  # not before it has a filler
+                early = os.read(process.stdout.fileno(), 4096)
+            if kind.endswith("killed"):
                 time.sleep(rng.uniform(0, 0.05))
                 process.kill()
-            said = process.communicate(QUIT, timeout=120)[0].decode(errors="replace")
-        expected = {"short": 125, "rejected": 1, "killed": -9}.get(kind, 0)
+            said = (early + process.communicate(QUIT, timeout=120)[0]).decode(errors="replace")
+        expected = -9 if kind.endswith("killed") else {"short": 125, "rejected": 1}.get(kind, 0)
         lost_race_for_cpus = process.returncode == 125 and "one-to-one needs" in said
         if process.returncode == expected and re.search(SIGNS[kind], said):
             self.witnessed.append(kind)
