@@ -92,6 +92,12 @@ void require_grown(int answer_fd, const std::string& read_so_far = "") {
     }
 }
 
+/// Waits for the keeper to answer or end, and leaves the answer unread.
+bool has_answer(int keeper) {
+    char first = 0;
+    return ::recv(keeper, &first, 1, MSG_PEEK) == 1;
+}
+
 /// Passed to the launcher once overcommit is raised, and back once the pages are filled.
 constexpr char baton = '>';
 
@@ -125,7 +131,8 @@ void keep_grown_pages(const prealloc::PoolCounts& growth, int answer_fd, int lif
     keep([&](prealloc::PoolLoan& loan) { loan.grow(growth); }, answer_fd, lifeline_fd, locks);
 }
 
-GrowthByFilling::GrowthByFilling(const prealloc::PoolCounts& growth, prealloc::PoolLock& lock) {
+GrowthByFilling::GrowthByFilling(const prealloc::PoolCounts& growth, prealloc::PoolLock& lock)
+    : growth_(growth) {
     auto ends = make_socket_pair();
     Pipe lifeline = make_pipe();
     std::vector<int> kept = lock.descriptors();
@@ -139,17 +146,41 @@ GrowthByFilling::GrowthByFilling(const prealloc::PoolCounts& growth, prealloc::P
     if (char first = 0; ::read(ends.first.get(), &first, 1) != 1 || first != baton) {
         require_grown(ends.first.get(), std::string(first != 0 ? 1 : 0, first));
     }
+    for (const auto& [pool, pages] : growth) {
+        raised_to_[pool.page_size] = prealloc::read_pool({}, pool.page_size).overcommit;
+    }
     keeper_ = std::move(ends.first);
     lifeline_ = std::move(lifeline.write_end);
 }
 
 GrowthByFilling::~GrowthByFilling() {
     ::shutdown(keeper_.get(), SHUT_WR);
-    wait_readable(keeper_.get(), prealloc::PoolLock::patience);
+    if (wait_readable(keeper_.get(), prealloc::PoolLock::patience) && !has_answer(keeper_.get())) {
+        lower_for_killed_keeper();
+    }
+}
+
+void GrowthByFilling::lower_for_killed_keeper() const {
+    for (const auto& [page_size, raised] : raised_to_) {
+        const auto file = prealloc::host_pool_directory(page_size) + "/nr_overcommit_hugepages";
+        std::uint64_t before = raised;
+        for (const auto& [pool, pages] : growth_) {
+            before = prealloc::left_after(before, pool.page_size == page_size ? pages : 0);
+        }
+        try {
+            if (prealloc::Sysroot().number(file) == raised) {
+                prealloc::Sysroot().write(file, std::to_string(before));
+            }
+        } catch (const prealloc::Error&) { // nothing else can be tried
+        }
+    }
 }
 
 prealloc::Descriptor GrowthByFilling::commit() {
     ::send(keeper_.get(), &baton, 1, MSG_NOSIGNAL);
+    if (has_answer(keeper_.get())) {
+        raised_to_.clear();
+    }
     require_grown(keeper_.get());
     return std::move(lifeline_);
 }

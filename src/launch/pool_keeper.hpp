@@ -27,6 +27,10 @@ public:
     [[nodiscard]] prealloc::Descriptor commit();
 
 private:
+    void lower_for_killed_keeper() const;
+
+    prealloc::PoolCounts growth_;
+    std::map<std::uint64_t, std::uint64_t> raised_to_; ///< by page size, until the keeper answers
     prealloc::Descriptor keeper_;
     prealloc::Descriptor lifeline_;
 };

@@ -123,10 +123,13 @@ def test_two_growers_at_once_each_add_their_own(before, spawn):
     eventually(counts, grown(before, 64))
 
 
-def test_a_guest_starts_though_its_keeper_is_asked_to_end_in_mid_fill(before, stopped_grower):
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+def test_a_keeper_that_is_killed_in_mid_fill_costs_neither_guest_nor_overcommit(
+    before, stopped_grower, how
+):
     guest = stopped_grower()
     [keeper] = helpers("prealloc-keeper")
-    os.kill(keeper, signal.SIGTERM)
+    os.kill(keeper, how)
     guest.process.send_signal(signal.SIGCONT)
     assert guest.has_started() and counts() == grown(before, PAGES)
 
