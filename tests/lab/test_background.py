@@ -54,8 +54,8 @@ def run_qemu(name="g"):
 
 def finish(lab, name="g", first=""):
     lab.sh(
-        f"pid=$(cat {name}-filler.pid); rm {name}-filler.pid; {first}\n"
-        "kill -CONT $pid; while [ -e /proc/$pid/exe ]; do sleep 0.05; done"
+        f"read filler <{name}-filler.pid; rm {name}-filler.pid; {first}\n"
+        "kill -CONT $filler; while [ -e /proc/$filler/exe ]; do sleep 0.05; done"
     )
 
 
@@ -93,10 +93,15 @@ def by_node(places):
     ],
 )
 def test_a_guest_writes_all_its_ram_during_the_fill(lab, binding, mib, pages):
-    first = min(pages)
+    free = lab.pool(min(pages), "free")
+    # The guest begins, and waits for the filler to begin too. Then they race.
+    race = f"""{run_qemu()}{until_count(lab, min(pages), "free", "-le 62")}
+        kill -STOP $guest; read left <{free}; kill -CONT $filler
+        while read n <{free}; [ $n -ge $((left - 1)) -a -e /proc/$filler/exe ]; do :; done
+        kill -CONT $guest"""
     for _ in range(5):  # until neither of the two has been too slow to take part
         reserve(lab, f"{CHECK_RAM} -m {mib}" + cell("a", mib, binding), "--threads 1")
-        finish(lab, first=run_qemu() + until_count(lab, first, "free", "-le 62"))
+        finish(lab, first="read guest <g.pid\n" + race)
         assert parse(lab.wait_for(LAST_LINE)) == sound(mib)
         assert lab.pages() == [pages] and lab.warnings() == ""
         events = lab.zeroing_events()
