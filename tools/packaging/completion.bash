@@ -56,7 +56,7 @@ _qemu_prealloc() {
     value=$(sed -nE 's/^  (-., )?(--[a-z-]+) ([^ ]+) .*/\2 \3/p' <<<"$help" |
         while read -r word value; do [[ $word == "$previous" ]] && echo "$value"; done)
     if [[ $previous == --domain ]] ||
-        [[ ! $value && $help == *DOMAIN...* && ($current != -* || $previous == --) ]]; then
+        [[ ! $value && ($help == *DOMAIN...* || $help == *" [GUEST"*) && ($current != -* || $previous == --) ]]; then
         _qemu_prealloc_domains "$current"
         return
     elif [[ $value ]]; then
