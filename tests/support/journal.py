@@ -10,7 +10,7 @@ from harness import LAUNCHER, eventually
 SET_UP = r"""
 mount -t tmpfs -o mode=755 run /run; mount -t tmpfs -o mode=755 log /var/log
 mkdir -p /run/systemd/journal /run/systemd/journald.conf.d
-printf '[Journal]\nStorage=volatile\nReadKMsg=no\nAudit=\nRateLimitBurst=0\nForwardToSyslog=no\n' \
+printf '[Journal]\nStorage=auto\nReadKMsg=no\nAudit=\nRateLimitBurst=0\nForwardToSyslog=no\n' \
     >/run/systemd/journald.conf.d/zz-test.conf
 tr -d - </proc/sys/kernel/random/uuid >/run/machine-id; mount --bind /run/machine-id /etc/machine-id
 echo ready; exec cat

@@ -1,5 +1,6 @@
 """Each start's record, in a journal of the test's own."""
 import contextlib
+import gzip
 import json
 import os
 import re
@@ -7,6 +8,7 @@ import socket
 import subprocess
 import time
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 from harness import LAUNCHER, MIB, PROJECT, fake_qemu, memory, open_files, pool
@@ -283,3 +285,36 @@ def test_no_journal_and_no_permission_get_one_line_whose_remedy_works(no_journal
     assert (member.returncode, member.stdout) == (0, b"No start is on record.\n")
     assert_one_line(journal.launcher("history", "--last", "0"), "--last", "from 1 to")
     assert_one_line(journal.launcher("history", "--user", "no one"), "no user 'no one'")
+
+
+def test_a_user_who_may_read_only_their_own_records_is_told_so(journal, public):
+    user = unprivileged(public)
+    journal.run("sh", "-c", "mkdir /var/log/journal; journalctl --flush")  # a file for each user
+    journal.launcher("true", "-name", "roots")
+    journal.run(*user.prefix, user.launcher, "true", "-name", "own")
+    assert len(journal.starts()) == 2
+    result = journal.run(*user.prefix, user.launcher, "history", "--json")
+    shown = json.loads(result.stdout)
+    assert (shown["complete"], [s["guest"] for s in shown["starts"]]) == (False, ["own"])
+    assert b"only this user's own starts" in result.stderr
+
+
+def test_completion_and_the_man_page_cover_history(tmp_path):
+    fake_qemu(tmp_path, "echo db; echo web", "virsh")
+
+    def complete(word):
+        script = f'. "$0"; COMP_WORDS=(q history {word}); COMP_CWORD=2; '
+        script += f'_qemu_prealloc "$1" {word} history; echo "${{COMPREPLY[@]}}"'
+        return subprocess.check_output(
+            ["bash", "-c", script, PROJECT / "tools/packaging/completion.bash", LAUNCHER],
+            env={"PATH": f"{tmp_path}:{os.environ['PATH']}"},
+        ).split()
+
+    assert (complete("--"), complete("w")) == (
+        [b"--json", b"--last", b"--user", b"--help"],
+        [b"web"],
+    )
+    page = gzip.decompress(
+        (Path(LAUNCHER).parent / "tools/packaging/qemu-prealloc.1.gz").read_bytes()
+    )
+    assert b".SS history" in page and b"QEMU_PREALLOC_NO_JOURNAL" in page

@@ -1,0 +1,96 @@
+"""Starts made through virsh, with systemd as PID 1 running journald, libvirtd and the service."""
+import json
+import runpy
+from pathlib import Path
+
+import pytest
+from harness import MIB, eventually
+from host_lab import AS_QEMU, CONFIG, WRAPPER, HostLab, libvirt_files
+from labs import NESTED, cell
+
+POOLS = {0: 64, 1: 64}
+DOMAIN = """<domain type='qemu'><name>{name}</name><memory unit='MiB'>{mib}</memory>
+<memoryBacking><hugepages/></memoryBacking><numatune><memory nodeset='1'/></numatune>
+<os><type arch='x86_64' machine='pc'>hvm</type><loader type='rom'>/halt</loader></os>
+<features><tcg><tb-cache unit='MiB'>8</tb-cache></tcg></features>
+<devices><emulator>{emulator}</emulator>
+<controller type='usb' model='none'/><memballoon model='none'/></devices></domain>"""
+
+
+@pytest.fixture(scope="module")
+def booted(tmp_path_factory):
+    apparmor = runpy.run_path(str(Path(__file__).with_name("test_apparmor.py")))
+    folder = tmp_path_factory.mktemp("policy") / "full"
+    profile = apparmor["compiled_profile"](folder, "full", apparmor["DROP_IN"])
+    lab = HostLab(["virsh", "journalctl", "aa-exec"], {**libvirt_files(), "/profile": profile})
+    lab.sh("systemctl start systemd-journald")
+    yield lab
+    lab.close()
+
+
+@pytest.fixture(autouse=True)
+def no_guest_is_left(lab):
+    yield
+    lab.run("cp /run/libvirt/qemu/[cbw]*.pid .; systemctl stop qemu-prealloc")
+    lab.stop()
+    eventually(lambda: lab.pools("free"), POOLS)
+
+
+def starts(lab, guest=""):
+    lab.sh("journalctl --sync")
+    return json.loads(lab.sh(f"qemu-prealloc history --json {guest}"))["starts"]
+
+
+def test_history_shows_each_kind_of_start_made_through_virsh(lab):
+    def start(name, mib=32):
+        lab.write("domain.xml", DOMAIN.format(name=name, mib=mib, emulator=WRAPPER))
+        lab.forget_zeroings()
+        return lab.run(f"virsh -q 'define domain.xml; start --paused {name}'", timeout=400)
+
+    lab.write(
+        CONFIG, '[service]\nguest-group = "libvirt-qemu"\n[guest.behind]\nbackground-fill = true\n'
+    )
+    lab.sh("systemctl start libvirtd", timeout=300)
+    assert start("cold") == (0, "") and len(lab.zeroings()) == 16
+    assert start("behind") == (0, "")
+    lab.sh("systemctl start qemu-prealloc")
+    for _ in range(5):  # on a busy host the lab can be slower than a client's patience
+        lab.run("qemu-prealloc drain; qemu-prealloc warm --size 32M --node 1")
+        was_stocked = lab.pools("free")[1] == POOLS[1] - 48
+        if was_stocked and start("warm") == (0, "") and lab.zeroings() == []:
+            break
+        lab.run("virsh 'destroy warm; undefine warm'")
+    status, refusal = start("large", 512)
+
+    # libvirt's probes of the wrapper are not among them.
+    recorded = [
+        s for s in starts(lab) if s["guest"] != "warm" or "answer" not in str(s["warnings"])
+    ]
+    assert [(s["guest"], s["kind"], s["size"] // MIB, s["user"]) for s in recorded] == [
+        ("cold", "cold", 32, "libvirt-qemu"),
+        ("behind", "background", 32, "libvirt-qemu"),
+        ("warm", "warm", 32, "libvirt-qemu"),
+        ("large", "refused", 512, "libvirt-qemu"),
+    ]
+    assert status != 0 and "needs 256 pages" in recorded[-1]["reason"] in refusal
+    running = json.loads(lab.sh("qemu-prealloc status --json --sample 0.01"))["guests"]
+    assert [(guest["wrapped"], guest["start"]) for guest in running] == [
+        (True, start) for start in recorded[:3]
+    ]
+    for start in recorded[:3]:
+        assert start["pid"] == int(lab.sh(f"cat /run/libvirt/qemu/{start['guest']}.pid"))
+    assert 'recent_refusals{guest="large"} 1\n' in lab.sh("qemu-prealloc status --prometheus")
+
+
+def test_a_guest_that_apparmor_confines_leaves_its_record(lab):
+    lab.sh(
+        "mount -t securityfs none /sys/kernel/security; "
+        "dd if=/profile of=/sys/kernel/security/apparmor/.load bs=4M"
+    )
+    wrapped = NESTED.replace("qemu-system-x86_64", WRAPPER)
+    lab.sh(
+        f"{AS_QEMU} aa-exec --immediate -p full -- {wrapped} -name confined -pidfile /tmp/g.pid "
+        f"-m 32 {cell('m', 32)}"
+    )
+    assert lab.sh("cat /proc/$(cat g.pid)/attr/current") == "full (enforce)\n"
+    assert [(s["kind"], s["user"]) for s in starts(lab, "confined")] == [("cold", "libvirt-qemu")]
