@@ -10,7 +10,9 @@ STRING = r'"(?:[^"\\]|\\.)*"'
 def cases(source, enum):
     """What each case of the switch returns, as a list of strings."""
     text = (PROJECT / source).read_text()
-    found = re.findall(rf"case {enum}::(\w+):\s+return ((?:{STRING}|[^\";])*);", text)
+    label = rf"case {enum}::(\w+):\s+"
+    returned = rf"(?=(?:case {enum}::\w+:\s+)*return ((?:{STRING}|[^\";])*);)"
+    found = re.findall(label + returned, text)
     assert len(found) == text.count(f"case {enum}::"), f"cannot read the switch in {source}"
     return {
         name: [
