@@ -114,10 +114,6 @@ int warm_command(const Words& words) {
     const Invocation invocation =
         sources.empty() ? read_invocation(*arguments) : read_domain(sources, *arguments).invocation;
     arguments->rest = invocation.request.argv;
-    if (!sources.empty() && !libvirt::is_wrapped(arguments->rest.front())) {
-        report::say("the domain can take this memory only once it is wrapped; use "
-                    "'qemu-prealloc enable'");
-    }
     const config::Choices& choices = invocation.choices;
     if (!invocation.request.why_disabled.empty()) {
         throw UsageError(invocation.request.why_disabled);
@@ -146,6 +142,10 @@ int warm_command(const Words& words) {
         report::say(fmt::format("staged {} on {} in {:.3f} s", prealloc::format_size(bytes),
                                 prealloc::name_ids("node", nodes),
                                 clock.milliseconds("stage") / 1000));
+    }
+    if (!sources.empty() && !libvirt::is_wrapped(arguments->rest.front())) {
+        report::say("the domain can take this memory only once it is wrapped; use "
+                    "'qemu-prealloc enable'");
     }
     return 0;
 }

@@ -14,7 +14,8 @@ namespace {
 std::optional<status::RunningGuest> running_guest_of(const std::string& uuid) {
     const std::vector<std::string> option{"-uuid", uuid};
     for (const auto& process : status::find_qemu_processes({})) {
-        if (!std::ranges::search(process.argv, option).empty()) {
+        const auto& argv = process.argv;
+        if (std::search(argv.begin(), argv.end(), option.begin(), option.end()) != argv.end()) {
             return status::examine_guest({}, process);
         }
     }
@@ -73,6 +74,24 @@ plan::Ledger ledger_of_host(launch::ServiceSession& service, const prealloc::Sys
     return ledger;
 }
 
+/// A wrapped domain has the service give up its stock. Plain QEMU finds only the free pages.
+void note_reliance_on_stock(std::vector<Member>& members, const plan::Ledger& ledger) {
+    prealloc::PoolCounts taken;
+    for (Member& member : members) {
+        bool relies = false;
+        for (const auto& [id, count] :
+             member.admission ? member.admission->pages : prealloc::PoolCounts{}) {
+            const plan::NodePages pages = ledger.pools.at(id.page_size).on(id.node);
+            taken[id] += count;
+            relies = relies || (taken[id] > pages.free && pages.available() > pages.free);
+        }
+        if (relies && !member.is_wrapped) {
+            member.notes.emplace_back("it needs pages that the service holds, which plain QEMU "
+                                      "cannot take; first use 'qemu-prealloc enable' or 'drain'");
+        }
+    }
+}
+
 } // namespace
 
 plan::Plan preview_restart(const launch::Request& request, const std::string& uuid) {
@@ -102,7 +121,8 @@ Forecast forecast(std::vector<Member> members, launch::ServiceClient& service,
             member.why_unknown = error.what();
         }
     }
-    plan::Fleet fleet = plan::plan_fleet(inputs, ledger_of_host(session, root));
+    const plan::Ledger ledger = ledger_of_host(session, root);
+    plan::Fleet fleet = plan::plan_fleet(inputs, ledger);
     for (std::size_t index = 0; index < stopped.size(); ++index) {
         Member& member = *stopped[index].member;
         member.admission = std::move(fleet.admissions[index]);
@@ -110,6 +130,7 @@ Forecast forecast(std::vector<Member> members, launch::ServiceClient& service,
             member.admission->warnings.push_back({plan::Kind::service_lost, {failure->what()}});
         }
     }
+    note_reliance_on_stock(members, ledger);
     return {std::move(members), std::move(fleet.pools), std::move(fleet.cpu_shortages)};
 }
 

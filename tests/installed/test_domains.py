@@ -1,0 +1,413 @@
+"""The commands that take libvirt's domains by name, against a real libvirtd."""
+import json
+import os
+import re
+import shlex
+import shutil
+import signal
+import socket
+import subprocess
+from pathlib import Path
+from xml.sax.saxutils import escape
+
+import pytest
+from harness import eventually, mapped_pages, pages_in_use, pool
+from virt import BOUND, FILE, MEMFD, PLAIN, WRAPPER, stock, virsh
+
+GATEWAY = "/usr/libexec/qemu-prealloc/qemu-prealloc-libvirt"
+POOL = Path("/sys/devices/system/node/node0/hugepages/hugepages-2048kB/nr_hugepages")
+ODD = "-a b'c\"d,$(e)&é"
+NOBODY = {"user": "nobody", "group": "nogroup", "extra_groups": []}
+
+
+def command(*words, status=0, **options):
+    result = subprocess.run(
+        ["qemu-prealloc", *map(str, words)], capture_output=True, text=True, check=False, **options
+    )
+    assert result.returncode == status, result.stdout + result.stderr
+    return result
+
+
+def planned(*words, status=0):
+    return json.loads(command("plan", "--json", *words, status=status).stdout)
+
+
+def verdicts(forecast):
+    return {each["name"]: each["verdict"] for each in forecast["domains"]}
+
+
+def domain_xml(name, pages=16, extra=FILE, emulator=PLAIN, devices="", vcpus=1):
+    return f"""<domain type='qemu'><name>{escape(name)}</name>
+        <memory unit='MiB'>{2 * pages}</memory><vcpu>{vcpus}</vcpu>{extra}
+        <os><type arch='x86_64' machine='pc'>hvm</type></os>
+        <devices><emulator>{emulator}</emulator>{devices}
+          <controller type='usb' model='none'/><memballoon model='none'/></devices></domain>"""
+
+
+def on(name, verb, *words, **options):
+    return virsh(verb, f"--domain={name}", *words, **options)
+
+
+def uuids():
+    return virsh("list", "--all", "--uuid").split()
+
+
+def definition(name):
+    return on(name, "dumpxml", "--inactive", "--security-info")
+
+
+def emulator_in(xml):
+    return re.search("<emulator>(.*)</emulator>", xml)[1]
+
+
+def pid_of(name):
+    uuid = re.search("<uuid>(.*)</uuid>", definition(name))[1]
+    [state] = [p for p in Path("/run/libvirt/qemu").glob("*.xml") if uuid in p.read_text()]
+    return int(re.search(r"<domstatus .*pid='(\d+)'", state.read_text())[1])
+
+
+def is_handed_over(name):
+    return "/proc/self/fd/" in Path(f"/proc/{pid_of(name)}/cmdline").read_text()
+
+
+@pytest.fixture
+def add(nothing_left_behind, configure, tmp_path):
+    def make(name, *args, **kwargs):
+        (tmp_path / "new.xml").write_text(domain_xml(name, *args, **kwargs))
+        virsh("define", tmp_path / "new.xml")
+        return name
+
+    yield make
+    running = virsh("list", "--uuid").split()
+    for uuid in running:
+        virsh("destroy", uuid)
+    if left := uuids():
+        virsh("; ".join(f"undefine {uuid} --managed-save --snapshots-metadata" for uuid in left))
+
+
+def test_a_host_is_predicted_rolled_out_and_rolled_back(add):
+    free = pool("free")
+    secret = "<graphics type='vnc' passwd='s3cret'><listen type='none'/></graphics>"
+    notes = (
+        "<description> a &lt; b\n c </description><metadata><x:y xmlns:x='z'> é </x:y></metadata>"
+    )
+    names = [
+        add(ODD, extra=FILE + notes),
+        add("b-running", emulator="/usr/bin/kvm"),
+        add("c-saved", extra=MEMFD + BOUND, devices=secret),
+        add("d-large", free - 80, emulator="/usr/bin/../bin/qemu-system-x86_64"),
+        add("e-too-much", 40),
+        add("f-the-rest", 32, extra=MEMFD),
+        add("g-ordinary", extra=""),
+    ]
+    on("b-running", "start")
+    on("c-saved", "start")
+    on("c-saved", "managedsave")
+    files = {path: path.read_bytes() for path in Path("/etc/libvirt/qemu").glob("*.xml")}
+    before = {name: definition(name) for name in names}
+    assert len(files) == len(names) and "s3cret" in before["c-saved"]
+
+    def saved():
+        return on("c-saved", "managedsave-dumpxml", "--security-info")
+
+    def predict_and_start():
+        forecast = planned("--all", status=125)
+        assert verdicts(forecast) == {name: "starts" for name in names} | {
+            "b-running": "running",
+            "e-too-much": "fails",
+        }
+        assert [(p["free"], p["short"]) for p in forecast["pools"]] == [(free - 16, 40)]
+        assert forecast["boot_parameters"] == f"hugepagesz=2M hugepages={pool('nr') + 40}"
+        stopped = [each for each in forecast["domains"] if each["verdict"] != "running"]
+        for each in stopped:
+            used = pages_in_use()
+            started = on(each["name"], "start", check=False).returncode == 0
+            assert started == (each["verdict"] == "starts")
+            eventually(pages_in_use, used + sum(part["pages"] for part in each["pages"]))
+        assert on("c-saved", "domstate", "--reason").strip() == "running (restored)"
+        wrapped = is_handed_over("c-saved")
+        on("c-saved", "managedsave")
+        for name in set(names) - {"b-running", "c-saved", "e-too-much"}:
+            on(name, "destroy")
+        eventually(lambda: pool("free"), free - 16)
+        return wrapped
+
+    save = saved()
+    dry = command("enable", "--all", "--dry-run").stdout
+    assert dry.count("would change") == len(names) + 1
+    assert {name: definition(name) for name in names} == before and saved() == save
+
+    said = command("enable", "--all").stdout
+    assert re.findall(r"(\S+): needs a restart", said) == ["b-running"]
+    for name, xml in before.items():
+        link = Path(WRAPPER).with_name(Path(emulator_in(xml)).name)
+        assert definition(name) == xml.replace(emulator_in(xml), str(link))
+    assert saved() == save.replace(PLAIN, WRAPPER)
+    assert "changed" not in command("enable", "--all").stdout
+    assert predict_and_start()
+
+    save = saved()
+    assert "needs a restart" not in command("disable", "--all").stdout
+    assert "changed" not in command("disable", "--all").stdout
+    assert {name: definition(name) for name in names} == before
+    assert {path: path.read_bytes() for path in files} == files
+    assert saved() == save.replace(WRAPPER, PLAIN)
+    assert not list(Path("/var/lib/qemu-prealloc-emulators").iterdir())
+    assert not predict_and_start()
+
+
+def test_the_remedy_makes_them_all_fit_and_no_less_would(add):
+    names = [add("a", pool("free") - 8, emulator=WRAPPER), add("b", emulator=WRAPPER)]
+    words = ["plan", "--domain", "a", "--domain=b", "--domain", "a"]
+    result = command(*words, status=125)
+    assert result.stderr == "qemu-prealloc: 1 of 2 domains does not fit\n"
+    assert "b: backend pc.ram needs 16 pages of 2 MiB on node 0, but 8 are free" in result.stdout
+    [remedy] = re.findall(r"echo \d+ > \S+", result.stdout)
+    size = int(POOL.read_text())
+    try:
+        subprocess.run(remedy, shell=True, check=True)
+        assert "They all fit" in command(*words).stdout
+        for name in names:
+            on(name, "start")
+        assert pool("free") == 0
+        assert set(verdicts(planned("--all")).values()) == {"running"}
+        assert planned("--domain", "a")["backends"][0]["action"] == "fill"  # its own pages count
+    finally:
+        for name in names:
+            on(name, "destroy", check=False)
+        eventually(lambda: pool("free"), pool("nr"))
+        POOL.write_text(str(size))
+
+
+def test_pins_and_the_configuration_count(add, configure):
+    configure('[guest."p*"]\npin = "one-to-one"\n[guest.moved]\nhugepages = "2M"\n')
+    pinned = "<cputune><vcpupin vcpu='0' cpuset='0'/><emulatorpin cpuset='1'/></cputune>"
+    for name in ("p1", "p2"):
+        add(name, extra=FILE + pinned, emulator=WRAPPER)
+    add("moved", extra="", emulator=WRAPPER)
+    alone = planned("--domain", "p1")
+    assert alone["vcpus"] == [{"index": 0, "cpus": [0]}]
+    assert alone["backends"][0]["shares"][0]["cpus"] == [1]
+    assert "<emulatorpin>" in alone["warnings"][0]
+
+    forecast = planned("--all", status=125)
+    assert verdicts(forecast) == {"moved": "starts", "p1": "starts", "p2": "starts-unpinned"}
+    assert forecast["cpu_shortages"] == [{"nodes": [0], "cpus": [0], "short": 1}]
+    on("moved", "start")
+    assert mapped_pages(pid_of("moved")) == forecast["domains"][0]["pages"][0]["pages"] == 16
+    on("p1", "start")
+    eventually(lambda: verdicts(planned("--all", status=125))["p2"], "starts-unpinned")
+    assert planned("--domain", "p1")["vcpus"] == alone["vcpus"]
+
+
+def test_devices_that_need_the_host_are_not_touched_and_do_not_stop_a_plan(add, tmp_path):
+    script = tmp_path / "ifup"
+    script.write_text(f"#!/bin/sh\ntouch {tmp_path}/ran\n")
+    script.chmod(0o755)
+    devices = f"""<interface type='ethernet'><script path='{script}'/></interface>
+        <interface type='network'><source network='absent'/></interface>
+        <disk type='volume'><source pool='absent' volume='v'/><target dev='vda'/></disk>
+        <hostdev mode='subsystem' type='pci'>
+          <source><address domain='0' bus='0xee' slot='0x1f' function='7'/></source></hostdev>"""
+    add("g", devices=devices, extra=FILE + "<numatune><memory placement='auto'/></numatune>")
+    assert on("g", "domxml-to-native", "qemu-argv", check=False).returncode != 0
+    (tmp_path / "g.xml").write_text(definition("g"))
+    plan = planned("--domain", "g")
+    assert plan == planned("--xml", tmp_path / "g.xml")
+    assert plan["backends"][0]["action"] == "fill" and "numad" in plan["warnings"][0]
+    assert "vfio-pci,host=0000:ee:1f.7" in plan["argv"] and not (tmp_path / "ran").exists()
+
+
+def test_libvirts_own_line_is_planned_before_its_directory_exists(add):
+    words = shlex.split(on(add("g"), "domxml-to-native", "qemu-argv"))
+    [backend] = planned(*words[words.index(PLAIN) :])["backends"]
+    assert (backend["action"], backend["shares"][0]["pages"]) == ("fill", 16)
+
+
+def test_warm_and_bench_take_a_domain(add, configure, tmp_path):
+    configure('[service]\nguest-group = "libvirt-qemu"\n[guest."*"]\nthreads = 1\n')
+    add(ODD, emulator=WRAPPER, extra=FILE + BOUND)
+    small = tmp_path / "small.xml"
+    small.write_text(domain_xml("small", pages=2))
+    with subprocess.Popen(["qemu-prealloc", "serve"], stderr=subprocess.PIPE, text=True) as service:
+        try:
+            assert "listening" in service.stderr.readline()
+            command("warm", "--domain", ODD)
+            assert stock() == [(ODD, "ready")]
+            add("unwrapped", pool("free") + 1)
+            assert (
+                "plain QEMU cannot"
+                in command("plan", "--domain", "unwrapped", "--xml", small).stdout
+            )
+            assert on("unwrapped", "start", check=False).returncode != 0
+            used = pages_in_use()
+            on(ODD, "start")
+            assert stock() == [] and pages_in_use() == used and mapped_pages(pid_of(ODD)) == 16
+        finally:
+            service.terminate()
+    (tmp_path / "g.xml").write_text(on(ODD, "dumpxml"))  # of a running domain
+    report = command("bench", "start", "--runs", 1, "--json", "--xml", tmp_path / "g.xml").stdout
+    assert {"cold", "warm", "cold-with"} <= {case["name"] for case in json.loads(report)["cases"]}
+
+
+def test_what_cannot_be_switched_is_named(add, configure, tmp_path):
+    other = Path("/usr/lib/other/qemu-system-x86_64")
+    other.parent.mkdir(exist_ok=True)
+    other.write_text(f'#!/bin/sh\nexec {PLAIN} "$@"\n')
+    other.chmod(0o755)
+    add("other", emulator=other)
+    add("-g")
+    (tmp_path / "snapshot.xml").write_text(
+        "<domainsnapshot><name>old one</name><state>shutoff</state><creationTime>1</creationTime>"
+        + definition("-g")
+        + "</domainsnapshot>"
+    )
+    on("-g", "snapshot-create", "--xmlfile", tmp_path / "snapshot.xml", "--redefine")
+    (tmp_path / "passing.xml").write_text(domain_xml("passing"))
+    virsh("create", tmp_path / "passing.xml")
+
+    # It is libvirt's PATH that the wrapper searches, and not this one.
+    said = command("enable", "--all", env={"PATH": f"{other.parent}:/usr/bin"}).stdout
+    assert f"other: definition left alone: the wrapper would run {PLAIN}, not {other}" in said
+    assert "passing: left alone: it is transient" in said
+    assert "-g: not reached: snapshot 'old one'" in said
+    command("enable", "other", status=125)
+    assert [emulator_in(definition(name)) for name in ("other", "-g")] == [str(other), WRAPPER]
+
+    configure(f'qemu = "{other}"\n')
+    command("enable", "other", "--connect", "qemu:///system")
+    command("disable", "--", "other", "-g")
+    assert [emulator_in(definition(name)) for name in ("other", "-g")] == [str(other), PLAIN]
+
+
+def test_many_domains_take_one_connection_and_survive_an_interrupt(add, tmp_path):
+    for number in range(200):
+        (tmp_path / f"{number}.xml").write_text(domain_xml(f"g{number:03}", pages=1))
+    virsh("; ".join(f"define {tmp_path}/{number}.xml" for number in range(200)))
+    trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=execve", "-o", tmp_path / "trace"]
+    output = subprocess.check_output([*trace, "qemu-prealloc", "plan", "--all", "--json"])
+    assert json.loads(output)["pools"][0]["wanted"] == 200
+    assert (tmp_path / "trace").read_text().count("execve(") == 2
+
+    def files():
+        return {path: path.read_text() for path in Path("/etc/libvirt/qemu").glob("*.xml")}
+
+    before = files()
+    for number in (signal.SIGINT, signal.SIGKILL):
+        with subprocess.Popen(
+            ["qemu-prealloc", "enable", "--all"], stdout=subprocess.PIPE, start_new_session=True
+        ) as enabling:
+            while b"changed" not in enabling.stdout.readline():
+                assert enabling.poll() is None
+            os.killpg(enabling.pid, number)
+    assert 2 <= sum(WRAPPER in text for text in files().values()) < 200
+    command("disable", "--all")
+    command("disable", "--all")  # libvirt may have been finishing a change during the first
+    assert files() == before
+
+
+@pytest.mark.parametrize(
+    "words, message",
+    [
+        (["enable", "g", "absent"], "has no domain 'absent'; 'virsh list --all'"),
+        (["plan", "--domain", "a\nb"], r"has no domain 'a\x0ab'"),
+        (["warm", "--domain", "g", "--domain", "g"], "takes one --domain"),
+        (["enable"], "either the names of domains, or --all"),
+        (["disable", "g", "--all"], "either the names of domains, or --all"),
+        (["plan", "--domain", "g", "h"], "each after its own --domain"),
+        (["plan", "--xml", "absent.xml"], "No such file"),
+        (["plan", "--xml", "broken.xml"], "broken.xml: line 2 is not XML"),
+        (["plan", "--xml", "network.xml"], "root element is not <domain>"),
+        (["bench", "start", "--xml", "bare.xml"], "bare.xml: cannot get its command line"),
+        (["plan", "--xml", "entity.xml"], "DOCTYPE"),
+        (["plan", "--xml", "/dev/zero"], "over the limit of 1 MiB"),
+        (["enable", "--all", "-connect"], "unknown option"),
+        (["enable", "--all", "--connect", "test:///default"], "not libvirt's QEMU driver"),
+        (["enable", "g", "--connect", "qemu:///system?socket=down"], "systemctl start libvirtd"),
+    ],
+)
+def test_bad_input_gets_one_line_and_changes_nothing(add, tmp_path, words, message):
+    before = definition(add("g"))
+    (tmp_path / "broken.xml").write_text("<domain>\n<name></domain>")
+    (tmp_path / "network.xml").write_text("<network/>")
+    (tmp_path / "bare.xml").write_text("<domain type='qemu'/>")
+    (tmp_path / "entity.xml").write_text("<!DOCTYPE d [<!ENTITY e 'e'>]><domain>&e;</domain>")
+    result = command(*words, status=125, cwd=tmp_path)
+    assert result.stdout == "" and result.stderr.count("\n") == 1 and message in result.stderr
+    assert definition("g") == before
+
+
+def test_no_permission_and_another_host_are_explained():
+    with socket.socket(socket.AF_UNIX) as private:
+        private.bind("/run/private-socket")
+        private.listen()
+        os.chmod("/run/private-socket", 0o700)
+        uri = {
+            "PATH": "/usr/bin",
+            "LIBVIRT_DEFAULT_URI": "qemu:///system?socket=/run/private-socket",
+        }
+        refused = command("enable", "--all", status=125, env=uri, **NOBODY)
+    assert "run this as root, or as a member of the group libvirt" in refused.stderr
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        remote = f"qemu+tcp://127.0.0.1:{server.getsockname()[1]}/system"
+        assert "names a host" in command("plan", "--all", "--connect", remote, status=125).stderr
+
+
+def test_an_embedded_driver_will_do(nothing_left_behind, tmp_path):
+    root = Path("/run/embedded")
+    (root / "etc/qemu").mkdir(parents=True)
+    (root / "etc/qemu.conf").write_text('stdio_handler = "file"\nsecurity_driver = "none"\n')
+    shutil.copytree("/var/cache/libvirt/qemu", root / "cache/qemu")  # which spares it a probe
+    (root / "etc/qemu/e.xml").write_text(domain_xml("e", extra=MEMFD))
+    connect = ["--connect", f"qemu:///embed?root={root}"]
+    assert planned(*connect, "--domain", "e")["backends"][0]["shares"][0]["pages"] == 16
+    for verb, emulator in (("enable", WRAPPER), ("disable", PLAIN)):
+        command(verb, "e", *connect)
+        assert emulator_in((root / "etc/qemu/e.xml").read_text()) == emulator
+
+
+def test_names_complete_as_data(add):
+    add(ODD)
+    add("plain")
+
+    def complete(*words):
+        script = (
+            '. /usr/share/bash-completion/completions/qemu-prealloc; COMP_WORDS=("$@"); '
+            'COMP_CWORD=$(($# - 1)); _qemu_prealloc "$1" "${@: -1}" "${@: -2:1}"; '
+            "eval \"printf '%s\\n' ${COMPREPLY[*]}\""
+        )
+        shell = ["bash", "-c", script, "bash", "qemu-prealloc", *words]
+        return set(subprocess.check_output(shell, text=True).splitlines())
+
+    assert complete("warm", "--domain", "") == complete("enable", "--", "") == {ODD, "plain"}
+    assert complete("disable", "p") == {"plain"}
+
+
+def test_the_package_does_without_libvirt(package):
+    depends = subprocess.check_output(["dpkg-deb", "-f", package, "Depends"], text=True)
+    assert "libc6" in depends and "libvirt" not in depends and "libxml" not in depends
+    assert not re.search(b"libvirt|libxml", subprocess.check_output(["ldd", WRAPPER]))
+    library = re.search(r"libvirt.so.0 => (\S+)", subprocess.getoutput(f"ldd {GATEWAY}"))[1]
+    script = f"mount --bind /dev/null {library} && qemu-prealloc plan --all"
+    result = subprocess.run(
+        ["unshare", "--mount", "sh", "-c", script], capture_output=True, text=True, check=False
+    )
+    assert result.returncode == 125 and result.stderr.count("\n") == 1
+    assert "apt-get install libvirt0" in result.stderr
+
+
+def test_removal_warns_of_all_that_names_the_wrapper_and_its_remedy_works(add, package):
+    add("plain")
+    on(add("a b", emulator=WRAPPER), "start")
+    on("a b", "managedsave")
+    said = subprocess.run(
+        ["dpkg", "--remove", "qemu-prealloc"], capture_output=True, text=True, check=True
+    ).stderr
+    try:
+        assert "/etc/libvirt/qemu/a b.xml" in said and "/save/a b.save" in said
+        assert "plain.xml" not in said
+        subprocess.run(re.search("mkdir -p .*", said)[0], shell=True, check=True)
+        on("a b", "start")
+    finally:
+        shutil.rmtree(Path(WRAPPER).parent, ignore_errors=True)
+        subprocess.run(["dpkg", "--install", package], check=True)
