@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cli/arguments.hpp"
 #include "cli/invocation.hpp"
 #include "libvirt/connection.hpp"
 
