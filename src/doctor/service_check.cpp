@@ -35,14 +35,28 @@ bool admits_a_group(const config::Configuration& configuration) {
     return !settings.group.empty() || !settings.guest_group.empty();
 }
 
+bool is_refusal(const prealloc::Error& error) {
+    return error.code() == EACCES || prealloc::contains(error.what(), "may not use it");
+}
+
+/// The socket's mode is not the whole check, so the service itself is asked.
+bool is_admitted(const status::Account& account, const std::string& socket) {
+    return status::holds_for(account, [&] {
+        try {
+            return service::Client(socket).stock().has_value();
+        } catch (const prealloc::Error& error) { // a slow answer is no refusal
+            return !is_refusal(error);
+        }
+    });
+}
+
 } // namespace
 
 Findings check_service(const CheckContext& context) {
     const auto account = status::qemu_account(context.user);
     const bool is_another = account && ::geteuid() == 0 && account->uid != 0;
-    const auto ask = [&] { return service::Client(context.socket).stock(); };
     try {
-        const auto stock = ask();
+        const auto stock = service::Client(context.socket).stock();
         if (!stock) {
             const bool would_bar =
                 is_another && account->is_libvirts && !admits_a_group(context.configuration);
@@ -52,8 +66,7 @@ Findings check_service(const CheckContext& context) {
                      (would_bar ? "; before libvirt's guests can use it, " + how_to_admit(*account)
                                 : "")}};
         }
-        // The socket's mode is not the whole check, so the service itself is asked.
-        if (is_another && !status::holds_for(*account, [&] { return ask().has_value(); })) {
+        if (is_another && !is_admitted(*account, context.socket)) {
             return {{"service",
                      Level::warning,
                      fmt::format("{} may not use the service{}; {}", account->name,
@@ -64,9 +77,7 @@ Findings check_service(const CheckContext& context) {
         return {{"service", Level::ok,
                  fmt::format("answers at {}; files in stock: {}", context.socket, stock->size())}};
     } catch (const prealloc::Error& error) {
-        const bool is_barred =
-            ::geteuid() != 0 &&
-            (error.code() == EACCES || prealloc::contains(error.what(), "may not use it"));
+        const bool is_barred = ::geteuid() != 0 && is_refusal(error);
         return {{"service", Level::warning, error.what(),
                  Remedy{is_barred ? Cure::check_as_root : Cure::restart_service}}};
     }

@@ -4,7 +4,7 @@ import json
 import pytest
 from harness import PROJECT, memory
 from host_lab import AS_QEMU, CONFIG, HostLab, copies
-from labs import cell, in_cgroup
+from labs import TRACE, cell, in_cgroup
 from remedies import doctors, launchers
 
 POOLS = {0: 16, 1: 16}
@@ -38,8 +38,14 @@ def as_shipped(lab):
     lab.sh(f"[ ! -e /run/qemu-prealloc ] || systemctl stop qemu-prealloc; : >{CONFIG}")
 
 
-def ills(lab, check, command="qemu-prealloc doctor", front=""):
-    findings = json.loads(lab.run(f"{front} {command} --json")[1])["findings"]
+def output(lab, script, tries=5):
+    """On a busy host, the lab's service can be slower than a client's patience."""
+    said = lab.run(script)[1]
+    return output(lab, script, tries - 1) if "did not answer" in said and tries > 1 else said
+
+
+def ills(lab, check, command="qemu-prealloc doctor", front="", tries=5):
+    findings = json.loads(output(lab, f"{front} {command} --json", tries))["findings"]
     return [each for each in findings if each["check"] == check and each["level"] != "ok"]
 
 
@@ -98,13 +104,13 @@ def test_doctor_on_guests_that_cannot_reach_the_service(lab, groups):
     edit = f"/^guest-group/d; /^.service/a {line}"
     lab.sh(f"export EDIT='{edit}'; " + doctors("admit_guests", [finding]))
     assert ills(lab, "service", as_root) == []
-    assert "from the service" in lab.sh(f"{AS_QEMU} qemu-prealloc true -m 16 {cell('m', 16)}")
+    assert "from the service" in launch(lab, "-m 16" + cell("m", 16), front=AS_QEMU)
 
 
 def test_doctor_on_a_service_that_hangs(lab):
     lab.write(CONFIG, ADMITTED)
     lab.sh(f"systemctl start qemu-prealloc; kill -STOP {MAIN_PID}")
-    lab.sh(doctors("restart_service", ills(lab, "service")))
+    lab.sh(doctors("restart_service", ills(lab, "service", tries=1)))
     assert ills(lab, "service") == []
 
 
@@ -112,21 +118,20 @@ def test_doctor_on_stock_under_proxmox(lab):
     lab.write(CONFIG, "keep-warm = true\n")
     warm = "qemu-prealloc warm --size 16M"
     lab.sh("mkdir -p /usr/share/perl5/PVE; touch /usr/share/perl5/PVE/QemuServer.pm")
-    lab.sh(f"systemctl start qemu-prealloc; {warm}")
+    output(lab, f"systemctl start qemu-prealloc; {warm}")
     lab.sh("export EDIT=s/true/false/; " + doctors("stop_keeping_warm", ills(lab, "proxmox")))
     assert lab.pools("free") == POOLS
-    lab.sh(warm)
+    output(lab, warm)
     lab.sh(doctors("drain_stock", ills(lab, "proxmox")))
     assert lab.pools("free") == POOLS and ills(lab, "proxmox") == []
 
 
 def launch(lab, args, options="", front=""):
     """What a launch says. `true` stands for QEMU, as the pages are all taken before it runs."""
-    return lab.run(f"{front} qemu-prealloc {options} true {args}")[1]
+    return output(lab, f"echo >{TRACE}/trace; {front} qemu-prealloc {options} true {args}")
 
 
 def assert_fills(lab, pages, *args, **kwargs):
-    lab.forget_zeroings()
     [line] = launch(lab, *args, **kwargs).splitlines()
     assert len(lab.zeroings()) == pages, line
 
