@@ -146,7 +146,8 @@ std::vector<PoolBalance> balances_of(const Ledger& ledger, Sizing& sizing) {
 
 } // namespace
 
-Fleet plan_fleet(const std::vector<Inputs>& guests, Ledger ledger) {
+Fleet plan_fleet(const std::vector<Inputs>& guests, const Ledger& present) {
+    Ledger ledger = present;
     for (auto& [page_size, pool] : ledger.pools) { // stock that is kept warm yields to any start
         for (auto& [node, pages] : pool.nodes) {
             pages.stock += std::exchange(pages.kept, 0);

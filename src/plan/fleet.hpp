@@ -37,9 +37,9 @@ struct Fleet {
     std::vector<CpuShortage> cpu_shortages;
 };
 
-/// Plans the guests in turn. Each finds `ledger`, in place of its own, less what the earlier ones
+/// Plans the guests in turn. Each finds `present`, not its own ledger, less what the earlier ones
 /// took; and their CPUs dedicated.
-[[nodiscard]] Fleet plan_fleet(const std::vector<Inputs>& guests, Ledger ledger);
+[[nodiscard]] Fleet plan_fleet(const std::vector<Inputs>& guests, const Ledger& present);
 
 /// The kernel's parameters for pools of `total` and `missing` pages; empty if all are empty.
 [[nodiscard]] std::string boot_parameters(const std::vector<PoolBalance>& pools);

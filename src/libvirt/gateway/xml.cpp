@@ -58,6 +58,7 @@ std::string Xml::text(const std::string& path, xmlNode* from) const {
     return found.empty() ? "" : take_xml_chars(xmlNodeGetContent(found.front()));
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes the document
 void Xml::set_text(const std::string& path, const std::string& text) {
     for (xmlNode* node : all(path)) {
         xmlNodeSetContent(node, nullptr);
@@ -65,6 +66,7 @@ void Xml::set_text(const std::string& path, const std::string& text) {
     }
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes the document
 void Xml::remove(const std::string& path) {
     for (xmlNode* node : all(path)) {
         xmlUnlinkNode(node);
