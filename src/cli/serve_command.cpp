@@ -6,6 +6,7 @@
 #include "launch/own_program.hpp"
 
 #include <algorithm>
+#include <filesystem>
 
 namespace cli {
 namespace {
@@ -33,7 +34,13 @@ std::optional<Arguments> parse_serve_arguments(const Words& words) {
         words);
 }
 
-service::Settings read_service_settings(const Arguments& arguments) {
+service::Settings read_service_settings(const Arguments& arguments, bool is_reload) {
+    // A pipe would read as empty, and so as the defaults.
+    if (std::error_code absent;
+        is_reload && std::filesystem::is_fifo(arguments.text("config"), absent)) {
+        throw config::UsageError(
+            "the configuration is a pipe, which can be read only once; use a regular file");
+    }
     const config::Configuration configuration =
         config::load_configuration(arguments.text("config"));
     configuration.require_correct();

@@ -10,6 +10,6 @@ namespace cli {
 [[nodiscard]] std::optional<Arguments> parse_serve_arguments(const Words& words);
 
 /// Reads the configuration afresh, and throws its first mistake.
-[[nodiscard]] service::Settings read_service_settings(const Arguments& arguments);
+[[nodiscard]] service::Settings read_service_settings(const Arguments& arguments, bool is_reload);
 
 } // namespace cli

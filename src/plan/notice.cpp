@@ -119,7 +119,8 @@ Wording wording_of(Kind kind) {
     // CPUs
     case Kind::fill_confined:
         return {"<emulatorpin> or the domain's cpuset confines the fill to {0}, of {1}",
-                "widen it, or let the service fill the hugepages: systemctl enable --now "
+                "widen it, or set guest-group and let the service fill the hugepages: systemctl "
+                "enable --now "
                 "qemu-prealloc"};
     case Kind::fill_masked:
         return {"<emulatorpin> or the domain's cpuset confines the fill to {0}, of {1}",

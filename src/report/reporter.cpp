@@ -152,7 +152,12 @@ void Reporter::settled(const launch::Outcome& outcome) {
 
 void Reporter::filled_behind(const launch::Outcome& outcome) {
     const status::FillRecord& fill = *outcome.background;
-    write_report(outcome);
+    // A pipe has had its one report, and the filler holds none of the launcher's descriptors.
+    std::error_code absent;
+    if (std::filesystem::is_regular_file(choices_.report, absent) &&
+        !choices_.report.starts_with("/dev/fd/") && !choices_.report.starts_with("/proc/self/")) {
+        write_report(outcome);
+    }
     config::Words lines;
     for (const auto& warning : outcome.plan.warnings) {
         if (warning.kind == plan::Kind::misplaced) {

@@ -73,7 +73,10 @@ std::string memory_line(const status::RunningGuest& guest) {
                                     format_size(pages * pool.page_size),
                                     format_size(pool.page_size), pool.node));
     }
-    return parts.empty() ? "no memory is mapped yet" : prealloc::join(parts, "\n  ");
+    const std::string mapped =
+        parts.empty() ? "no memory is mapped yet" : prealloc::join(parts, "\n  ");
+    return mapped +
+           (guest.background_fill ? " (QEMU maps a filled page when the guest touches it)" : "");
 }
 
 std::string fill_line(const status::FillRecord& fill) {

@@ -10,6 +10,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <set>
@@ -119,7 +120,13 @@ std::uint64_t RunningGuest::bytes_on(int node) const {
     for (const auto& [pool, count] : pages.value_or(prealloc::PoolCounts{})) {
         bytes += pool.node == node ? count * pool.page_size : 0;
     }
-    return bytes;
+    // QEMU has mapped only those pages of a background fill that the guest has touched.
+    std::uint64_t filled = 0;
+    for (const auto& [pool, count] :
+         background_fill ? background_fill->found : prealloc::PoolCounts{}) {
+        filled += pool.node == node ? count * pool.page_size : 0;
+    }
+    return std::max(bytes, filled);
 }
 
 std::vector<QemuProcess> find_qemu_processes(const Sysroot& root) {
