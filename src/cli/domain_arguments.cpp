@@ -113,7 +113,8 @@ NamedDomain read_domain(const std::vector<DomainSource>& sources, const Argument
         } catch (const libvirt::Unreachable&) {
             throw;
         } catch (const prealloc::Error& error) {
-            throw UsageError(domain.name + ": " + error.what() + "; mend it with 'virsh edit'");
+            throw UsageError(domain.name + ": " + error.what() +
+                             "; mend that on the host, or in the domain with 'virsh edit'");
         }
     }
     named.invocation = invocation_of(named.start, arguments);

@@ -22,13 +22,13 @@ std::string qemu_in_environment(const std::string& link, const libvirt::Environm
     return real_qemu(config::load_configuration(), link, true);
 }
 
-/// With --all, a domain that is left alone for a reason is as it should be.
-bool has_failed(const libvirt::Switched& switched, bool was_named) {
+/// `enable --all` may leave a domain alone for a reason. After `disable`, one would be stranded.
+bool has_failed(const libvirt::Switched& switched, bool was_named, bool wraps) {
     using Result = libvirt::Switch::Result;
     return (was_named && switched.switches.empty()) ||
            std::ranges::any_of(switched.switches, [&](const libvirt::Switch& each) {
                return each.result == Result::failed ||
-                      (was_named && each.result == Result::left_alone);
+                      ((was_named || !wraps) && each.result == Result::left_alone);
            });
 }
 
@@ -55,7 +55,7 @@ int switch_emulators(const std::string& command, const std::string& summary, boo
     for (const libvirt::Domain& domain : domains) {
         const libvirt::Switched switched = libvirt::switch_emulator(connection, domain, rollout);
         report::print(report::rollout_text(domain, switched, rollout));
-        failures += has_failed(switched, are_named) ? 1 : 0;
+        failures += has_failed(switched, are_named, wraps) ? 1 : 0;
     }
     if (domains.empty()) {
         report::print("libvirt has no domains.\n");

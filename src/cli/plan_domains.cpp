@@ -68,6 +68,9 @@ std::vector<Member> members_of(const std::vector<DomainSource>& sources,
         }
         if (seen.insert(member.name).second) {
             members.push_back(std::move(member));
+        } else if (source.is_file) {
+            throw UsageError(source.text + " has the name of another of these domains, " +
+                             member.name + "; rename one, or leave it out");
         }
     }
     return members;

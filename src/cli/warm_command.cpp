@@ -164,6 +164,10 @@ int drain_command(const Words& words) {
     if (!arguments) {
         return 0;
     }
+    if (!arguments->rest.empty() && arguments->rest[0].empty()) { // as from an unset variable
+        throw UsageError("the guest's name is empty; name a guest, or none to drain all stock");
+    }
+
     const service::StockPart part = part_to_drain(*arguments);
     const std::string socket =
         socket_of(config::load_configuration(arguments->text("config")), *arguments);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "launch/outcome.hpp"
-#include "launch/supplier.hpp"
+#include "launch/service_client.hpp"
 #include "prealloc/descriptor.hpp"
 
 namespace launch {

@@ -2,7 +2,7 @@
 
 #include "launch/outcome.hpp"
 #include "launch/page_holders.hpp"
-#include "launch/supplier.hpp"
+#include "launch/service_client.hpp"
 
 namespace launch {
 

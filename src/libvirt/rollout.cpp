@@ -26,6 +26,10 @@ public:
 
     Switch run(Copy copy, const std::string& from) {
         using Result = Switch::Result;
+        if (rollout_.wraps && is_wrapped(from) && !launch::is_launcher(from)) {
+            return {copy, Result::failed, from, "",
+                    "its wrapper " + from + " is gone; run 'disable' first"};
+        }
         if (is_wrapped(from) == rollout_.wraps) {
             return {copy, Result::as_wanted, from};
         }
@@ -56,7 +60,12 @@ private:
             environment = connection_.start_of(domain_).environment;
         } catch (const Unreachable&) {
             throw;
-        } catch (const prealloc::Error&) { // as when its emulator is gone; systemd's PATH will do
+        } catch (
+            const prealloc::Error& error) { // a way back must work even if its emulator is gone
+            if (rollout_.wraps) {
+                throw LeftAlone(std::string("it is not known which QEMU the wrapper would run: ") +
+                                error.what());
+            }
         }
         try {
             return rollout_.real_qemu(link, environment);

@@ -13,6 +13,19 @@ void check_settings(const Inputs& inputs, Plan& plan) {
         plan.problems.push_back(
             {Kind::pin_cpus_unusable, {Named{"CPU", barred}, vcpu_reach(inputs).to_string()}});
     }
+    if (const auto& domain = settings.domain) {
+        std::set<IdSet> masks{domain->emulator_cpus, domain->vcpu_cpus};
+        for (const auto& [index, cpus] : domain->vcpu_pins) {
+            masks.insert(cpus);
+        }
+        for (const IdSet& cpus : masks) {
+            if (!cpus.empty() && (cpus & host.online_cpus).empty()) {
+                plan.problems.push_back({Kind::domain_cpus_unusable,
+                                         {Named{"CPU", cpus}, host.online_cpus.to_string()}});
+            }
+        }
+    }
+
     if (pinned.size() < settings.pin_list.size()) {
         plan.problems.push_back({Kind::pin_cpu_repeated});
     }

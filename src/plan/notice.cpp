@@ -21,6 +21,9 @@ Wording wording_of(Kind kind) {
     case Kind::pin_cpus_unusable:
         return {"cannot pin to {0}: offline, absent or outside this process's cpuset",
                 "choose from {1}"};
+    case Kind::domain_cpus_unusable:
+        return {"the domain is pinned to {0}: offline or absent", "choose from {1}"};
+
     case Kind::pin_cpu_repeated:
         return {"--pin names a CPU twice", "give each vCPU a CPU of its own, or use --pin numa"};
     case Kind::fill_cpus_unusable:

@@ -32,6 +32,7 @@ struct Notice {
     enum class Kind {
         // Settings that cannot be met
         pin_cpus_unusable,
+        domain_cpus_unusable,
         pin_cpu_repeated,
         fill_cpus_unusable,
         host_nodes_unusable,

@@ -20,40 +20,36 @@ enum class Store { none, directory, memfd, named_file };
 struct BackendPlan {
     qemu::Backend backend;
     Action action = Action::leave;
-    std::string reason;
     Store store = Store::none;
+    std::string reason;
+    std::string why_foreground;  ///< if `--background-fill` cannot apply
     std::uint64_t page_size = 0; ///< 0 for ordinary memory
-    bool moved_to_hugepages = false;
-
-    bool is_resident = false; ///< from the start, by preallocation, VFIO or `mem-lock`
-                              /// As written, or because it will be resident anyway.
-    bool preallocates = false;
-    /// `mem-lock` alone asks for it, and QEMU lives with a page that it cannot lock.
-    bool tolerates_holes = false;
-    /// Under plain QEMU a discard would not cost it its pages, so its reservation must be kept.
-    bool keeps_reservation = false;
-    std::string directory;     ///< for `Store::directory`
-    std::string limited_mount; ///< its hugetlbfs, if that has size= or min_size=
-    bool supplied = false;     ///< the service is asked for its file
+    std::string directory;       ///< for `Store::directory`
+    std::string limited_mount;   ///< its hugetlbfs, if that has size= or min_size=
 
     /// The policy in force: the backend's own, one that we assign, or the inherited one.
     prealloc::MemoryPolicy binding;
-    bool nodes_assigned = false; ///< `binding` goes on QEMU's command line
-    IdSet favoured_nodes;        ///< where unbound pages should go, to be near dedicated CPUs
-    IdSet near_nodes;            ///< where unbound ordinary RAM is best zeroed from
+    /// Replaces `binding` on QEMU's command line, for pages that the guest touches first.
+    std::optional<prealloc::MemoryPolicy> touch_policy;
+    IdSet favoured_nodes; ///< where unbound pages should go, to be near dedicated CPUs
+    IdSet near_nodes;     ///< where unbound ordinary RAM is best zeroed from
 
     prealloc::PageCounts shares; ///< new pages by node
     std::uint64_t present_pages = 0;
     std::vector<prealloc::Extent> extents;
     IdSet spill_nodes;
-    bool in_background = false; ///< QEMU starts at once, and the file is filled behind it
-    std::string why_foreground; ///< if `--background-fill` cannot apply
-    /// Replaces `binding` on QEMU's command line, for pages that the guest touches first.
-    std::optional<prealloc::MemoryPolicy> touch_policy;
+    int fd = -1; ///< the number that QEMU inherits the file under
 
+    bool is_resident = false;       ///< from the start, by preallocation, VFIO or `mem-lock`
+    bool preallocates = false;      ///< as written, or because it will be resident anyway
+    bool tolerates_holes = false;   ///< `mem-lock` alone asks for it, and lives with missing pages
+    bool keeps_reservation = false; ///< under plain QEMU, a discard would not cost it its pages
+    bool moved_to_hugepages = false;
+    bool nodes_assigned = false; ///< `binding` goes on QEMU's command line
+    bool supplied = false;       ///< the service is asked for its file
+    bool in_background = false;  ///< QEMU starts at once, and the file is filled behind it
     bool overcommits = false;
     bool reserves = true; ///< see `prealloc::FillJob::reserve`
-    int fd = -1;          ///< the number that QEMU inherits the file under
 
     [[nodiscard]] std::uint64_t pages() const {
         return page_size == 0 ? 0 : prealloc::pages_for(backend.size, page_size);

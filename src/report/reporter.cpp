@@ -154,7 +154,7 @@ void Reporter::filled_behind(const launch::Outcome& outcome) {
     const status::FillRecord& fill = *outcome.background;
     // A pipe has had its one report, and the filler holds none of the launcher's descriptors.
     std::error_code absent;
-    if (std::filesystem::is_regular_file(choices_.report, absent) &&
+    if (!std::filesystem::is_other(choices_.report, absent) &&
         !choices_.report.starts_with("/dev/fd/") && !choices_.report.starts_with("/proc/self/")) {
         write_report(outcome);
     }

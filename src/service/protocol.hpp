@@ -1,6 +1,6 @@
 #pragma once
 
-#include "launch/supplier.hpp"
+#include "launch/service_client.hpp"
 
 // A request is a line of JSON, and gets lines of replies until one ends the exchange. That ends the
 // connection too, unless it is a lease: there more `stock` requests and one `supply` may follow.

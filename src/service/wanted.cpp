@@ -57,26 +57,4 @@ std::vector<prealloc::FillJob> files_wanted_by(const qemu::Argv& argv,
     return files;
 }
 
-qemu::Argv shell_words(std::string_view line) {
-    qemu::Argv words;
-    bool in_word = false;
-    bool quoted = false;
-    for (std::size_t at = 0; at < line.size(); ++at) {
-        const char letter = line[at];
-        if (!quoted && (letter == ' ' || letter == '\n')) {
-            in_word = false;
-            continue;
-        }
-        if (!std::exchange(in_word, true)) {
-            words.emplace_back();
-        }
-        if (letter == '\'') {
-            quoted = !quoted;
-        } else {
-            words.back() += !quoted && letter == '\\' && at + 1 < line.size() ? line[++at] : letter;
-        }
-    }
-    return words;
-}
-
 } // namespace service

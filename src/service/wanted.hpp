@@ -11,7 +11,4 @@ namespace service {
                                                              const plan::Settings& settings,
                                                              const std::vector<StockEntry>& stock);
 
-/// Splits a line as a shell would, for the quoting that libvirt uses.
-[[nodiscard]] qemu::Argv shell_words(std::string_view line);
-
 } // namespace service

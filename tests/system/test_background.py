@@ -317,7 +317,8 @@ def test_status_follows_the_fill_in_each_form(hold):
             "filling": state == "filling",
         }
         size = "1 GiB" if state == "full" else f"{filled // MIB} MiB"
-        line = rf"\nPID {guest.pid}\n.*\n  background fill \[[#.]+\] {size} of 1 GiB, {state}\n"
+        bar = rf"  background fill \[[#.]+\] {size} of 1 GiB, {state}\n"
+        line = rf"\nPID {guest.pid}\n(  .*\n)+{bar}"
         assert re.search(line, status())
     assert fill["placement"] == fill["planned"] == [{"node": 0, "page_size": PAGE, "pages": PAGES}]
 

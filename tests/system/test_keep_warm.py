@@ -130,3 +130,17 @@ def test_a_kept_guest_that_needs_growth_gets_just_that(serve, start):
     start(["-S", "-name", "g", *memory(mib=2 * pages)], service.options).stop()
     service.await_stock(("g", "ready", pages))
     assert pool("nr") == total + 4
+
+
+def test_a_partial_drain_outlasts_another_guests_end(serve, start):
+    service = serve("[guest.db]\nkeep-warm = true\n")
+    free = pool("free")
+    start(["-S", "-name", "db", *memory()], service.options).stop()
+    eventually(service.stock, [("db", "ready", 32)])
+    assert service.run("drain", "").returncode == 125
+    assert service.run("drain", "--size", "16M", "db").returncode == 0
+    start(["-S", *memory(mib=16)], service.options).stop()
+    time.sleep(0.5)
+    assert pool("free") == free - 24
+    start(["-S", "-name", "db", *memory()], service.options).stop()
+    eventually(service.stock, [("db", "ready", 32)])

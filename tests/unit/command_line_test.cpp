@@ -2,6 +2,7 @@
 #include "qemu/huge_demand.hpp"
 #include "qemu/json_option.hpp"
 #include "qemu/key_values.hpp"
+#include "qemu/shell_words.hpp"
 #include "qemu/unreadable.hpp"
 #include "qemu/values.hpp"
 #include "scenario.hpp"
@@ -257,6 +258,6 @@ TEST_CASE("the hugepages of an unreadable line are counted from its memory optio
 }
 
 TEST_CASE("libvirt's quoted command line is split into its words") {
-    CHECK(service::shell_words("A=b /q -name 'it'\\''s, a \"b\"' ''\n") ==
+    CHECK(qemu::shell_words("A=b /q -name 'it'\\''s, a \"b\"' ''\n") ==
           qemu::Argv{"A=b", "/q", "-name", "it's, a \"b\"", ""});
 }

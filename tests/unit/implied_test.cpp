@@ -74,3 +74,11 @@ TEST_CASE("a warning follows what the line means, and not words in it") {
 TEST_CASE("a default RAM size that depends on QEMU's release is not guessed") {
     CHECK(qemu::read_guest({"qemu-system-loongarch64", "-mem-prealloc"}).backends.empty());
 }
+
+TEST_CASE("a domain that is pinned to no online CPU will not start") {
+    Scenario host = two_nodes();
+    host.settings.domain.emplace().vcpu_pins[0] = {3, 40};
+    CHECK(host.plan("-m 8").problems.empty());
+    host.settings.domain->vcpu_pins[0] = {40};
+    CHECK_SAYS(host.plan("-m 8").problems.at(0), "pinned to CPU 40");
+}

@@ -207,7 +207,8 @@ void Hypervisor::set_emulator(const std::string& uuid, Copy copy, const std::str
         throw Error(define(before) == before
                         ? "libvirt would change more than <emulator>; use 'virsh edit'"
                         : "libvirt updated other parts of the definition as it read it, and the "
-                          "emulator is as before; check 'virsh dumpxml', and run this again");
+                          "emulator is as before; the update stays, as after any 'virsh edit', so "
+                          "check 'virsh dumpxml', and run this again");
     }
 }
 

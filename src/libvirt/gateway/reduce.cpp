@@ -7,6 +7,7 @@
 
 #include "prealloc/error.hpp"
 #include "prealloc/text.hpp"
+#include "qemu/shell_words.hpp"
 
 #include <fmt/core.h>
 
@@ -17,29 +18,6 @@ namespace libvirt {
 namespace {
 
 using Words = std::vector<std::string>;
-
-/// Splits a line as a shell would, for the quoting that libvirt uses.
-Words shell_words(std::string_view line) {
-    Words words;
-    bool in_word = false;
-    bool quoted = false;
-    for (std::size_t at = 0; at < line.size(); ++at) {
-        const char letter = line[at];
-        if (!quoted && (letter == ' ' || letter == '\n')) {
-            in_word = false;
-            continue;
-        }
-        if (!std::exchange(in_word, true)) {
-            words.emplace_back();
-        }
-        if (letter == '\'') {
-            quoted = !quoted;
-        } else {
-            words.back() += !quoted && letter == '\\' && at + 1 < line.size() ? line[++at] : letter;
-        }
-    }
-    return words;
-}
 
 /// libvirt reads the parts of an address as C does: 0x1f, 31 or 037.
 unsigned long number_at(const Xml& domain, const std::string& path, xmlNode* from) {
@@ -114,10 +92,11 @@ Start start_from(Xml domain, const std::function<std::string(const std::string&)
         "vcpu/@placement[.='auto'] | numatune/memory[not(@nodeset) or @placement='auto']");
     read_tuning(domain, start);
     const Words stand_ins = stand_in_devices(domain);
+    domain.remove("os/bios"); // it may need a serial port
     domain.remove("devices/*[not(self::emulator or self::controller or self::memory or "
                   "self::memballoon or self::iommu or self::shmem[not(server)])]");
 
-    for (std::string& word : shell_words(to_native(domain.to_string()))) {
+    for (std::string& word : qemu::shell_words(to_native(domain.to_string()))) {
         const auto equals = word.find('=');
         if (start.argv.empty() && !word.starts_with('/') && equals != std::string::npos) {
             start.environment[word.substr(0, equals)] = word.substr(equals + 1);

@@ -2,6 +2,7 @@
 
 #include "launch/program.hpp"
 #include "prealloc/text.hpp"
+#include "qemu/shell_words.hpp"
 #include "service/server/children.hpp"
 #include "service/wanted.hpp"
 
@@ -22,7 +23,7 @@ Task<std::vector<std::string>> domain_names() {
 Task<qemu::Argv> domain_command_line(std::string domain) {
     const auto asking = ask_virsh({"domxml-to-native", "qemu-argv", "--domain", domain});
     const std::string line = co_await asking;
-    qemu::Argv words = shell_words(line);
+    qemu::Argv words = qemu::shell_words(line);
     // The environment's assignments come first.
     words.erase(words.begin(),
                 std::find_if(words.begin(), words.end(),

@@ -38,7 +38,7 @@ bool has_ended(const prealloc::Descriptor& watched) {
 
 Task<> KeepWarm::review() {
     for (const auto& guest : stock_.index().guests()) {
-        guest->is_kept = guest->is_kept && settings_.kept(guest->name);
+        guest->is_kept = !guest->name.empty() && settings_.kept(guest->name);
     }
     if (!settings_.keeps_any) {
         co_return;

@@ -48,7 +48,7 @@ Task<> Stager::run() {
             continue;
         }
         log_(fmt::format("cannot stage memory for '{}': {}", current_->name, failure));
-        if (current_->is_kept) {
+        if (current_->is_kept || current_->replaces_stock) {
             current_->fall_short(failure);
         } else {
             co_await stock_.change(

@@ -234,6 +234,10 @@ std::uint64_t StockIndex::give_up(const StockPart& part, const Filter& matches,
             }
         }
     }
+    // Or the next guest to end would have it staged again, in the room that was asked for.
+    for (const Guest& guest : guests_) {
+        guest->is_kept = guest->is_kept && guest->failure != why;
+    }
     return bytes;
 }
 
