@@ -75,16 +75,16 @@ def test_our_pins_hold_and_the_operators_win(define, configure, backing):
     configure('[guest."g*"]\npin = "one-to-one"\n')
     guest = define(extra=backing, vcpus=1)
     guest.do("start")
-    eventually(guest.masks, [{0}])
+    eventually(guest.masks, [{1}])
     guest.do("setvcpus", 2, "--live")
     eventually(lambda: [len(mask) for mask in guest.masks()], [1, 1])
-    assert guest.masks()[1] != {0}
+    assert guest.masks()[1] != {1}
 
-    guest.do("vcpupin", 0, 1)
+    guest.do("vcpupin", 0, 0)
     guest.do("suspend")
     guest.do("resume")
     time.sleep(0.5)
-    assert guest.masks()[0] == {1}
+    assert guest.masks()[0] == {0}
 
 
 def test_vcpupin_wins_and_the_claim_follows_it(define, configure):

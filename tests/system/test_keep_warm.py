@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import time
 
 import pytest
 from harness import LAUNCHER, eventually, fake_qemu, mapped_pages, memory, pool
