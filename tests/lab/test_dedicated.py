@@ -72,7 +72,7 @@ def test_the_expert_line_on_an_empty_pool(lab):
     [pages] = lab.pages()
     [(node, count)] = pages.items()
     assert count == 512 and lab.pools() == pages
-    assert lab.settled_masks() == [{4 * node}, {4 * node + 2}]
+    assert lab.settled_masks() == ([{4}, {6}] if node else [{2}, {0}])  # CPU 0 goes last
     lab.stop()
     eventually(lab.pools, {})
 

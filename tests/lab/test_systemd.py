@@ -17,7 +17,8 @@ FILES = {
     "/etc/systemd/system/service.d/log.conf": b"[Service]\nStandardOutput=append:/run/units.log\n",
     "/etc/os-release": b"ID=lab\n",
     "/etc/passwd": b"root:x:0:0::/:/bin/sh\nu:x:9:9::/:/bin/sh\n",
-    "/etc/qemu-prealloc/config.toml": b"[service]\nguest-group = 9\n[guest.kept]\nkeep-warm = true\n",
+    "/etc/qemu-prealloc/config.toml": b"[service]\nguest-group = 9\n"
+    b"[guest.kept]\nkeep-warm = true\n",
     "/usr/bin/qemu-prealloc": Path(LAUNCHER).read_bytes(),
     "/var/tmp/.keep": b"",
 }
@@ -137,7 +138,8 @@ def test_a_stop_frees_the_stock_and_removes_the_socket(systemd):
 @pytest.mark.parametrize("daemon", ["libvirtd", "virtqemud"])
 def test_libvirt_starts_only_once_the_service_listens(systemd, daemon):
     systemd.sh(
-        f"""printf '[Service]\\nType=oneshot\\nExecStart=/.busybox/ls /run/qemu-prealloc/socket\\n' \\
+        f"""printf '[Service]\\nType=oneshot\\nExecStart=%s\\n' \\
+        '/.busybox/ls /run/qemu-prealloc/socket' \\
             >/etc/systemd/system/{daemon}.service
         systemctl daemon-reload && systemctl start qemu-prealloc {daemon}"""
     )
