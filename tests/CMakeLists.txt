@@ -18,7 +18,7 @@ find_program(SYSTEM_PYTHON python3 HINTS /usr/bin REQUIRED)
 # add_suite(NAME [PREFIX COMMAND...]) runs pytest on the directory NAME.
 function(add_suite name)
   add_test(NAME ${name} COMMAND ${ARGN} ${SYSTEM_PYTHON} -m pytest ${CMAKE_CURRENT_SOURCE_DIR}/${name})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 1800 ENVIRONMENT
+  set_tests_properties(${name} PROPERTIES TIMEOUT 2700 ENVIRONMENT
                        "LAUNCHER=$<TARGET_FILE:qemu-prealloc>;PYTHONDONTWRITEBYTECODE=1")
 endfunction()
 

@@ -159,7 +159,7 @@ def test_a_cpuset_confines_pages_workers_and_pins(lab):
     lab.sh(
         in_cgroup("d", "cpuset.mems=2-3", "cpuset.cpus=5") + lab.command("-m 192" + cell("a", 192))
     )
-    assert lab.zeroed_by() == {2: ({5}, 48), 3: ({5}, 48)}
+    assert lab.zeroed_by() == {2: ({5}, 64), 3: ({5}, 32)}  # its own node first
 
 
 def test_status_flags_remote_memory(lab):

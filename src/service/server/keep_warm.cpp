@@ -101,6 +101,7 @@ void KeepWarm::forget(const std::string& guest) {
     }
 }
 
+// NOLINTBEGIN(misc-no-recursion): each starts the other as a task of its own, and does not wait
 Task<> KeepWarm::watch(Watch guest) {
     const auto entry = watches_.insert(watches_.end(), std::move(guest));
     std::set<std::string> due = {entry->guest};
@@ -139,6 +140,8 @@ Task<> KeepWarm::keep_all(std::set<std::string> guests, bool replaces_stock) {
                               : keep(guest, replaces_stock));
     }
 }
+
+// NOLINTEND(misc-no-recursion)
 
 Task<> KeepWarm::keep(std::string guest, bool replaces_stock) {
     const Trigger late = Trigger::after(time_for_libvirt);

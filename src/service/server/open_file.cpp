@@ -135,7 +135,7 @@ bool OpenFile::unstore(FileId id) {
     return !is_stored;
 }
 
-std::map<FileId, OpenFile> restore_stock(systemd::Stored stored, StockIndex& index) {
+std::map<FileId, OpenFile> restore_stock(systemd::Stored&& stored, StockIndex& index) {
     std::map<std::string, Lifeline> lifelines;
     std::map<std::string, std::vector<Descriptor>> others;
     for (auto& [name, fd] : stored) {

@@ -30,6 +30,6 @@ struct OpenFile {
 };
 
 /// Lists the stock that is in `stored`, and takes whatever else is there out of the store.
-[[nodiscard]] std::map<FileId, OpenFile> restore_stock(systemd::Stored stored, StockIndex& index);
+[[nodiscard]] std::map<FileId, OpenFile> restore_stock(systemd::Stored&& stored, StockIndex& index);
 
 } // namespace service
