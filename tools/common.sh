@@ -20,6 +20,25 @@ as_root() {
     fi
 }
 
+updated=
+update_lists() {
+    [ -n "$updated" ] || as_root apt-get update -qq
+    updated=yes
+}
+
+# Installs those of the named Debian packages that are missing.
+install_packages() {
+    local package missing=()
+    for package in "$@"; do
+        [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
+            missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    update_lists
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
 # build DIRECTORY [CMAKE OPTIONS...]. A unity build parses the libraries' headers far fewer times.
 build() {
     local directory=$1
