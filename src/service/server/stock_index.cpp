@@ -194,25 +194,37 @@ std::vector<StockFile> StockIndex::take(const std::string& guest,
     return files;
 }
 
+std::uint64_t StockIndex::take_from(StagedGuest& guest, prealloc::PoolId pool, std::uint64_t pages,
+                                    const std::string& why) {
+    std::uint64_t freed = 0;
+    for (StockFile& file : guest.files) {
+        const auto share = std::min(pages - freed, plan::count_on(file.found, pool.node));
+        if (share > 0 && file.layout.page_size == pool.page_size) {
+            changes_.push_back(
+                {.file = file.id, .layout = file.layout, .pages_to_free = {{pool.node, share}}});
+            file.found[pool.node] -= share;
+            file.is_ready = false;
+            freed += share;
+            guest.fall_short(why);
+        }
+    }
+    return freed;
+}
+
+std::vector<StockIndex::Guest> StockIndex::in_order_of_yielding(const Filter& matches) const {
+    std::vector<Guest> guests;
+    std::copy_if(guests_.begin(), guests_.end(), std::back_inserter(guests),
+                 [&](const Guest& guest) { return matches(*guest); });
+    std::stable_partition(guests.begin(), guests.end(),
+                          [](const Guest& guest) { return !guest->is_kept; });
+    return guests;
+}
+
 std::uint64_t StockIndex::give_up(prealloc::PoolId pool, std::uint64_t pages, const Filter& matches,
                                   const std::string& why) {
     std::uint64_t freed = 0;
-    for (const bool kept : {false, true}) {
-        for (const Guest& guest : guests_) {
-            for (StockFile& file : guest->files) {
-                const auto share = std::min(pages - freed, plan::count_on(file.found, pool.node));
-                if (share > 0 && file.layout.page_size == pool.page_size &&
-                    guest->is_kept == kept && matches(*guest)) {
-                    changes_.push_back({.file = file.id,
-                                        .layout = file.layout,
-                                        .pages_to_free = {{pool.node, share}}});
-                    file.found[pool.node] -= share;
-                    file.is_ready = false;
-                    freed += share;
-                    guest->fall_short(why);
-                }
-            }
-        }
+    for (const Guest& guest : in_order_of_yielding(matches)) {
+        freed += take_from(*guest, pool, pages - freed, why);
     }
     return freed;
 }
@@ -220,23 +232,20 @@ std::uint64_t StockIndex::give_up(prealloc::PoolId pool, std::uint64_t pages, co
 std::uint64_t StockIndex::give_up(const StockPart& part, const Filter& matches,
                                   const std::string& why) {
     const std::uint64_t wanted = part.bytes == 0 ? qemu::backend_size_limit : part.bytes;
+    const auto pools = summary().pages;
     std::uint64_t bytes = 0;
-    for (const bool kept : {false, true}) {
-        const auto is_next = [&](const auto& each) {
-            return each.is_kept == kept && matches(each);
-        };
-        for (const auto& [pool, held] : summary().pages) {
+    for (const Guest& guest : in_order_of_yielding(matches)) {
+        const std::uint64_t before = bytes;
+        for (const auto& [pool, held] : pools) {
             if ((part.nodes.empty() || part.nodes.contains(pool.node)) &&
                 (part.page_size == 0 || part.page_size == pool.page_size)) {
                 const auto pages =
                     prealloc::pages_for(prealloc::left_after(wanted, bytes), pool.page_size);
-                bytes += give_up(pool, pages, is_next, why) * pool.page_size;
+                bytes += take_from(*guest, pool, pages, why) * pool.page_size;
             }
         }
-    }
-    // Or the next guest to end would have it staged again, in the room that was asked for.
-    for (const Guest& guest : guests_) {
-        guest->is_kept = guest->is_kept && guest->failure != why;
+        // Or the next guest to end would have it staged again, in the room that was asked for.
+        guest->is_kept = guest->is_kept && bytes == before;
     }
     return bytes;
 }

@@ -76,6 +76,10 @@ public:
     [[nodiscard]] std::vector<FileChange> take_changes();
 
 private:
+    /// Spare stock before kept stock, and within each the oldest first.
+    [[nodiscard]] std::vector<Guest> in_order_of_yielding(const Filter& matches) const;
+    std::uint64_t take_from(StagedGuest& guest, prealloc::PoolId pool, std::uint64_t pages,
+                            const std::string& why);
     void check_cap(const std::string& guest, const std::vector<prealloc::FillJob>& files,
                    std::uint64_t cap) const;
     StockFile pick(const std::string& guest, const prealloc::FillJob& wanted, bool own_only);
