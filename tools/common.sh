@@ -36,7 +36,7 @@ install_packages() {
     [ ${#missing[@]} -gt 0 ] || return 0
     update_lists
     as_root env DEBIAN_FRONTEND=noninteractive \
-        apt-get install -y -qq --no-install-recommends "${missing[@]}"
+        apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=300 "${missing[@]}"
 }
 
 # build DIRECTORY [CMAKE OPTIONS...]. A unity build parses the libraries' headers far fewer times.

@@ -76,7 +76,7 @@ public:
     [[nodiscard]] std::vector<FileChange> take_changes();
 
 private:
-    /// Spare stock before kept stock, and within each the oldest first.
+    /// Spare stock before kept stock.
     [[nodiscard]] std::vector<Guest> in_order_of_yielding(const Filter& matches) const;
     std::uint64_t take_from(StagedGuest& guest, prealloc::PoolId pool, std::uint64_t pages,
                             const std::string& why);
