@@ -12,6 +12,7 @@ from xml.sax.saxutils import escape
 
 import pytest
 from harness import eventually, mapped_pages, pages_in_use, pool
+from remedies import launchers
 from virt import BOUND, FILE, MEMFD, PLAIN, WRAPPER, stock, virsh
 
 GATEWAY = "/usr/libexec/qemu-prealloc/qemu-prealloc-libvirt"
@@ -198,6 +199,14 @@ def test_pins_and_the_configuration_count(add, configure):
     on("p1", "start")
     eventually(lambda: verdicts(planned("--all", status=125))["p2"], "starts-unpinned")
     assert planned("--domain", "p1")["vcpus"] == alone["vcpus"]
+
+
+def test_a_domain_that_is_pinned_to_an_absent_cpu_is_told_which_there_are(add):
+    pinned = FILE + "<cputune><vcpupin vcpu='0' cpuset='{}'/></cputune>"
+    add("far", extra=pinned.format(900), emulator=WRAPPER)
+    [problem] = planned("--domain", "far", status=125)["problems"]
+    add("near", extra=pinned.format(*launchers("domain_cpus_unusable", problem)), emulator=WRAPPER)
+    assert planned("--domain", "near")["problems"] == []
 
 
 def test_devices_that_need_the_host_are_not_touched_and_do_not_stop_a_plan(add, tmp_path):
