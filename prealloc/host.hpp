@@ -50,4 +50,7 @@ struct Host {
 /// Under another root, every online CPU and node is allowed unless it has a proc/self/status.
 [[nodiscard]] Host read_host(const Sysroot& root = {});
 
+/// The size of ordinary pages. It is this host's if another root has no node's meminfo and vmstat.
+[[nodiscard]] std::uint64_t read_base_page_size(const Sysroot& root = {});
+
 } // namespace prealloc

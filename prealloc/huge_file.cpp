@@ -6,7 +6,9 @@
 #include <fcntl.h>
 #include <linux/mount.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <bit>
@@ -51,6 +53,16 @@ Descriptor create_huge_memfd(std::uint64_t page_size, std::uint64_t size) {
     }
     resize_file(file.get(), size);
     return file;
+}
+
+std::uint64_t page_size_of(int fd) {
+    // This comes first because SELinux wants a further permission for fstatfs.
+    if (struct stat status{}; ::fstat(fd, &status) == 0 && status.st_blksize >= ::getpagesize()) {
+        return static_cast<std::uint64_t>(status.st_blksize);
+    }
+    // The kernel's st_blksize has 32 bits, which pages of 16 GiB overflow.
+    struct statfs system {};
+    return ::fstatfs(fd, &system) == 0 ? static_cast<std::uint64_t>(system.f_bsize) : 0;
 }
 
 void resize_file(int fd, std::uint64_t size) {

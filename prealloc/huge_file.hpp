@@ -17,6 +17,9 @@ namespace prealloc {
 /// An empty hugetlb memfd of `size` bytes, which can be sealed.
 [[nodiscard]] Descriptor create_huge_memfd(std::uint64_t page_size, std::uint64_t size);
 
+/// The size of a hugetlb file's pages, or 0 if the kernel does not tell.
+[[nodiscard]] std::uint64_t page_size_of(int fd);
+
 void resize_file(int fd, std::uint64_t size);
 
 /// Fixes a memfd's size for good.

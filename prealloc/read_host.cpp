@@ -3,10 +3,18 @@
 #include "prealloc/host.hpp"
 #include "prealloc/sizes.hpp"
 #include "prealloc/text.hpp"
+
+#include <unistd.h>
+
 #include <algorithm>
+#include <bit>
 
 namespace prealloc {
 namespace {
+
+std::string node_directory(int node) {
+    return "/sys/devices/system/node/node" + std::to_string(node);
+}
 
 void read_node_memory(const Sysroot& root, const std::string& directory, Node& node) {
     const std::string meminfo = root.text_or_empty(directory + "/meminfo");
@@ -54,7 +62,7 @@ std::map<int, Node> read_nodes(const Sysroot& root, const IdSet& online_cpus) {
     const auto with_memory = root.ids("/sys/devices/system/node/has_memory");
     std::map<int, Node> nodes;
     for (const int id : ids) {
-        const std::string directory = "/sys/devices/system/node/node" + std::to_string(id);
+        const std::string directory = node_directory(id);
         Node& node = nodes[id];
         node.cpus =
             online_cpus &
@@ -76,6 +84,11 @@ std::map<int, Node> read_nodes(const Sysroot& root, const IdSet& online_cpus) {
 std::uint64_t read_default_page_size(const Sysroot& root, const Host& host) {
     if (const auto kib = labelled_number(root.text_or_empty("/proc/meminfo"), "Hugepagesize:")) {
         return kib * KiB;
+    }
+    // The kernel's own default is what one page of page-table entries maps.
+    const auto base = read_base_page_size(root);
+    if (const auto size = base / sizeof(std::uint64_t) * base; host.pools.contains(size)) {
+        return size;
     }
     return host.pools.empty() || host.pools.contains(2 * MiB) ? 2 * MiB : host.pools.begin()->first;
 }
@@ -100,6 +113,21 @@ Confinement read_confinement(const Sysroot& root, const Host& host) {
 }
 
 } // namespace
+
+std::uint64_t read_base_page_size(const Sysroot& root) {
+    // No file states it. But a node counts its free memory both in pages and in KiB.
+    for (const int node : root.is_live() ? IdSet{} : read_node_ids(root)) {
+        const std::string directory = node_directory(node);
+        const auto kib = labelled_number(root.text_or_empty(directory + "/meminfo"), "MemFree:");
+        const auto pages =
+            labelled_number(root.text_or_empty(directory + "/vmstat"), "nr_free_pages ");
+        if (pages > 0 && kib > pages) {
+            // To the nearest power of two, as the files were not copied at one moment.
+            return std::bit_floor(kib * 3 / 2 / pages) * KiB;
+        }
+    }
+    return static_cast<std::uint64_t>(::getpagesize());
+}
 
 Host read_host(const Sysroot& root) {
     const std::string online_file = "/sys/devices/system/cpu/online";

@@ -6,6 +6,7 @@
 #include "prealloc/error.hpp"
 #include "prealloc/sizes.hpp"
 #include "prealloc/text.hpp"
+#include "qemu/option_table.hpp"
 
 #include <fmt/core.h>
 
@@ -36,8 +37,13 @@ StandIn::StandIn(const qemu::Argv& original) : program_(original.at(0)) {
     // More would not change QEMU's number of threads, and TCG could not start many more.
     constexpr std::size_t most_vcpus = 32;
     const qemu::Guest guest = launch::read_guest_or_explain(original);
-    machine_ = qemu::read_machine(guest.line).type;
-    machine_ = machine_.substr(0, machine_.find('+')); // a fork's suffix, as in Proxmox's +pve0
+    const qemu::Machine machine = qemu::read_machine(guest.line);
+    // A fork's suffix goes, as in Proxmox's +pve0.
+    machine_ = machine.type.substr(0, machine.type.find('+'));
+    // A program whose name tells nothing is taken to emulate this host.
+    board_ = qemu::is_named_like_qemu(program_)
+                 ? machine.board
+                 : qemu::board_of(launch::native_qemu_name(), machine_);
     vcpus_ = std::min(guest.processors.at_start.size(), most_vcpus);
     backends_ = plan_of(guest, host_).backends;
     std::erase_if(backends_, [](const auto& item) { return !item.backend.is_guest_ram(); });
@@ -101,6 +107,24 @@ void StandIn::add_backend(std::size_t index, Prealloc prealloc, qemu::Argv& argv
     append(argv, {"-object", qemu::object_option(object)});
 }
 
+qemu::Argv StandIn::machine_options(bool has_dimms) const {
+    qemu::Argv argv;
+    if (!machine_.empty()) {
+        argv = {"-machine", machine_};
+    }
+    if (board_.ram_id == "mach-virt.ram") {
+        // Arm has no default machine. The default interrupt controller serves 8 vCPUs, the default
+        // CPU addresses 1 TiB, and only a board with firmware takes DIMMs.
+        append(argv, {"-machine", machine_.empty() ? "virt,gic-version=3" : "gic-version=3", "-cpu",
+                      "max"});
+        append(argv, has_dimms ? qemu::Argv{"-bios", "/dev/null"} : qemu::Argv{});
+    } else if (bytes() > 512 * prealloc::GiB &&
+               (board_.ram_id == "pc.ram" || board_.ram_id == "microvm.ram")) {
+        append(argv, {"-cpu", "qemu64,phys-bits=52"}); // TCG's default addresses 1 TiB
+    }
+    return argv;
+}
+
 qemu::Argv StandIn::command_line(Prealloc prealloc, int monitor_fd) const {
     qemu::Argv argv{program_,      "-S",
                     "-nodefaults", "-no-user-config",
@@ -109,12 +133,10 @@ qemu::Argv StandIn::command_line(Prealloc prealloc, int monitor_fd) const {
                     "-smp",        std::to_string(vcpus_),
                     "-chardev",    fmt::format("socket,id=bench,fd={}", monitor_fd),
                     "-mon",        "chardev=bench,mode=control"};
-    if (!machine_.empty()) {
-        append(argv, {"-machine", machine_});
-    }
     const auto is_dimm = [](const auto& item) { return item.backend.use == Backend::Use::dimm; };
     const auto dimms =
         static_cast<std::size_t>(std::count_if(backends_.begin(), backends_.end(), is_dimm));
+    append(argv, machine_options(dimms > 0));
     std::uint64_t boot_bytes = 0;
     for (std::size_t index = 0; index < backends_.size(); ++index) {
         add_backend(index, prealloc, argv);
@@ -130,9 +152,6 @@ qemu::Argv StandIn::command_line(Prealloc prealloc, int monitor_fd) const {
     append(argv, {"-m", fmt::format("{}B{}", boot_bytes,
                                     dimms > 0 ? fmt::format(",slots={},maxmem={}B", dimms, bytes())
                                               : "")});
-    if (bytes() > 512 * prealloc::GiB && launch::native_qemu_name() == "qemu-system-x86_64") {
-        append(argv, {"-cpu", "qemu64,phys-bits=52"}); // TCG's default addresses 1 TiB
-    }
     return argv;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "plan/plan.hpp"
+#include "qemu/machine_types.hpp"
 
 namespace bench {
 
@@ -26,10 +27,12 @@ public:
     [[nodiscard]] const prealloc::PoolCounts& growth() const { return growth_; }
 
 private:
+    [[nodiscard]] qemu::Argv machine_options(bool has_dimms) const;
     void add_backend(std::size_t index, Prealloc prealloc, qemu::Argv& argv) const;
 
     std::string program_;
     std::string machine_;
+    qemu::Board board_;
     std::size_t vcpus_ = 1;
     std::vector<plan::BackendPlan> backends_;
     prealloc::Host host_;

@@ -10,7 +10,6 @@
 #include "report/output.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 namespace cli {
 namespace {
@@ -30,15 +29,25 @@ unsigned runs_of(const Arguments& arguments, unsigned otherwise) {
     });
 }
 
+enum class Pages { any, huge };
+
 /// Reads --size and --page-size. A page size of 0 stands for ordinary pages.
-std::pair<std::uint64_t, std::uint64_t> sizes_of(const Arguments& arguments,
-                                                 const prealloc::Host& host, std::uint64_t usual) {
+std::pair<std::uint64_t, std::uint64_t>
+sizes_of(const Arguments& arguments, const prealloc::Host& host, std::uint64_t usual, Pages pages) {
     const auto size = arguments.read("size", usual, config::parse_bytes);
+    const auto ordinary = prealloc::read_base_page_size();
     const auto page_size =
-        arguments.read("page-size", host.default_page_size, config::parse_page_size);
-    const bool is_ordinary = page_size == static_cast<std::uint64_t>(::getpagesize());
+        arguments.read("page-size", host.default_page_size, [&](const std::string& text) {
+            return text == "ordinary" ? ordinary : config::parse_page_size(text);
+        });
+    const bool is_ordinary = page_size == ordinary;
+    if (is_ordinary && pages == Pages::huge) {
+        throw UsageError("--page-size: 'bench memory' measures hugepages; " +
+                         plan::page_size_advice(host));
+    }
     if (!is_ordinary && !host.pools.contains(page_size)) {
-        throw UsageError("--page-size: " + plan::no_such_size(host, page_size));
+        throw UsageError("--page-size: " + plan::no_such_size(host, page_size) +
+                         (pages == Pages::any ? ", or say 'ordinary'" : ""));
     }
     const auto granule = std::max(page_size, 2 * prealloc::MiB);
     return {(size + granule - 1) / granule * granule, is_ordinary ? 0 : page_size};
@@ -77,7 +86,8 @@ Words guest_of(const Arguments& arguments) {
     }
     argv[0] = launch::find_program(argv[0]);
     if (argv.size() == 1) {
-        const auto [size, page_size] = sizes_of(arguments, prealloc::read_host(), 8 * GiB);
+        const auto [size, page_size] =
+            sizes_of(arguments, prealloc::read_host(), 8 * GiB, Pages::any);
         const auto type =
             page_size == 0 ? "ram" : fmt::format("memfd,hugetlb=on,hugetlbsize={}", page_size);
         argv.insert(argv.end(),
@@ -105,11 +115,8 @@ int bench_start(const Arguments& arguments, const std::vector<DomainSource>& sou
 int bench_memory(const Arguments& arguments) {
     const prealloc::Host host = prealloc::read_host();
     bench::MemorySettings settings;
-    std::tie(settings.size, settings.page_size) = sizes_of(arguments, host, 2 * GiB);
+    std::tie(settings.size, settings.page_size) = sizes_of(arguments, host, 2 * GiB, Pages::huge);
     settings.runs = runs_of(arguments, settings.runs);
-    if (settings.page_size == 0) {
-        throw UsageError("--page-size: 'bench memory' measures hugepages; choose 2M or 1G");
-    }
     return publish(arguments, report::memory_report(
                                   settings, bench::measure_memory(host, settings,
                                                                   round_counter(settings.runs))));
@@ -123,7 +130,7 @@ int bench_command(const Words& words) {
         "Time a guest's start with and without the launcher. Of a command line, only the\n"
         "memory layout is used. Missing hugepages are added, and taken out again.",
         bench_flags({{"size", "SIZE", "the guest's RAM; default 8G"},
-                     {"page-size", "SIZE", "its pages; 4K for ordinary memory"},
+                     {"page-size", "SIZE", "its hugepages, or 'ordinary' for none"},
                      domain_flag,
                      xml_flag,
                      connect_flag,

@@ -62,6 +62,7 @@ Planner::Planner(const qemu::Guest& guest, const plan::Settings& settings, std::
                  ServiceSession* service, prealloc::Sysroot root)
     : guest_(guest), settings_(settings), program_(std::move(program)), root_(std::move(root)) {
     facts_.host = prealloc::read_host(root_);
+    facts_.base_page_size = prealloc::read_base_page_size(root_);
     if (settings.domain) {
         confine_as_libvirt_will(*settings.domain, facts_.host);
     } else {

@@ -38,6 +38,7 @@ struct Restrictions {
 /// Everything about the outside world that a plan depends on.
 struct Facts {
     prealloc::Host host;
+    std::uint64_t base_page_size = prealloc::read_base_page_size();
     Ledger ledger;
     std::map<std::string, prealloc::PathFacts> paths; ///< by `mem-path`
     IdSet claimed_cpus;                               ///< dedicated to other guests

@@ -62,6 +62,7 @@ bool Plan::may_grow_by_filling() const {
 Plan make_plan(const Inputs& inputs) {
     Plan plan;
     plan.argv = inputs.guest.line.argv;
+    plan.base_page_size = inputs.facts.base_page_size;
     check_settings(inputs, plan);
     choose_actions(inputs, plan);
     if (!plan.problems.empty()) {

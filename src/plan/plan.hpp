@@ -72,6 +72,7 @@ struct QemuDemand {
 /// All that a launch will do.
 struct Plan {
     std::vector<BackendPlan> backends;
+    std::uint64_t base_page_size = 0; ///< of the backends without hugepages
     prealloc::Crews crews;
     prealloc::PoolCounts growth;
     prealloc::PoolCounts left_to_qemu; ///< pages of backends that we leave, as far as we can tell

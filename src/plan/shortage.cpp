@@ -115,14 +115,18 @@ std::string why_unusable(const prealloc::Host& host, int node) {
     return fmt::format("this process's cpuset excludes node {}", node);
 }
 
-std::string no_such_size(const prealloc::Host& host, std::uint64_t page_size) {
+std::string page_size_advice(const prealloc::Host& host) {
     std::vector<std::string> sizes;
     for (const auto size : host.page_sizes()) {
         sizes.push_back(format_size(size));
     }
-    return fmt::format("this host has no pages of {}; {}", format_size(page_size),
-                       sizes.empty() ? "boot a kernel with CONFIG_HUGETLBFS"
-                                     : "choose " + prealloc::join(sizes, " or "));
+    return sizes.empty() ? "boot a kernel with CONFIG_HUGETLBFS"
+                         : "choose " + prealloc::join(sizes, " or ");
+}
+
+std::string no_such_size(const prealloc::Host& host, std::uint64_t page_size) {
+    return fmt::format("this host has no hugepages of {}; {}", format_size(page_size),
+                       page_size_advice(host));
 }
 
 } // namespace plan

@@ -14,6 +14,8 @@ using MissingPages = prealloc::PoolCounts;
                                      const std::string& outcome);
 
 [[nodiscard]] std::string why_unusable(const prealloc::Host& host, int node);
+/// "choose 2 MiB or 1 GiB", with this host's sizes.
+[[nodiscard]] std::string page_size_advice(const prealloc::Host& host);
 [[nodiscard]] std::string no_such_size(const prealloc::Host& host, std::uint64_t page_size);
 
 } // namespace plan

@@ -3,7 +3,6 @@
 #include "report/json.hpp"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 namespace report {
 namespace {
@@ -20,7 +19,7 @@ Json backend_json(const plan::Plan& plan, const plan::BackendPlan& item) {
     const qemu::Backend& backend = item.backend;
     return {{"id", backend.id},
             {"size", backend.size},
-            {"page_size", item.page_size != 0 ? item.page_size : ::getpagesize()},
+            {"page_size", item.page_size != 0 ? item.page_size : plan.base_page_size},
             {"host_nodes", backend.policy.nodes.ids()},
             {"policy", prealloc::policy_name(backend.policy.mode)},
             {"prealloc", backend.prealloc.value_or(false)},

@@ -2,6 +2,7 @@
 
 #include "launch/page_holders.hpp"
 #include "launch/pool_keeper.hpp"
+#include "prealloc/huge_file.hpp"
 #include "prealloc/sizes.hpp"
 #include "prealloc/text.hpp"
 
@@ -35,7 +36,7 @@ void check_file(const prealloc::Descriptor& file, const prealloc::FillJob& job, 
     struct stat status {};
     if (::fstat(file.get(), &status) != 0 ||
         static_cast<std::uint64_t>(status.st_size) != job.size ||
-        static_cast<std::uint64_t>(status.st_blksize) != job.page_size ||
+        prealloc::page_size_of(file.get()) != job.page_size ||
         (must_be_full && static_cast<std::uint64_t>(status.st_blocks) * S_BLKSIZE != job.size)) {
         throw Error("it sent a file that is not full, or not of the size ordered");
     }

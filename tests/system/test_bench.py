@@ -7,7 +7,7 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
-from harness import LAUNCHER, MIB, PAGE, PROJECT, eventually, launcher, pages_in_use, pool
+from harness import HUGE, LAUNCHER, MIB, PAGE, PROJECT, eventually, launcher, pages_in_use, pool
 from initramfs import QEMU
 
 
@@ -82,8 +82,20 @@ def test_only_the_memory_layout_of_a_command_line_is_used(tmp_path, named_file):
     assert not named_file.exists() and os.listdir(tmp_path) == []
 
 
-def test_ordinary_memory_has_no_warm_or_background_case():
-    text = launcher("bench", "start", "--size", "64M", "--page-size", "4K", "--runs", "1").stdout
+def test_an_arm_guest_needs_no_machine_and_may_have_many_vcpus_and_a_dimm():
+    line = (
+        "qemu-system-aarch64 -smp 12 -m 32M,slots=1,maxmem=1G -mem-path {} -device pc-dimm,memdev=d"
+        " -object memory-backend-memfd,id=d,size=16M,hugetlb=on"
+    )
+    report = bench("start", "--runs", "1", "--", *line.format(HUGE).split())
+    assert [huge_pages(case) for case in report["cases"][1:]] == [24] * 5
+
+
+@pytest.mark.parametrize("spelling", ["ordinary", "4K"])
+def test_ordinary_memory_has_no_warm_or_background_case(spelling):
+    text = launcher(
+        "bench", "start", "--size", "64M", "--page-size", spelling, "--runs", "1"
+    ).stdout
     assert "cold" in text and "warm" not in text and "too noisy" in text
     assert "background" not in text
 
@@ -112,8 +124,10 @@ def test_ctrl_c_leaves_the_host_as_it_was(tmp_path, which):
         (["start", "8G"], "say --size 8G"),
         (["start", "--size", "100T"], "too little free memory"),
         (["start", "--size", "100T", "--page-size", "4K"], "more than this host has free"),
-        (["start", "--page-size", "4M"], "no pages of 4 MiB"),
+        (["start", "--page-size", "4M"], "no hugepages of 4 MiB"),
         (["start", QEMU, "-mem-path", "/no/such/folder"], "mem-path cannot be used"),
+        (["start", "--page-size", "16K"], "or say 'ordinary'"),
+        (["memory", "--page-size", "ordinary"], "measures hugepages; choose 2 MiB"),
         (["memory", "--size", "100T"], "no room"),
         (["memory", "--svg", "/no/such/folder/chart"], "cannot write the chart"),
     ],

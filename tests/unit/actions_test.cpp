@@ -100,7 +100,7 @@ TEST_CASE("--hugepages moves ordinary RAM and keeps its block's name") {
     host.settings.handover = false;
     CHECK_SAYS(line_of(host.plan("-m 8M")), "hugetlb=on,hugetlbsize=2097152,share=off,prealloc=on");
     host.settings.hugepages = 4 * MiB;
-    CHECK_SAYS(host.plan("-m 8M").problems.at(0), "no pages of 4 MiB; choose 2 MiB");
+    CHECK_SAYS(host.plan("-m 8M").problems.at(0), "no hugepages of 4 MiB; choose 2 MiB");
 }
 
 TEST_CASE("a large handed-over backend is mapped by a thread per CPU, unless the line says") {

@@ -1,6 +1,7 @@
 #include "catch.hpp"
 #include "prealloc/cpu_claims.hpp"
 #include "prealloc/error.hpp"
+#include "prealloc/huge_file.hpp"
 #include "scenario.hpp"
 
 #include <sys/mman.h>
@@ -76,6 +77,39 @@ TEST_CASE("a kernel without NUMA is one node") {
     CHECK(host.pools.at(small_page).on(0).free == 9);
 }
 
+TEST_CASE("a copy of /sys tells its host's base page and default hugepage") {
+    using prealloc::KiB;
+    struct Kernel {
+        std::uint64_t base_kib;
+        std::vector<int> huge_kib;
+        std::uint64_t default_size;
+    };
+    const auto kernel = GENERATE(Kernel{4, {64, 2048, 32768, 1048576}, 2 * MiB},
+                                 Kernel{16, {2048, 32768, 1048576}, 32 * MiB},
+                                 Kernel{64, {2048, 524288, 16777216}, 512 * MiB},
+                                 Kernel{64, {2048, 1048576}, 2 * MiB}); // POWER's radix MMU
+    const int pages_a_moment_later = GENERATE(900, 1000, 1100);
+    const TestTree tree;
+    tree.file(cpus_at + "online", "0\n");
+    tree.file(nodes_at + "node0/meminfo", "Node 0 MemTotal: 999999 kB\nNode 0 MemFree:  " +
+                                              std::to_string(1000 * kernel.base_kib) + " kB\n");
+    tree.file(nodes_at + "node0/vmstat", "nr_free_pages " + std::to_string(pages_a_moment_later) +
+                                             "\nnr_free_pages_blocks 1\n");
+    for (const int kib : kernel.huge_kib) {
+        tree.file(prealloc::pool_directory({kib * KiB, 0}) + "/free_hugepages", "0\n");
+    }
+    CHECK(prealloc::read_base_page_size(tree.root()) == kernel.base_kib * KiB);
+    CHECK(prealloc::read_host(tree.root()).default_page_size == kernel.default_size);
+}
+
+TEST_CASE("a file tells the size of its hugepages, however large", "[kernel]") {
+    for (const auto& [page_size, pool] : prealloc::read_pools({})) {
+        const auto file = prealloc::create_huge_memfd(page_size, page_size);
+        CHECK(prealloc::page_size_of(file.get()) == page_size);
+    }
+    CHECK(prealloc::page_size_of(-1) == 0);
+}
+
 TEST_CASE("a hugetlb limit above the process's own cgroup counts") {
     const TestTree tree;
     write_sparse_host(tree);
@@ -99,7 +133,7 @@ TEST_CASE("only a core that is much slower counts as slow") {
           std::vector{false, false, true});
 }
 
-TEST_CASE("a claimed CPU cannot be claimed again until its holder goes") {
+TEST_CASE("a claimed CPU cannot be claimed again until its holder goes", "[kernel]") {
     const IdSet ours{60000, 60001, 60007}; // no real guest can have these
     prealloc::CpuClaims second;
     {
@@ -113,7 +147,7 @@ TEST_CASE("a claimed CPU cannot be claimed again until its holder goes") {
     CHECK(second.try_hold({60002, 60007}));
 }
 
-TEST_CASE("a forked process does not inherit a mapping of guest memory") {
+TEST_CASE("a forked process does not inherit a mapping of guest memory", "[kernel]") {
     const prealloc::Descriptor file(::memfd_create("guest-ram", MFD_CLOEXEC));
     const prealloc::Mapping mapping(file.get(), small_page, small_page, false);
     const auto is_mapped = [] {

@@ -54,7 +54,7 @@ OpenFile restore_file(FileId id, Descriptor file, Descriptor note,
     const StockEntry entry = decode_reply(lines.at(1)).stock.at(0);
     StockFile listed{id, request.order.files.at(0), entry.pages};
     if (static_cast<std::uint64_t>(status_of(file).st_size) != listed.layout.size ||
-        static_cast<std::uint64_t>(status_of(file).st_blksize) != listed.layout.page_size) {
+        prealloc::page_size_of(file.get()) != listed.layout.page_size) {
         throw prealloc::Error("the file is not as its note says");
     }
     OpenFile open{std::move(file), {}, true};
@@ -81,8 +81,8 @@ Lifeline stored_lifeline(Descriptor pipe) {
 }
 
 std::uint64_t OpenFile::pages_held() const {
-    const struct stat status = status_of(file);
-    return status.st_blocks * S_BLKSIZE / status.st_blksize;
+    const auto page_size = prealloc::page_size_of(file.get());
+    return page_size == 0 ? 0 : status_of(file).st_blocks * S_BLKSIZE / page_size;
 }
 
 void OpenFile::carry_out(const FileChange& change) const {
