@@ -6,7 +6,7 @@ os.environ["QEMU_PREALLOC_STRICT"] = "1"  # a programming error fails, and does 
 os.environ["QEMU_PREALLOC_NO_JOURNAL"] = "1"  # the host's journal is not for tests
 if not os.environ.get("SANDBOX"):  # nor is its libvirt
     os.environ["LIBVIRT_DEFAULT_URI"] = "qemu+unix:///system?socket=/nonexistent"
-pytest.register_assert_rewrite("harness", "labs", "served", "virt")
+pytest.register_assert_rewrite("arm_lab", "harness", "labs", "served", "virt")
 
 
 MISSING_DATA = pytest.StashKey[bool]()

@@ -1,16 +1,22 @@
-"""Packs programs of this host, with their libraries, into an initramfs for a throwaway guest."""
+"""Packs programs, with their libraries, into an initramfs for a throwaway guest."""
 import lzma
 import os
+import platform
 import re
 import shutil
 import subprocess
 from pathlib import Path
 from typing import IO, Iterable, Mapping
 
-QEMU = "qemu-system-x86_64"
+# Arm has no default machine, and its default CPU has 32 bits.
+ARM_BOARD = ["-machine", "virt,gic-version=3", "-cpu", "neoverse-n1"]
+ARM_CONSOLE = "ttyAMA0"
+BOARD, CONSOLE = (ARM_BOARD, ARM_CONSOLE) if platform.machine() == "aarch64" else ([], "ttyS0")
+QEMU = f"qemu-system-{platform.machine()}"
 KERNEL = Path(os.environ.get("NUMALAB_KERNEL", Path(__file__).parents[1] / "build/guest/vmlinuz"))
 MODULES = Path(os.environ.get("NUMALAB_MODULES", KERNEL.parent / "modules"))
-KERNEL_ARGUMENTS = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"
+QUICK_BOOT = "quiet panic=-1 mitigations=off cryptomgr.notests"
+KERNEL_ARGUMENTS = f"console={CONSOLE} {QUICK_BOOT}"
 FIRMWARE = [
     "bios-256k.bin",
     "bios-microvm.bin",
@@ -39,8 +45,10 @@ def output(*command: str) -> str:
 
 
 def closure(path: str) -> set[str]:
-    """The program, its shared libraries and, for a QEMU, its firmware and TCG module."""
+    """The program, its shared libraries, and what a QEMU or a systemd needs beside those."""
     files = {path}
+    if Path(path).name == "systemd":  # since version 255; it is sought under /usr
+        files.update(map(str, Path("/usr/lib/systemd").glob("systemd-executor")))
     is_qemu = Path(path).name.startswith("qemu-system-")
     if is_qemu:
         files.update(map(str, Path(path).parents[1].glob("lib/*/qemu/accel-tcg-x86_64.so")))
@@ -48,6 +56,20 @@ def closure(path: str) -> set[str]:
     for folder in output(path, "-L", "help").splitlines() if is_qemu else []:
         files.update(filter(os.path.isfile, (f"{folder}/{name}" for name in FIRMWARE)))
     return files
+
+
+class Userland:
+    """Where a guest's programs come from: this host."""
+
+    def find(self, name: str) -> str:
+        return which(name)
+
+    def inside(self, path: str) -> str:
+        """The name of that file in the guest."""
+        return os.path.normpath(path)
+
+    def closure(self, path: str) -> set[str]:
+        return closure(path)
 
 
 def modules(names: Iterable[str]) -> dict[str, bytes]:
@@ -81,14 +103,18 @@ def write(
     script: str,
     programs: Iterable[str] = (),
     extra: Mapping[str, bytes] | None = None,
+    userland: Userland = Userland(),
 ) -> None:
     """Writes an initramfs that runs `script` under busybox. Each program is on its PATH."""
-    busybox = which("busybox")
-    paths = [which(name) for name in programs]
-    needed = set().union(*(closure(path) for path in [busybox, *paths]))
-    files = {os.path.normpath(path): Path(path).read_bytes() for path in needed}
-    links = "".join(f"[ -e /bin/{Path(path).name} ] || ln -s '{path}' /bin/\n" for path in paths)
-    files["/.busybox/busybox"] = files[busybox]
+    busybox = userland.find("busybox")
+    paths = [userland.find(name) for name in programs]
+    needed = set().union(*(userland.closure(path) for path in [busybox, *paths]))
+    files = {userland.inside(path): Path(path).read_bytes() for path in needed}
+    links = "".join(
+        f"[ -e /bin/{Path(path).name} ] || ln -s '{userland.inside(path)}' /bin/\n"
+        for path in paths
+    )
+    files["/.busybox/busybox"] = files[userland.inside(busybox)]
     files["/init"] = (PRELUDE + links + script).encode()
     write_cpio(out, {**files, **(extra or {})})
 
@@ -96,4 +122,5 @@ def write(
 def boot_arguments(initrd: str) -> list[str]:
     """QEMU's arguments to boot that initramfs, with the console on standard output."""
     console = "-nodefaults -display none -serial stdio -no-reboot".split()
-    return [*console, "-kernel", str(KERNEL), "-initrd", initrd, "-append", KERNEL_ARGUMENTS]
+    kernel = ["-kernel", str(KERNEL), "-initrd", initrd, "-append", KERNEL_ARGUMENTS]
+    return [*BOARD, *console, *kernel]

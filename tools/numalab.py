@@ -10,110 +10,15 @@ import socket
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Iterable, Mapping
 
 import initramfs
+from lab_machines import DEVICE, SHAPES, LabError, Machine, Shape, machine_for
 
-
-@dataclass
-class Shape:
-    """Each node with CPUs is one socket of two-thread cores, numbered in order."""
-
-    cores: int
-    nodes: list[tuple[bool, int]]  # whether it has CPUs, and its MiB
-    distances: dict[tuple[int, int], int] = field(default_factory=dict)
-
-    def arguments(self) -> list[str]:
-        per_node, sockets = 2 * self.cores, sum(has_cpus for has_cpus, _ in self.nodes)
-        args = [
-            "-smp",
-            f"sockets={sockets},cores={self.cores},threads=2",
-            "-m",
-            str(sum(mib for _, mib in self.nodes)),
-        ]
-        for number, (has_cpus, mib) in enumerate(self.nodes):
-            node = f"node,nodeid={number}"
-            if has_cpus:
-                node += f",cpus={number * per_node}-{(number + 1) * per_node - 1}"
-            if mib:
-                node += f",memdev=m{number}"
-                args += ["-object", f"memory-backend-ram,id=m{number},size={mib}M"]
-            args += ["-numa", node]
-        for (source, target), value in self.distances.items():
-            args += ["-numa", f"dist,src={source},dst={target},val={value}"]
-        return args
-
-
-SHAPES = {
-    "quad": Shape(1, [(True, 768)] * 4),
-    "duo": Shape(2, [(True, 1536)] * 2),
-    # Node 2 has no memory and node 3 no CPUs; node 1 is the nearest to both.
-    "odd": Shape(
-        1,
-        [(True, 1024), (True, 1024), (True, 0), (False, 1024)],
-        {(0, 1): 21, (0, 2): 31, (0, 3): 41, (1, 2): 12, (1, 3): 17, (2, 3): 28},
-    ),
-}
+__all__ = ["DEVICE", "SHAPES", "Lab", "LabError", "Machine", "Shape"]
 
 BOOT_SECONDS = 120
-
-DEVICE = "0000:81:00.0"
-
-# KVM patches the kernel's code when its first guest comes and its last goes, which under TCG can
-# panic a busy lab. So an empty guest stays, under a name that `status` does not take for QEMU's.
-HOLD_KVM = f"""ln $(readlink -f $(which {initramfs.QEMU})) /.hold
-/.hold -accel kvm -machine none -nodefaults -display none -daemonize"""
-BIND_DEVICE = f"""echo 1234 11e8 >/sys/bus/pci/drivers/vfio-pci/new_id
-ls /sys/bus/pci/drivers/vfio-pci/{DEVICE}"""
-
-
-@dataclass
-class Machine:
-    """The lab's hardware, and what its kernel needs to use it."""
-
-    shape: Shape
-    kvm: bool
-    iommu: int | None  # the node of DEVICE
-
-    def __post_init__(self) -> None:
-        if self.iommu is not None and self.iommu not in range(len(self.shape.nodes)):
-            last = len(self.shape.nodes) - 1
-            raise LabError(f"there is no node {self.iommu} for the device; name one of 0-{last}")
-
-    def arguments(self) -> list[str]:
-        # Intel, so that SMT siblings show; QEMU 7.2's cmpxchg16b crashes 6.12 kernels.
-        cpu = "Nehalem,-cx16"
-        if self.kvm:  # TCG emulates only AMD's virtualisation, and kvm_amd checks the vendor
-            cpu += ",vendor=AuthenticAMD,+svm,+npt"
-        args = ["-accel", "tcg", "-cpu", cpu, *self.shape.arguments()]
-        if self.iommu is not None:
-            args += ["-machine", "q35"]
-            for device in (
-                "intel-iommu,intremap=on,caching-mode=on",
-                f"pxb-pcie,id=bridge,bus_nr=128,numa_node={self.iommu}",
-                "pcie-root-port,id=port0,bus=bridge,chassis=1",
-                "edu,bus=port0,dma_mask=0xffffffffffffffff",
-            ):
-                args += ["-device", device]
-        return args
-
-    def kernel_arguments(self) -> str:
-        return initramfs.KERNEL_ARGUMENTS + ("" if self.iommu is None else " intel_iommu=on")
-
-    def drivers(self) -> tuple[dict[str, bytes], str]:
-        """The modules' files, and the script that puts them to work."""
-        names, steps = [], []
-        if self.kvm:
-            names.append("kvm-amd")
-            steps.append(HOLD_KVM)
-        if self.iommu is not None:
-            names += ["vfio_iommu_type1", "vfio-pci"]
-            steps.append(BIND_DEVICE)
-        files = {f"/.modules/{name}": data for name, data in initramfs.modules(names).items()}
-        return files, "\n".join(["set -e", *(f"insmod {path}" for path in files), *steps])
-
 
 MOUNT = """
 mount -t tmpfs -o mode=755 run /run # or an init would, and hide a script that is running
@@ -124,7 +29,7 @@ mount -t cgroup2 cgroup2 /sys/fs/cgroup; mount -t tracefs trace /sys/kernel/trac
 # The second serial port takes a script per line and answers with its status and output.
 # The emulated port loses a few bytes now and then; a status of -1 asks for the line again.
 SERVE = """
-exec 3<>/dev/ttyS1; stty raw -echo <&3; echo "0 " >&3
+stty raw -echo <&3; echo "0 " >&3
 while read -r length script <&3; do
     [ "$length" = ${#script} ] || { echo "-1 " >&3; continue; }
     echo "$script" | base64 -d >/run/script; rm -f /run/output
@@ -133,9 +38,8 @@ while read -r length script <&3; do
 done
 """
 
-
-class LabError(Exception):
-    pass
+# A boot that has gone wrong under TCG can leave one CPU without its timer, and the others working.
+WAKE_EVERY_CPU = "for cpu in $(seq 0 $(($(nproc --all) - 1))); do taskset -c $cpu sleep 0.01; done"
 
 
 class Lab:
@@ -155,14 +59,15 @@ class Lab:
         kvm: bool = False,
         iommu: int | None = None,
     ) -> None:
-        if not initramfs.KERNEL.is_file():
-            raise LabError(f"there is no kernel at {initramfs.KERNEL}; run tools/setup test")
-        machine = Machine(SHAPES[shape], kvm, iommu)
+        machine = machine_for(SHAPES[shape], kvm, iommu)
+        if not machine.kernel().is_file():
+            raise LabError(f"there is no kernel at {machine.kernel()}; run {machine.setup}")
         modules, load_drivers = machine.drivers()
         with tempfile.TemporaryFile() as initrd:
-            script = f"{MOUNT}({SERVE}) &\nexec {init}" if init else MOUNT + SERVE
-            wanted = [initramfs.QEMU, *programs, *([init] if init else [])]
-            initramfs.write(initrd, script, wanted, {**modules, **(files or {})})
+            serve = f"exec 3<>{machine.port}{SERVE}"
+            script = f"{MOUNT}({serve}) &\nexec {init}" if init else MOUNT + serve
+            wanted = [machine.qemu, *programs, *([init] if init else [])]
+            initramfs.write(initrd, script, wanted, {**modules, **(files or {})}, machine.userland)
             # On a busy host, a kernel with many CPUs now and then hangs early under TCG.
             for patience in (30, 60, BOOT_SECONDS):
                 try:
@@ -186,14 +91,14 @@ class Lab:
                     "setpriv",
                     "--pdeathsig",
                     "KILL",
-                    initramfs.QEMU,
+                    machine.qemu,
                     "-nodefaults",
                     "-display",
                     "none",
                     "-no-reboot",
                     *machine.arguments(),
                     "-kernel",
-                    str(initramfs.KERNEL),
+                    str(machine.kernel()),
                     "-initrd",
                     f"/dev/fd/{initrd}",
                     "-append",
@@ -202,15 +107,18 @@ class Lab:
                     f"file:/dev/fd/{self._console.fileno()}",
                     "-chardev",
                     f"socket,id=scripts,fd={theirs.fileno()}",
-                    "-serial",
-                    "chardev:scripts",
+                    *machine.port_arguments("scripts"),
                 ],
                 stdin=subprocess.DEVNULL,
                 pass_fds=(initrd, self._console.fileno(), theirs.fileno()),
             )
         self._answer(timeout)
+        self._exchange(WAKE_EVERY_CPU, timeout)
 
     def run(self, script: str, timeout: float = 120) -> tuple[int, str]:
+        return self._exchange(script, timeout)
+
+    def _exchange(self, script: str, timeout: float) -> tuple[int, str]:
         line = base64.b64encode(script.encode())
         for _ in range(5):
             self._socket.sendall(b"%d %s\n" % (len(line), line))

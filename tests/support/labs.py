@@ -18,7 +18,7 @@ TRACE = "/sys/kernel/tracing"
 # The function that zeroes a hugepage changed its name in Linux 6.11.
 START_TRACING = f"""cd {TRACE}
 for name in clear_huge_page folio_zero_user; do
-    echo "p:zero $name node=+0(%di):b10@54/64 at=%si" 2>/dev/null >>kprobe_events
+    echo "p:zero $name $fields" 2>/dev/null >>kprobe_events
 done
 echo 1 >events/kprobes/zero/enable; echo never >/sys/kernel/mm/transparent_hugepage/enabled
 """
@@ -49,17 +49,22 @@ def in_cgroup(name, *settings):
 
 
 class GuestLab(Lab):
+    nested = NESTED
+    halt = b"\xf4" * 65536
+    tools = ("numactl", "flock")
+    zeroing_fields = "node=+0(%di):b10@54/64 at=%si"  # the node is in the top of the page's flags
+
     def __init__(self, shape, programs=(), files=None, **more):
         super().__init__(
             shape,
-            [LAUNCHER, *SERVICE, "numactl", "flock", *programs],
-            {"/halt": b"\xf4" * 65536, **(files or {})},
+            [LAUNCHER, *SERVICE, *self.tools, *programs],
+            {"/halt": self.halt, **(files or {})},
             **more,
         )
         self.sh(f"[ -e /bin/qemu-prealloc ] || ln -s '{which(LAUNCHER)}' /bin/qemu-prealloc")
         for program in SERVICE:  # for a copy of the launcher in /usr/bin
             self.sh(f"mkdir -p {LIBEXEC}; cp '{program}' {LIBEXEC}")
-        self.sh(START_TRACING)
+        self.sh(f"fields='{self.zeroing_fields}'; {START_TRACING}")
         self.nodes = [
             int(n)
             for n in re.findall(
@@ -84,12 +89,11 @@ class GuestLab(Lab):
         counts = self.sh("cat " + " ".join(self.pool(n, counter) for n in self.nodes)).split()
         return {n: int(count) for n, count in zip(self.nodes, counts) if int(count)}
 
-    @staticmethod
-    def command(args, options="", name="g", front=""):
+    @classmethod
+    def command(cls, args, options="", name="g", front=""):
         launcher = "" if options is None else f"qemu-prealloc {options}"
-        return (
-            f"{front} {launcher} {NESTED} -name {name},debug-threads=on -pidfile {name}.pid {args}"
-        )
+        naming = f"-name {name},debug-threads=on -pidfile {name}.pid"
+        return f"{front} {launcher} {cls.nested} {naming} {args}"
 
     def forget_zeroings(self):
         self.sh(f"echo >{TRACE}/trace")
