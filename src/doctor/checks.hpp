@@ -47,6 +47,7 @@ struct CheckContext {
 [[nodiscard]] Findings check_domains(const CheckContext& context);
 [[nodiscard]] Findings check_proxmox(const CheckContext& context);
 [[nodiscard]] Findings check_apparmor(const CheckContext& context);
+[[nodiscard]] Findings check_selinux(const CheckContext& context);
 [[nodiscard]] Findings check_capability_cache(const CheckContext& context);
 
 /// As libvirt counts: 7002022 for 7.2.22. Nothing if the program does not say.

@@ -48,6 +48,13 @@ std::string_view pattern_of(Cure cure) {
         return "install -D -m 644 {0}/share/qemu-prealloc/apparmor {1}";
     case Cure::include_drop_in:
         return "echo {0} >> {1}";
+    case Cure::load_policy_module:
+        return "semodule -X 200 -i {0}/share/selinux/packages/qemu_prealloc.cil";
+    case Cure::restore_label:
+        return "restorecon -F {0}";
+    // A restart would keep the socket, with its label.
+    case Cure::start_service_afresh:
+        return "systemctl stop qemu-prealloc && systemctl start qemu-prealloc";
     case Cure::touch_wrapper:
         return "touch {0}";
     case Cure::enable_domains:

@@ -24,6 +24,9 @@ enum class Cure {
     drain_stock,
     install_drop_in,
     include_drop_in,
+    load_policy_module,
+    restore_label,
+    start_service_afresh,
     touch_wrapper,
     enable_domains,
 };

@@ -1,0 +1,99 @@
+#include "doctor/checks.hpp"
+#include "prealloc/error.hpp"
+#include "prealloc/text.hpp"
+#include "service/channel.hpp"
+#include "service/protocol.hpp"
+#include "service/selinux.hpp"
+#include "service/settings.hpp"
+#include "status/account.hpp"
+
+#include <fmt/core.h>
+
+namespace doctor {
+namespace {
+
+namespace selinux = service::selinux;
+
+// As in tools/packaging/selinux/qemu_prealloc.cil.
+constexpr const char* launcher_type = "qemu_prealloc_exec_t";
+constexpr const char* service_type = "qemu_prealloc_t";
+
+std::vector<std::pair<std::string, std::string>> wanted_types(const CheckContext& context,
+                                                              const std::string& prefix) {
+    const std::string state = service::Settings().state_directory;
+    return {
+        {context.launcher, launcher_type},
+        {prefix + "/libexec/qemu-prealloc/qemu-prealloc-service", "qemu_prealloc_service_exec_t"},
+        {"/etc/qemu-prealloc", "etc_t"},
+        {"/etc/qemu-prealloc/config.toml", "etc_t"},
+        {state, "qemu_prealloc_var_lib_t"},
+        {state + "/layouts.json", "qemu_prealloc_var_lib_t"},
+        {prealloc::parent_directory(service::default_socket), "qemu_prealloc_runtime_t"},
+        {service::default_socket, "qemu_prealloc_runtime_t"}};
+}
+
+/// The type of the socket that listens, which is that of the process that made it.
+std::optional<std::string> type_of_service(const std::string& socket) {
+    try {
+        const auto channel = service::Channel::connect(socket, std::chrono::milliseconds(500));
+        const auto label = selinux::label_of_peer(channel.descriptor());
+        return label ? std::optional(label->type) : std::nullopt;
+    } catch (const prealloc::Error&) { // the check of the service says why
+        return std::nullopt;
+    }
+}
+
+Findings check_module_and_labels(const CheckContext& context, Level level) {
+    const std::string prefix =
+        prealloc::parent_directory(prealloc::parent_directory(context.launcher));
+    if (prefix != "/usr" && prefix != "/usr/local") {
+        return {{"selinux", Level::warning,
+                 fmt::format("the policy module has no label for {}, so libvirt's guests may not "
+                             "run it; install qemu-prealloc under /usr or /usr/local",
+                             context.launcher)}};
+    }
+    Findings findings;
+    const bool is_loaded = selinux::is_valid({"system_u", "object_r", launcher_type, "s0"});
+    if (!is_loaded) {
+        findings.push_back(
+            {"selinux", level,
+             "the policy module is not loaded, so libvirt's guests may not run the launcher",
+             Remedy{Cure::load_policy_module, {prefix}}});
+    }
+    for (const auto& [path, type] : wanted_types(context, prefix)) {
+        if (const auto label = selinux::label_of_file(path); label && label->type != type) {
+            findings.push_back({"selinux", level,
+                                fmt::format("{} is labelled {}, not {}", path, label->type, type),
+                                Remedy{Cure::restore_label, {path}}});
+        }
+    }
+    if (const auto type = type_of_service(context.socket); type && *type != service_type) {
+        findings.push_back({"selinux", Level::warning,
+                            fmt::format("the service runs as {}, not {}, so it is not confined and "
+                                        "libvirt's guests start cold",
+                                        *type, service_type),
+                            Remedy{Cure::start_service_afresh}});
+    }
+    if (findings.empty()) {
+        findings.push_back(
+            {"selinux", Level::ok, "the policy module is loaded, and the labels are right"});
+    }
+    return findings;
+}
+
+} // namespace
+
+Findings check_selinux(const CheckContext& context) {
+    if (!selinux::is_enabled()) {
+        return {{"selinux", Level::ok, "SELinux is off"}};
+    }
+    const auto account = status::qemu_account(context.user);
+    const bool stops_guests = selinux::is_enforcing() && account && account->is_libvirts;
+    try {
+        return check_module_and_labels(context, stops_guests ? Level::problem : Level::warning);
+    } catch (const prealloc::Error& error) {
+        return {{"selinux", Level::warning, error.what(), Remedy{Cure::check_as_root}}};
+    }
+}
+
+} // namespace doctor
