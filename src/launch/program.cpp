@@ -20,6 +20,7 @@ namespace {
 
 constexpr const char* own_link = "/proc/self/exe";
 constexpr const char* trail_variable = "QEMU_PREALLOC_TRAIL";
+constexpr const char* red_hat_qemu = "/usr/libexec/qemu-kvm";
 
 std::string resolved_path(const std::string& path) {
     std::array<char, PATH_MAX> resolved{};
@@ -58,6 +59,18 @@ std::vector<std::string> search_path() {
         start = end + 1;
     }
     return directories;
+}
+
+/// Red Hat's only QEMU is off PATH. It emulates the host, so it stands for no other target.
+std::vector<std::string> places_of(const std::string& name) {
+    std::vector<std::string> places;
+    for (const auto& directory : name.empty() ? std::vector<std::string>{} : search_path()) {
+        places.push_back(fmt::format("{}/{}", directory, name));
+    }
+    if (name == "qemu-kvm" || name == "kvm" || name == native_qemu_name()) {
+        places.emplace_back(red_hat_qemu);
+    }
+    return places;
 }
 
 } // namespace
@@ -104,8 +117,7 @@ std::string find_program(const std::string& name) {
     }
     const std::string base(prealloc::base_name(name));
     int code = ENOENT;
-    for (const auto& directory : base.empty() ? std::vector<std::string>{} : search_path()) {
-        std::string candidate = fmt::format("{}/{}", directory, base);
+    for (const auto& candidate : places_of(base)) {
         const int failure = obstacle(candidate);
         if (failure == 0 && !is_launcher(candidate) && !has_come_back(candidate)) {
             return candidate;

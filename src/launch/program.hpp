@@ -5,7 +5,8 @@
 namespace launch {
 
 /// The file to execute for `name`, found as a shell would, but never this launcher: a link to it
-/// stands for the next program of that name on `PATH`. Throws a `Refusal` with status 126 or 127.
+/// stands for the next program of that name on `PATH`. Failing that, a name of this host's own QEMU
+/// stands for /usr/libexec/qemu-kvm. Throws a `Refusal` with status 126 or 127.
 [[nodiscard]] std::string find_program(const std::string& name);
 
 /// True for this program and for any copy of it.

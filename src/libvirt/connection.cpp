@@ -101,7 +101,7 @@ Message Connection::ask(const Message& request) {
     if (send_message(socket_.get(), request) && !launch::wait_readable(socket_.get(), patience_)) {
         reap(0s);
         throw Unreachable(fmt::format("libvirt at {} gave no answer in {} s; see whether its "
-                                      "daemon is stuck, with 'systemctl status libvirtd'",
+                                      "daemon is stuck, with 'systemctl status libvirtd virtqemud'",
                                       uri_, patience_.count()));
     }
     auto reply = receive_message(socket_.get());
@@ -111,7 +111,8 @@ Message Connection::ask(const Message& request) {
         const std::string said = last_line_of(child_output_.get());
         if (WIFEXITED(status) && WEXITSTATUS(status) == loader_failed) {
             throw Unreachable("this needs libvirt's library, which cannot be loaded (" + said +
-                              "); install it with 'apt-get install libvirt0'");
+                              "); install it with 'apt-get install libvirt0' or "
+                              "'dnf install libvirt-libs'");
         }
         if (WIFEXITED(status) && WEXITSTATUS(status) == launch::status_cannot_run) {
             throw Unreachable(said);

@@ -76,6 +76,46 @@ def test_nothing_makes_the_wrapper_call_itself(folders):
         assert wrap(folders, config, "-S", path=("copy", "link")).returncode == 127
 
 
+def on_red_hat(folders, *command, path=("link",)):
+    """Runs where /usr/libexec has a stand-in for qemu-kvm, and QEMU's user is qemu."""
+    for name in ("libexec", "etc"):
+        (folders / name).mkdir(exist_ok=True)
+    fake_qemu(folders / "libexec", 'echo "QEMU emulator version 9.1.0 (red hat)" "$@"', "qemu-kvm")
+    (folders / "etc/passwd").write_text("root:x:0:0::/:\nqemu:x:107:107::/:\n")
+    script = 'mount --bind "$0/libexec" /usr/libexec && mount --bind "$0/etc" /etc && exec "$@"'
+    variable = "PATH=" + ":".join(str(folders / name) for name in path)
+    return subprocess.run(
+        ["unshare", "--mount", "sh", "-c", script, folders, "env", variable, *command],
+        capture_output=True,
+        text=True,
+        timeout=20,
+        check=False,
+    )
+
+
+@pytest.mark.parametrize("name", ["qemu-kvm", "kvm", QEMU])
+def test_the_hosts_own_qemu_is_found_in_libexec_unless_path_has_one(folders, name):
+    link = folders / "copy" / name
+    link.symlink_to(LAUNCHER)
+    assert on_red_hat(folders, link, "-S", path=["copy"]).stdout.endswith("(red hat) -S\n")
+    assert on_red_hat(folders, LAUNCHER, name, "-S").stdout.endswith("(red hat) -S\n")
+    fake_qemu(folders / "real", 'echo real "$@"', name)
+    assert on_red_hat(folders, link, "-S", path=["copy", "real"]).stdout == "real -S\n"
+
+
+def test_the_qemu_in_libexec_stands_for_no_other_target_and_no_path(folders):
+    (folders / "link/qemu-system-s390x").symlink_to(LAUNCHER)
+    assert on_red_hat(folders, folders / "link/qemu-system-s390x", "-S").returncode == 127
+    assert on_red_hat(folders, LAUNCHER, "/absent/qemu-kvm", "-S").returncode == 127
+
+
+def test_doctor_finds_red_hats_qemu_and_its_user(folders):
+    findings = json.loads(on_red_hat(folders, LAUNCHER, "doctor", "--json").stdout)["findings"]
+    said = {finding["check"]: finding["message"] for finding in findings}
+    assert said["qemu"] == "/usr/libexec/qemu-kvm is QEMU 9.1"
+    assert said["permissions"].startswith("qemu can")
+
+
 def action_and_workers(tmp_path, config, name, *flags):
     (tmp_path / "config").write_bytes(config if isinstance(config, bytes) else config.encode())
     planned = plan(

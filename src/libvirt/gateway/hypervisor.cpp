@@ -65,7 +65,8 @@ Hypervisor::Hypervisor(const std::string& uri, bool may_write)
                                 : virConnectOpenReadOnly(uri.c_str()));
     if (!connection_) {
         fail("connect to libvirt at " + uri,
-             "start it with 'systemctl start libvirtd', or name another with --connect");
+             "start it with 'systemctl start libvirtd' (or 'virtqemud', where that is the daemon), "
+             "or name another with --connect");
     }
     require_local(text_or_fail(virConnectGetURI(connection_.get()), "resolve " + uri)); // an alias
     if (const char* type = virConnectGetType(connection_.get());
