@@ -4,7 +4,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import LAUNCHER, eventually, pool, proc
+from harness import eventually, pool, proc
+from packages import build_deb
 from virt import CONFIG, Daemons, Domain
 
 
@@ -12,9 +13,7 @@ from virt import CONFIG, Daemons, Domain
 def package(tmp_path_factory):
     if not os.environ.get("SANDBOX"):
         pytest.skip("changes /usr and /etc; run under tests/installed/sandbox")
-    folder = tmp_path_factory.mktemp("package")
-    subprocess.run(["cpack", "-G", "DEB", "-B", folder], cwd=Path(LAUNCHER).parent, check=True)
-    [deb] = folder.glob("*.deb")
+    deb = build_deb(tmp_path_factory.mktemp("package"))
     subprocess.run(["dpkg", "--install", "--force-confnew", deb], check=True)
     return deb
 

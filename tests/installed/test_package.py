@@ -1,9 +1,13 @@
 import json
+import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
 from harness import LAUNCHER, memory
+from packages import RED_HAT_QEMU, RED_HAT_WRAPPER, red_hat_qemu
 from virt import CONFIG, WRAPPER
 
 LOCAL_RULES = Path("/etc/apparmor.d/local/abstractions/libvirt-qemu")
@@ -88,3 +92,78 @@ def test_removal_takes_the_apparmor_include_out_again(package):
         assert "qemu-prealloc" not in LOCAL_RULES.read_text() and not Path(WRAPPER).is_symlink()
     finally:
         run("dpkg", "--install", package)
+
+
+def test_lintian_finds_no_error_and_no_warning(package):
+    run("lintian", "--allow-root", "--fail-on", "error,warning", package)
+
+
+def dpkg(*words, **options):
+    """What it says on stderr."""
+    return subprocess.run(
+        ["dpkg", *words], capture_output=True, text=True, check=True, **options
+    ).stderr
+
+
+def test_red_hats_qemu_is_wrapped_unwrapped_and_named_in_the_remedy_for_removal(define, package):
+    with red_hat_qemu():
+        guest = define(mib=64, emulator=RED_HAT_QEMU)
+        run("qemu-prealloc", "enable", guest.name)
+        assert f"<emulator>{RED_HAT_WRAPPER}<" in guest.do("dumpxml")
+        guest.do("start")
+        assert RED_HAT_QEMU.samefile(f"/proc/{guest.pid}/exe") and guest.is_handed_over()
+        guest.do("destroy")
+        try:
+            run("sh", "-c", re.search("mkdir -p .*", dpkg("--remove", "qemu-prealloc"))[0])
+            links = {link.name: link.readlink() for link in Path(WRAPPER).parent.iterdir()}
+            assert links == dict.fromkeys(["kvm", "qemu-kvm", Path(WRAPPER).name], RED_HAT_QEMU)
+        finally:
+            shutil.rmtree(Path(WRAPPER).parent, ignore_errors=True)
+            dpkg("--install", package)
+        run("qemu-prealloc", "disable", guest.name)
+        assert f"<emulator>{RED_HAT_QEMU}<" in guest.do("dumpxml")
+
+
+@pytest.fixture
+def selinux_tools(tmp_path):
+    """Stand-ins that note their calls, and an empty /etc/selinux. tests/rpm has the real ones."""
+    for name in ("semodule", "restorecon"):
+        (tmp_path / name).write_text(
+            '#!/bin/sh\n[ "$1" != --list-modules=full ] || exec echo "200 qemu_prealloc cil"\n'
+            f'echo {name} "$@" >> {tmp_path}/calls; [ ! -e {tmp_path}/broken ]\n'
+        )
+        (tmp_path / name).chmod(0o755)
+    (tmp_path / "calls").touch()
+    run("mount", "-t", "tmpfs", "none", "/etc/selinux")
+    yield {**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    run("umount", "/etc/selinux")
+
+
+def test_the_selinux_module_needs_a_policy_and_never_fails_dpkg(package, selinux_tools, tmp_path):
+    def calls():
+        made = (tmp_path / "calls").read_text().splitlines()
+        (tmp_path / "calls").write_text("")
+        return made
+
+    add = "semodule -X 200 -i /usr/share/selinux/packages/qemu_prealloc.cil"
+    drop = "semodule -X 200 -r qemu_prealloc"
+    relabel = "restorecon -F -i -R " + " ".join(
+        f"{top}/qemu-prealloc" for top in ("/usr/bin", "/usr/libexec", "/etc", "/var/lib", "/run")
+    )
+    Path("/etc/selinux/config").write_text("SELINUXTYPE=mine\n")
+    dpkg("--install", package, env=selinux_tools)
+    assert calls() == []
+
+    Path("/etc/selinux/mine/policy").mkdir(parents=True)
+    Path("/etc/selinux/mine/policy/policy.33").touch()
+    dpkg("--install", package, env=selinux_tools)
+    assert calls() == [add, relabel] and Path(add.split()[-1]).is_file()
+    dpkg("--remove", "qemu-prealloc", env=selinux_tools)
+    assert calls() == [drop, relabel]
+
+    (tmp_path / "broken").touch()
+    said = dpkg("--install", package, env=selinux_tools)
+    assert calls() == [add]
+    (tmp_path / "broken").unlink()
+    run("sh", "-c", re.search("and run:\n(.*)", said)[1], env=selinux_tools)
+    assert calls() == [add, relabel]

@@ -81,7 +81,15 @@ class Domain:
     """Two vCPUs, `vcpus` of them at the start. With `linux`, it boots and says "alive"."""
 
     def __init__(
-        self, name="g", extra=FILE, mib=256, vcpus=2, devices="", linux=False, machine="pc"
+        self,
+        name="g",
+        extra=FILE,
+        mib=256,
+        vcpus=2,
+        devices="",
+        linux=False,
+        machine="pc",
+        emulator=WRAPPER,
     ):
         self.name = name
         self.console = Path(f"/var/log/libvirt/qemu/{name}-console.log")
@@ -99,7 +107,7 @@ class Domain:
             <memory unit='MiB'>{mib}</memory><vcpu current='{vcpus}'>2</vcpu>{extra}
             <os><type arch='x86_64' machine='{machine}'>hvm</type>{kernel}</os>
             <features><acpi/></features>
-            <devices><emulator>{WRAPPER}</emulator>{devices}
+            <devices><emulator>{emulator}</emulator>{devices}
               <serial type='file'><source path='{self.console}'/></serial>
               <controller type='usb' model='none'/><memballoon model='none'/></devices></domain>"""
         )

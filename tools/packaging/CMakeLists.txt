@@ -37,6 +37,9 @@ set(example ${CMAKE_CURRENT_BINARY_DIR}/config.toml)
 add_custom_target(example-configuration ALL DEPENDS ${example})
 
 install(FILES ${example} alerts.yml apparmor DESTINATION ${CMAKE_INSTALL_DATADIR}/qemu-prealloc)
+install(PROGRAMS scripts/selinux-module scripts/warn-of-removal
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/qemu-prealloc)
+install(FILES selinux/qemu_prealloc.cil DESTINATION ${CMAKE_INSTALL_DATADIR}/selinux/packages)
 install(FILES completion.bash RENAME qemu-prealloc
         DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
@@ -45,7 +48,7 @@ file(GLOB units *.service)
 install(FILES ${units} DESTINATION lib/systemd/system)
 install(FILES 50-qemu-prealloc.preset DESTINATION lib/systemd/system-preset)
 
-# Only the package writes to /etc, as only dpkg knows how to keep an operator's edits.
+# Only a package writes to /etc, as only its manager knows how to keep an operator's edits.
 install(FILES ${example} DESTINATION /etc/qemu-prealloc COMPONENT etc EXCLUDE_FROM_ALL)
 install(FILES apparmor RENAME qemu-prealloc DESTINATION /etc/apparmor.d/abstractions/libvirt-qemu.d
         COMPONENT etc EXCLUDE_FROM_ALL)
@@ -79,14 +82,25 @@ list(JOIN triggers "\n" triggers)
 file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/triggers "${triggers}\n")
 file(GLOB control_files debian/*)
 
+# Debian's format wants an address, and the project has none.
+set(CPACK_PACKAGE_CONTACT "qemu-prealloc maintainers <maintainers@qemu-prealloc.invalid>"
+    CACHE STRING "The maintainer that the .deb names")
+string(TIMESTAMP built "%a, %d %b %Y %H:%M:%S +0000" UTC)
+configure_file(debian-docs/changelog.in changelog)
+execute_process(COMMAND gzip -9nf changelog WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+install(FILES debian-docs/copyright ${CMAKE_CURRENT_BINARY_DIR}/changelog.gz
+        DESTINATION ${CMAKE_INSTALL_DOCDIR} COMPONENT debian EXCLUDE_FROM_ALL)
+install(FILES debian-docs/lintian-overrides RENAME qemu-prealloc DESTINATION share/lintian/overrides
+        COMPONENT debian EXCLUDE_FROM_ALL)
+
 set(CPACK_GENERATOR DEB)
 set(CPACK_STRIP_FILES ON)
-set(CPACK_PACKAGE_CONTACT "qemu-prealloc maintainers")
 set(CPACK_PACKAGE_DESCRIPTION
     "A launcher and libvirt emulator wrapper that zeroes a guest's hugepages from
 the CPUs of their own NUMA nodes, pins the vCPUs, and becomes QEMU.")
 set(CPACK_INSTALL_CMAKE_PROJECTS "${PROJECT_BINARY_DIR};${PROJECT_NAME};Unspecified;/"
-                                 "${PROJECT_BINARY_DIR};${PROJECT_NAME};etc;/")
+                                 "${PROJECT_BINARY_DIR};${PROJECT_NAME};etc;/"
+                                 "${PROJECT_BINARY_DIR};${PROJECT_NAME};debian;/")
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION admin)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)

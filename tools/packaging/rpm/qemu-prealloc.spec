@@ -1,0 +1,115 @@
+%global units %{name}.service %{name}-govern.service
+
+# Only the commands that talk to libvirt load these, so a host without libvirt need not have them.
+%global __requires_exclude ^lib(virt|xml2)[.]so
+
+Name:           qemu-prealloc
+Version:        0.1.0
+Release:        1%{?dist}
+Summary:        Starts QEMU guests with their hugepages filled in parallel
+# The project states no licence, and rpm insists on this tag. The value is SPDX's for "not stated".
+License:        NOASSERTION
+Source0:        %{name}-%{version}.tar.gz
+
+BuildRequires:  cmake >= 3.22
+BuildRequires:  gcc-c++
+BuildRequires:  make
+BuildRequires:  cli11-devel >= 2
+BuildRequires:  fmt-devel
+BuildRequires:  json-devel >= 3.10
+BuildRequires:  tbb-devel >= 2021.4
+BuildRequires:  tomlplusplus-devel >= 3
+BuildRequires:  pkgconfig(libsystemd)
+BuildRequires:  pkgconfig(libvirt)
+BuildRequires:  pkgconfig(libxml-2.0)
+BuildRequires:  scdoc
+BuildRequires:  systemd-rpm-macros
+
+Requires(preun): coreutils findutils grep sed
+Recommends:     qemu-kvm-core
+Suggests:       libvirt-libs
+# SELinux is not required, but a policy that comes in the same transaction must be there first.
+OrderWithRequires(post): policycoreutils selinux-policy-base
+
+%description
+A launcher and libvirt emulator wrapper that zeroes a guest's hugepages from
+the CPUs of their own NUMA nodes, pins the vCPUs, and becomes QEMU. It comes
+with an optional service that keeps zeroed memory ready, and with a policy
+module for SELinux.
+
+%package devel
+Summary:        Library that fills hugepages in parallel, node by node
+Provides:       %{name}-static = %{version}-%{release}
+Requires:       fmt-devel%{?_isa}
+Requires:       tbb-devel%{?_isa}
+
+%description devel
+The static library behind %{name}, with its headers and CMake files, for
+other virtual machine monitors.
+
+%prep
+%autosetup
+
+%build
+%cmake -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=12
+%cmake_build
+
+%install
+%cmake_install
+install -D -p -m 644 %{buildroot}%{_datadir}/%{name}/config.toml \
+    %{buildroot}%{_sysconfdir}/%{name}/config.toml
+rm %{buildroot}%{_datadir}/%{name}/apparmor %{buildroot}%{_datadir}/%{name}/config.toml
+install -d %{buildroot}%{_sharedstatedir}/%{name} %{buildroot}%{_sharedstatedir}/%{name}-emulators
+
+%check
+# The test suites need root and hugepages.
+test "$(%{buildroot}%{_bindir}/%{name} --version)" = "%{name} %{version}"
+
+%post
+%{_datadir}/%{name}/selinux-module install || :
+%systemd_post %{units}
+
+%preun
+%systemd_preun %{units}
+if [ $1 -eq 0 ]; then
+    %{_datadir}/%{name}/warn-of-removal || :
+    %{_datadir}/%{name}/selinux-module remove || :
+fi
+
+%postun
+%systemd_postun_with_restart %{units}
+
+%triggerin -- qemu-kvm-core, qemu-system-x86-core, qemu-system-aarch64-core, qemu-system-ppc-core, qemu-system-s390x-core
+# QEMU has changed. libvirt probes it again once the wrapper's ctime moves. Its mtime must stay.
+touch -a -c %{_bindir}/%{name} || :
+
+%files
+%doc %{_docdir}/%{name}/
+%dir %{_sysconfdir}/%{name}
+%config(noreplace) %{_sysconfdir}/%{name}/config.toml
+%{_bindir}/%{name}
+%{_libexecdir}/%{name}/
+%{_datadir}/%{name}/
+%dir %{_datadir}/bash-completion
+%dir %{_datadir}/bash-completion/completions
+%{_datadir}/bash-completion/completions/%{name}
+%dir %{_datadir}/selinux
+%dir %{_datadir}/selinux/packages
+%{_datadir}/selinux/packages/qemu_prealloc.cil
+%{_mandir}/man1/%{name}.1*
+%{_mandir}/man5/%{name}.conf.5*
+%{_unitdir}/%{name}.service
+%{_unitdir}/%{name}-govern.service
+%{_presetdir}/50-%{name}.preset
+%dir %attr(0700,root,root) %{_sharedstatedir}/%{name}
+%dir %{_sharedstatedir}/%{name}-emulators
+
+%files devel
+%doc docs/development.md
+%{_includedir}/prealloc/
+%{_libdir}/libprealloc.a
+%{_libdir}/cmake/prealloc/
+
+%changelog
+* Fri Dec 25 2026 qemu-prealloc - 0.1.0-1
+- First package
