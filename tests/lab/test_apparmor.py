@@ -23,6 +23,7 @@ BACKENDS = {
 
 def compiled_profile(folder, name, rules):
     shutil.copytree(POLICY, folder, ignore=shutil.ignore_patterns("qemu-prealloc"))
+    (folder / "local/abstractions").mkdir(parents=True, exist_ok=True)
     (folder / "local/abstractions/libvirt-qemu").write_text(f"{rules}\n{DOMAIN_RULES}")
     template = (POLICY / "libvirt/TEMPLATE.qemu").read_text().replace("LIBVIRT_TEMPLATE", name)
     return subprocess.run(
@@ -225,6 +226,7 @@ def test_doctor_notices_a_missing_drop_in_and_its_remedies_work(lab):
         return [finding for finding in report["findings"] if finding["check"] == "apparmor"]
 
     missing = findings()
-    assert [finding["level"] for finding in missing] == ["problem", "problem"]
+    reads_drop_ins = "libvirt-qemu.d>" in (POLICY / "abstractions/libvirt-qemu").read_text()
+    assert [finding["level"] for finding in missing] == ["problem"] * (1 if reads_drop_ins else 2)
     lab.sh("\n".join(finding["remedy"] for finding in missing))
     assert [finding["level"] for finding in findings()] == ["ok"]

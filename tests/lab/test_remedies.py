@@ -3,7 +3,7 @@ import json
 
 import pytest
 from harness import PROJECT, memory
-from host_lab import AS_QEMU, CONFIG, HostLab, copies
+from host_lab import AS_QEMU, CONFIG, HostLab
 from labs import TRACE, cell, in_cgroup
 from remedies import doctors, launchers
 
@@ -17,7 +17,8 @@ LIBVIRTS = "-S -chardev null,id=charmonitor"
 @pytest.fixture(scope="module")
 def booted():
     files = {
-        **copies("/etc/apparmor.d/abstractions/libvirt-qemu"),
+        # As in libvirt 9, which has no directory of drop-ins.
+        "/etc/apparmor.d/abstractions/libvirt-qemu": b"#include <local/abstractions/libvirt-qemu>\n",
         "/etc/apparmor.d/local/abstractions/libvirt-qemu": b"",
         "/usr/share/qemu-prealloc/apparmor": (PROJECT / "tools/packaging/apparmor").read_bytes(),
         # These stand for the operator, who makes the edit that is asked for and knows the password.

@@ -1,4 +1,5 @@
 """A lab that is laid out as the package would, with systemd as PID 1 and Debian's own units."""
+import re
 import shlex
 from pathlib import Path
 
@@ -6,7 +7,7 @@ from harness import LAUNCHER, PROJECT, eventually
 from initramfs import QEMU, closure, which
 from labs import LIBEXEC, GuestLab
 
-UNITS = Path("/lib/systemd/system")
+UNITS = Path("/usr/lib/systemd/system")
 WRAPPER = f"{LIBEXEC}/{QEMU}"
 CONFIG = "/etc/qemu-prealloc/config.toml"
 AS_QEMU = "/usr/bin/setpriv --reuid libvirt-qemu --regid kvm --init-groups"
@@ -35,7 +36,8 @@ def copies(*paths):
 def libvirt_files():
     """libvirtd with its QEMU driver, and journald."""
     [driver] = Path("/usr/lib").glob("*/libvirt/connection-driver/libvirt_driver_qemu.so")
-    programs = [str(driver), which("libvirtd"), which("virtlogd"), "/lib/systemd/systemd-journald"]
+    journald = re.search("ExecStart=(.*)", (UNITS / "systemd-journald.service").read_text())[1]
+    programs = [str(driver), which("libvirtd"), which("virtlogd"), journald]
     units = ("libvirtd", "virtlogd", "virtlockd", "systemd-journald.")
     return {
         **copies(*set().union(*map(closure, programs))),

@@ -47,13 +47,15 @@ class Qtest:
         self("outl", PORT + 4, features)
         self("outw", PORT + 14, queue)
         entries = self("inw", PORT + 12)
-        assert 0 < entries <= 128  # so the used ring is on the second page
+        assert entries > 0
         descriptors = struct.pack("<QIHH", address, length, flags, 0).ljust(16 * entries, b"\0")
-        self.write(RING, (descriptors + struct.pack("<HHH", 0, 1, 0)).ljust(8192, b"\0"))
+        used_ring = (18 * entries + 6 + 4095) // 4096 * 4096  # on the page after the other two
+        rings = descriptors + struct.pack("<HHH", 0, 1, 0)
+        self.write(RING, rings.ljust(used_ring + 4096, b"\0"))
         self("outl", PORT + 8, RING >> 12)
         self("outb", PORT + 18, 7)  # the driver is ready
         self("outw", PORT + 16, queue)
-        assert any(self("readw", RING + 4096 + 2) == 1 for _ in range(10000))
+        assert any(self("readw", RING + used_ring + 2) == 1 for _ in range(10000))
 
     def inflate_balloon(self, address, length):
         frames = range(address >> 12, (address + length) >> 12)

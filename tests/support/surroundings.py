@@ -68,7 +68,8 @@ def rlimit(name, value, place=None):
 
 def unprivileged(public):
     """A user that has no other process. It may be unable to reach the build, so it gets a copy."""
-    user = 1_000_000 + os.getpid() % 1000 * 1000 + next(SERIAL) % 1000
+    # Below systemd's range for containers, whose users get no journal of their own.
+    user = 200_000 + os.getpid() % 300 * 1000 + next(SERIAL) % 1000
     copy = Path(public) / "qemu-prealloc"
     if not copy.exists():
         shutil.copy(LAUNCHER, copy)

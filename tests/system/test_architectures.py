@@ -138,7 +138,8 @@ def rules(*texts):
         ("ppc64", "-smp 4", [",cpus=2-3", ",cpus=0-1"]),
         (
             "ppc64",
-            "-cpu power9 -smp 1,sockets=2,maxcpus=4 -device power9_v2.0-spapr-cpu-core,core-id=3",
+            "-cpu power9_v2.0 -smp 1,sockets=2,maxcpus=4 "
+            "-device power9_v2.0-spapr-cpu-core,core-id=3",
             ["", ""],
         ),
         ("riscv64", "-M virt -bios none -smp 4", ["", ""]),

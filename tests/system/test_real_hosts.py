@@ -1,6 +1,6 @@
 """Plans for whole machines: a generated one, and hwloc's captures if HOST_CAPTURES has them."""
 import os
-import tarfile
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -57,8 +57,7 @@ def test_48_tib_on_32_nodes_and_1792_cpus(tmp_path):
 
 
 def capture(name, tmp_path):
-    with tarfile.open(CAPTURES / f"{name}.tar.gz") as archive:
-        archive.extractall(tmp_path)
+    subprocess.run(["tar", "-xf", CAPTURES / f"{name}.tar.gz", "-C", tmp_path], check=True)
     for counter in tmp_path.glob("sys/devices/system/node/*/hugepages/*/[fn]r*_hugepages"):
         counter.write_text("1024\n")
     return tmp_path
