@@ -18,7 +18,7 @@ LIBVIRTS = "-S -chardev null,id=charmonitor"
 def booted():
     files = {
         # As in libvirt 9, which has no directory of drop-ins.
-        "/etc/apparmor.d/abstractions/libvirt-qemu": b"#include <local/abstractions/libvirt-qemu>\n",
+        "/etc/apparmor.d/abstractions/libvirt-qemu": b"include <local/abstractions/libvirt-qemu>\n",
         "/etc/apparmor.d/local/abstractions/libvirt-qemu": b"",
         "/usr/share/qemu-prealloc/apparmor": (PROJECT / "tools/packaging/apparmor").read_bytes(),
         # These stand for the operator, who makes the edit that is asked for and knows the password.

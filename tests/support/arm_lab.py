@@ -44,12 +44,12 @@ class ArmLab(GuestLab):
         self.kernel = KERNELS[shape]
 
     def set_pools(self, pages):
-        folder = "/sys/devices/system/node/node{}/hugepages/hugepages-{}kB"
+        file = "/sys/devices/system/node/node{}/hugepages/hugepages-{}kB/nr_hugepages"
         # One small page that is left over can stand in the way of a large one.
-        self.sh(f"echo 0 | tee {folder.format('*', '*')}/nr_hugepages")
+        self.sh(f"echo 0 | tee {file.format('*', '*')}")
         self.sh(
             "\n".join(
-                f"echo {pages.get((size, node), 0)} >{folder.format(node, size // KIB)}/nr_hugepages"
+                f"echo {pages.get((size, node), 0)} >{file.format(node, size // KIB)}"
                 for size in reversed(self.kernel.sizes)
                 for node in self.nodes
             )

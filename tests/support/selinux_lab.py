@@ -187,7 +187,8 @@ class SelinuxLab(GuestLab):
     def reset(self):
         self.run(
             "systemctl stop qemu-prealloc; rm -f *.pid /var/lib/qemu-prealloc/*\n"
-            'for name in $(virsh -q list --all --name); do virsh "destroy $name; undefine $name"; done',
+            "for name in $(virsh -q list --all --name)\n"
+            'do virsh "destroy $name; undefine $name"; done',
             300,
         )
         eventually(lambda: self.pools("free") == self.pools(), seconds=60)
