@@ -4,6 +4,7 @@
 
 #include <fmt/args.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <map>
@@ -55,12 +56,30 @@ std::string_view pattern_of(Cure cure) {
     // A restart would keep the socket, with its label.
     case Cure::start_service_afresh:
         return "systemctl stop qemu-prealloc && systemctl start qemu-prealloc";
+    case Cure::replace_service:
+        return "kill {0} && tail --pid {0} -f /dev/null && systemctl start qemu-prealloc";
     case Cure::touch_wrapper:
         return "touch {0}";
     case Cure::enable_domains:
         return "qemu-prealloc enable";
     }
     throw std::logic_error("a remedy has no words");
+}
+
+/// Red Hat's family has neither apt nor a program named "editor".
+std::string pattern_for_this_host(Cure cure) {
+    std::string pattern(pattern_of(cure));
+    if (::access("/etc/redhat-release", F_OK) != 0) {
+        return pattern;
+    }
+    if (cure == Cure::upgrade_kernel) {
+        return "dnf upgrade kernel && reboot";
+    }
+    if (cure == Cure::install_qemu) {
+        return "dnf install qemu-kvm-core && dnf reinstall qemu-kvm-core";
+    }
+    constexpr std::string_view editor = "editor";
+    return pattern.starts_with(editor) ? pattern.replace(0, editor.size(), "vi") : pattern;
 }
 
 std::string shell_word(std::string_view text) {
@@ -85,7 +104,7 @@ std::string Remedy::command() const {
     for (const auto& word : words) {
         quoted.push_back(shell_word(word));
     }
-    std::string text = fmt::vformat(pattern_of(cure), quoted);
+    std::string text = fmt::vformat(pattern_for_this_host(cure), quoted);
     for (const auto& word : more) {
         text += " " + shell_word(word);
     }

@@ -27,6 +27,7 @@ enum class Cure {
     load_policy_module,
     restore_label,
     start_service_afresh,
+    replace_service,
     touch_wrapper,
     enable_domains,
 };

@@ -3,19 +3,21 @@
 #include "prealloc/text.hpp"
 #include "service/channel.hpp"
 #include "service/protocol.hpp"
-#include "service/selinux.hpp"
 #include "service/settings.hpp"
 #include "status/account.hpp"
+#include "status/selinux.hpp"
 
 #include <fmt/core.h>
+#include <sys/socket.h>
+
+#include <algorithm>
 
 namespace doctor {
 namespace {
 
-namespace selinux = service::selinux;
+namespace selinux = status::selinux;
 
-// As in tools/packaging/selinux/qemu_prealloc.cil.
-constexpr const char* launcher_type = "qemu_prealloc_exec_t";
+using selinux::launcher_type;
 constexpr const char* service_type = "qemu_prealloc_t";
 
 std::vector<std::pair<std::string, std::string>> wanted_types(const CheckContext& context,
@@ -32,15 +34,35 @@ std::vector<std::pair<std::string, std::string>> wanted_types(const CheckContext
         {service::default_socket, "qemu_prealloc_runtime_t"}};
 }
 
-/// The type of the socket that listens, which is that of the process that made it.
-std::optional<std::string> type_of_service(const std::string& socket) {
+/// The socket outlasts a restart of the unit, so the process that made it may be long gone.
+Remedy remedy_for_service(int socket) {
+    ucred maker{};
+    socklen_t length = sizeof(maker);
+    ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &maker, &length);
+    const auto about = [&](const char* file) {
+        return prealloc::Sysroot().text_or_empty(fmt::format("/proc/{}/{}", maker.pid, file));
+    };
+    const bool is_outside_unit = about("comm").starts_with("qemu-prealloc") &&
+                                 !prealloc::contains(about("cgroup"), "/qemu-prealloc.service");
+    return is_outside_unit ? Remedy{Cure::replace_service, {std::to_string(maker.pid)}}
+                           : Remedy{Cure::start_service_afresh};
+}
+
+/// The socket that listens has the type of the process that made it.
+Findings check_domain_of_service(const std::string& socket) {
     try {
         const auto channel = service::Channel::connect(socket, std::chrono::milliseconds(500));
-        const auto label = selinux::label_of_peer(channel.descriptor());
-        return label ? std::optional(label->type) : std::nullopt;
+        if (const auto label = selinux::label_of_peer(channel.descriptor());
+            label && label->type != service_type) {
+            return {{"selinux", Level::warning,
+                     fmt::format("the service runs as {}, not {}, so it is not confined, and "
+                                 "libvirt's guests cannot have the pages that it holds",
+                                 label->type, service_type),
+                     remedy_for_service(channel.descriptor())}};
+        }
     } catch (const prealloc::Error&) { // the check of the service says why
-        return std::nullopt;
     }
+    return {};
 }
 
 Findings check_module_and_labels(const CheckContext& context, Level level) {
@@ -67,13 +89,7 @@ Findings check_module_and_labels(const CheckContext& context, Level level) {
                                 Remedy{Cure::restore_label, {path}}});
         }
     }
-    if (const auto type = type_of_service(context.socket); type && *type != service_type) {
-        findings.push_back({"selinux", Level::warning,
-                            fmt::format("the service runs as {}, not {}, so it is not confined and "
-                                        "libvirt's guests start cold",
-                                        *type, service_type),
-                            Remedy{Cure::start_service_afresh}});
-    }
+    std::ranges::copy(check_domain_of_service(context.socket), std::back_inserter(findings));
     if (findings.empty()) {
         findings.push_back(
             {"selinux", Level::ok, "the policy module is loaded, and the labels are right"});

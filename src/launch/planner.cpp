@@ -233,8 +233,11 @@ plan::Plan Planner::make_plan() {
     } while (check_assumptions(plan));
     if (service_ != nullptr && service_->failure()) {
         plan.warnings.push_back({plan::Kind::service_lost, {service_->failure()->what()}});
-        if (!plan.problems.empty() && !plan.short_pools.empty() && service_->is_stalled()) {
+        const bool lacks_pages = !plan.problems.empty() && !plan.short_pools.empty();
+        if (lacks_pages && service_->is_stalled()) {
             plan.problems.back().sequel.push_back({plan::Kind::stop_the_service});
+        } else if (lacks_pages && service_->failure()->code() == EACCES) {
+            plan.problems.back().sequel.push_back({plan::Kind::service_out_of_reach});
         }
     }
     return plan;

@@ -4,6 +4,7 @@
 #include "libvirt/originals.hpp"
 #include "libvirt/wrapper.hpp"
 #include "prealloc/text.hpp"
+#include "status/selinux.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -81,6 +82,10 @@ private:
                 "there is no wrapper {} for {}; install qemu-prealloc, or give the domain a QEMU "
                 "with one of the names in that directory",
                 link, emulator));
+        }
+        if (status::selinux::bars_from_guests(link)) {
+            throw LeftAlone("SELinux would not let it run the wrapper; run the commands that "
+                            "'qemu-prealloc doctor' prints");
         }
         const std::string real = qemu_behind(link);
         if (std::error_code absent; !std::filesystem::equivalent(real, emulator, absent)) {

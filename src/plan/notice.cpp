@@ -81,6 +81,8 @@ Wording wording_of(Kind kind) {
     case Kind::reserve_at_boot:
         return {", and the pool cannot be grown: {0}",
                 "have {1} more reserved, at boot if need be (hugepages=)"};
+    case Kind::service_out_of_reach:
+        return {"; or free what the service holds, with 'qemu-prealloc drain'"};
     case Kind::stop_the_service:
         return {"; a launch waits for a stalled service where that could help, and pages that the "
                 "service holds come back when it stops"};

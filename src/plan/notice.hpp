@@ -56,6 +56,7 @@ struct Notice {
         add_pages_on_many_nodes,
         free_memory_first,
         reserve_at_boot,
+        service_out_of_reach,
         stop_the_service,
         // Memory
         spills,

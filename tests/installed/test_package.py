@@ -161,6 +161,13 @@ def test_the_selinux_module_needs_a_policy_and_never_fails_dpkg(package, selinux
     dpkg("--remove", "qemu-prealloc", env=selinux_tools)
     assert calls() == [drop, relabel]
 
+    dpkg("--install", package, env=selinux_tools)
+    with subprocess.Popen(
+        [shutil.copy("/bin/cat", tmp_path / "prealloc-keeper")], stdin=subprocess.PIPE
+    ):
+        assert drop in dpkg("--remove", "qemu-prealloc", env=selinux_tools)
+    assert calls() == [add, relabel]
+
     (tmp_path / "broken").touch()
     said = dpkg("--install", package, env=selinux_tools)
     assert calls() == [add]

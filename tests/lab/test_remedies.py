@@ -146,6 +146,14 @@ def test_too_few_pages(lab):
     assert_fills(lab, 24, guest)
 
 
+def test_pages_that_are_held_by_a_service_which_the_guest_cannot_reach(lab):
+    guest = "-m 32" + cell("m", 32, "bind 1")
+    output(lab, "systemctl start qemu-prealloc; qemu-prealloc warm --size 32M --node 1")
+    launchers("service_out_of_reach", launch(lab, guest, front=AS_QEMU))
+    lab.sh("qemu-prealloc drain")
+    assert "filled 32 MiB" in launch(lab, guest, front=AS_QEMU)
+
+
 def test_a_cgroups_limit_on_hugepages(lab):
     guest, enter = "-m 16" + cell("m", 16), "echo $$ >/sys/fs/cgroup/small/vm/cgroup.procs;"
     lab.sh(in_cgroup("small", "hugetlb.2MB.max=4M"))

@@ -2,7 +2,7 @@
 import json
 
 import pytest
-from host_lab import CONFIG
+from host_lab import CONFIG, WRAPPER
 from remedies import doctors
 from selinux_lab import MODULE, SelinuxLab, is_ours
 
@@ -22,6 +22,10 @@ def findings(lab, launcher="/usr/bin/qemu-prealloc"):
 
 def test_doctors_commands_let_a_guest_start_warm(lab):
     lab.sh("systemctl start qemu-prealloc")
+    lab.define("plain", emulator="/usr/bin/qemu-system-x86_64")
+    status, said = lab.run("qemu-prealloc enable plain", 600)
+    assert status == 125 and "SELinux would not" in said
+    assert WRAPPER not in lab.sh("virsh dumpxml plain")
     lab.define()
     status, said = lab.try_to_start()
     assert status != 0 and "Permission denied" in said
@@ -40,6 +44,14 @@ def test_doctors_commands_let_a_guest_start_warm(lab):
     assert lab.try_to_start() == (0, "")
     assert (lab.pages(), lab.zeroings()) == ([{1: 16}], [])
     assert [denial for denial in lab.denials() if is_ours(denial)] == []
+    lab.sh("qemu-prealloc enable plain", 600)
+    assert WRAPPER in lab.sh("virsh dumpxml plain")
+
+    lab.sh("systemctl stop qemu-prealloc")
+    lab.serve()
+    cure = doctors("replace_service", findings(lab))
+    lab.sh(f"/bin/sh -c '{cure}'")  # busybox's shell would take its own tail
+    assert [finding["level"] for finding in findings(lab)] == ["ok"]
 
     # A file that is moved keeps the label of the place that it came from.
     lab.sh(f"cp {CONFIG} /tmp/edited && mv /tmp/edited {CONFIG}")

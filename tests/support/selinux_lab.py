@@ -111,6 +111,7 @@ class SelinuxLab(GuestLab):
                 "stat",
                 "sleep",
                 "setpriv",
+                "tail",
                 "/lib/systemd/systemd",
             ],
             {**host, **(files or {})},

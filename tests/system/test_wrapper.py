@@ -116,6 +116,17 @@ def test_doctor_finds_red_hats_qemu_and_its_user(folders):
     assert said["permissions"].startswith("qemu can")
 
 
+def test_doctor_prescribes_no_program_of_debians_on_red_hat(folders):
+    (folders / "etc").mkdir()
+    (folders / "etc/redhat-release").touch()
+    (folders / "etc/broken").write_text('qemu = "/absent"\npni = 1\n')
+    said = on_red_hat(folders, LAUNCHER, "doctor", "--json", "--config", "/etc/broken").stdout
+    assert "vi /etc/broken" in [finding["remedy"] for finding in json.loads(said)["findings"]]
+    (folders / "etc/broken").write_text('qemu = "/absent"\n')
+    said = on_red_hat(folders, LAUNCHER, "doctor", "--json", "--config", "/etc/broken").stdout
+    assert "dnf reinstall qemu-kvm-core" in said and "apt-get" not in said
+
+
 def action_and_workers(tmp_path, config, name, *flags):
     (tmp_path / "config").write_bytes(config if isinstance(config, bytes) else config.encode())
     planned = plan(

@@ -1,8 +1,8 @@
 #include "service/server/supply.hpp"
 
 #include "plan/allocation.hpp"
-#include "service/selinux.hpp"
 #include "service/server/children.hpp"
+#include "status/selinux.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -167,7 +167,7 @@ Task<> Supply::fill() {
 void Supply::give_files_to_peer() {
     for (const StockFile& file : files_) { // QEMU opens it afresh, as the client's user
         const int fd = stock_.open(file).file.get();
-        selinux::label_for_peer(fd, client_.descriptor());
+        status::selinux::label_for_peer(fd, client_.descriptor());
         if (::fchmod(fd, S_IRUSR | S_IWUSR) != 0 ||
             (peer_.uid != ::geteuid() && ::fchown(fd, peer_.uid, peer_.gid) != 0)) {
             prealloc::throw_errno("give a file to user", std::to_string(peer_.uid));

@@ -4,7 +4,10 @@
 #include <string>
 
 /// SELinux through the kernel's own interfaces, so that a launch loads no library for it.
-namespace service::selinux {
+namespace status::selinux {
+
+/// As in tools/packaging/selinux/qemu_prealloc.cil.
+inline constexpr const char* launcher_type = "qemu_prealloc_exec_t";
 
 struct Label {
     std::string user;
@@ -27,8 +30,11 @@ struct Label {
 [[nodiscard]] std::optional<Label> label_of_file(const std::string& path);
 [[nodiscard]] std::optional<Label> label_of_peer(int socket);
 
+/// Whether the policy keeps libvirt from starting the launcher at `path` as a guest's emulator.
+[[nodiscard]] bool bars_from_guests(const std::string& path);
+
 /// Labels our hugetlb file with the type that the peer's own would have, and the peer's categories.
 /// Does nothing without SELinux. The caller must still own the file.
 void label_for_peer(int file, int socket);
 
-} // namespace service::selinux
+} // namespace status::selinux

@@ -1,4 +1,4 @@
-#include "service/selinux.hpp"
+#include "status/selinux.hpp"
 
 #include "prealloc/descriptor.hpp"
 #include "prealloc/error.hpp"
@@ -12,7 +12,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-namespace service::selinux {
+namespace status::selinux {
 namespace {
 
 constexpr const char* label_attribute = "security.selinux";
@@ -80,6 +80,12 @@ std::optional<Label> label_of_peer(int socket) {
     return is_read ? Label::parse(text) : std::nullopt;
 }
 
+bool bars_from_guests(const std::string& path) {
+    const auto label = is_enabled() && is_enforcing() ? label_of_file(path) : std::nullopt;
+    // An operator may have given it QEMU's own label.
+    return label && label->type != launcher_type && label->type != "qemu_exec_t";
+}
+
 void label_for_peer(int file, int socket) {
     const auto peer = is_enabled() ? label_of_peer(socket) : std::nullopt;
     if (!peer) { // or no policy is loaded
@@ -101,4 +107,4 @@ void label_for_peer(int file, int socket) {
     }
 }
 
-} // namespace service::selinux
+} // namespace status::selinux
