@@ -73,6 +73,8 @@ class Lab:
                 try:
                     self._boot(machine, initrd.fileno(), kernel_arguments, patience)
                     status, said = self.run(load_drivers, BOOT_SECONDS) if modules else (0, "")
+                    if status == 0:
+                        self.prepare()
                     break
                 except LabError:
                     if patience == BOOT_SECONDS:
@@ -80,6 +82,9 @@ class Lab:
         if status != 0:
             self.close()
             raise LabError(f"the lab cannot load its drivers:\n{said}")
+
+    def prepare(self) -> None:
+        """A subclass's part of the boot. It is run again on a new boot if the lab hangs in it."""
 
     def _boot(self, machine: Machine, initrd: int, kernel_arguments: str, timeout: float) -> None:
         self._console = tempfile.TemporaryFile()

@@ -58,6 +58,9 @@ class HostLab(GuestLab):
             {**FILES, **(files or {})},
             init="/lib/systemd/systemd",
         )
+
+    def prepare(self):
+        super().prepare()
         self.sh(f"ln -s /usr/bin/qemu-prealloc {WRAPPER}; ln -s /run /var/run")
         states = ("running", "degraded")
         eventually(lambda: self.run("systemctl is-system-running")[1].strip() in states, seconds=90)

@@ -61,6 +61,8 @@ class GuestLab(Lab):
             {"/halt": self.halt, **(files or {})},
             **more,
         )
+
+    def prepare(self):
         self.sh(f"[ -e /bin/qemu-prealloc ] || ln -s '{which(LAUNCHER)}' /bin/qemu-prealloc")
         for program in SERVICE:  # for a copy of the launcher in /usr/bin
             self.sh(f"mkdir -p {LIBEXEC}; cp '{program}' {LIBEXEC}")

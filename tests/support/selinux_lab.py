@@ -101,7 +101,6 @@ class SelinuxLab(GuestLab):
         )
         host["/usr/share/halt"] = b"\xf4" * 65536
         host["/var/lib/.keep"] = host["/var/log/.keep"] = host["/var/cache/.keep"] = b""
-        self.context = None
         super().__init__(
             "duo",
             [
@@ -118,6 +117,10 @@ class SelinuxLab(GuestLab):
             kernel_arguments="security=selinux audit=1 audit_backlog_limit=8192 log_buf_len=16M",
             init=str(PROJECT / "tests/selinux/boot"),
         )
+
+    def prepare(self):
+        self.context = None
+        super().prepare()
         states = ("running", "degraded")
         eventually(
             lambda: self.run("systemctl is-system-running")[1].strip() in states, seconds=300
