@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cli/arguments.hpp"
 #include "config/configuration.hpp"
 #include "launch/launch.hpp"
 
