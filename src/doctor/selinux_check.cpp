@@ -8,7 +8,6 @@
 #include "status/selinux.hpp"
 
 #include <fmt/core.h>
-#include <sys/socket.h>
 
 #include <algorithm>
 
@@ -36,9 +35,7 @@ std::vector<std::pair<std::string, std::string>> wanted_types(const CheckContext
 
 /// The socket outlasts a restart of the unit, so the process that made it may be long gone.
 Remedy remedy_for_service(int socket) {
-    ucred maker{};
-    socklen_t length = sizeof(maker);
-    ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &maker, &length);
+    const ucred maker = service::credentials_of_peer(socket).value_or(ucred{});
     const auto about = [&](const char* file) {
         return prealloc::Sysroot().text_or_empty(fmt::format("/proc/{}/{}", maker.pid, file));
     };

@@ -157,4 +157,13 @@ prealloc::Descriptor Channel::take_file() {
     return file;
 }
 
+std::optional<ucred> credentials_of_peer(int socket) {
+    ucred credentials{};
+    socklen_t length = sizeof(credentials);
+    if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &credentials, &length) != 0) {
+        return std::nullopt;
+    }
+    return credentials;
+}
+
 } // namespace service

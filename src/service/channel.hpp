@@ -2,6 +2,7 @@
 
 #include "prealloc/descriptor.hpp"
 
+#include <sys/socket.h>
 #include <sys/un.h>
 
 #include <chrono>
@@ -43,5 +44,7 @@ private:
 };
 
 [[nodiscard]] sockaddr_un socket_address(const std::string& path);
+/// Those of the process that connected or listened. On failure, `errno` says why.
+[[nodiscard]] std::optional<ucred> credentials_of_peer(int socket);
 
 } // namespace service

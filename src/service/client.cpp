@@ -22,12 +22,10 @@ using prealloc::Error;
 
 /// Whoever supplies a guest's memory could keep a copy, so it must be someone we trust already.
 void check_server(const Channel& channel, const std::string& path) {
-    ucred server{};
-    socklen_t length = sizeof(server);
+    const auto server = credentials_of_peer(channel.descriptor());
     struct stat directory {};
-    if (::getsockopt(channel.descriptor(), SOL_SOCKET, SO_PEERCRED, &server, &length) != 0 ||
-        ::stat(prealloc::parent_directory(path).c_str(), &directory) != 0 ||
-        (server.uid != 0 && server.uid != ::geteuid() && server.uid != directory.st_uid)) {
+    if (!server || ::stat(prealloc::parent_directory(path).c_str(), &directory) != 0 ||
+        (server->uid != 0 && server->uid != ::geteuid() && server->uid != directory.st_uid)) {
         throw Error("it is run by neither root, this user, nor the owner of its directory");
     }
 }

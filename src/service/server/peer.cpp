@@ -3,6 +3,7 @@
 #include "prealloc/cgroup.hpp"
 #include "prealloc/error.hpp"
 #include "prealloc/text.hpp"
+#include "service/channel.hpp"
 
 #include <fmt/core.h>
 #include <grp.h>
@@ -27,19 +28,18 @@ std::optional<gid_t> group_named(const std::string& name) {
 }
 
 Peer Peer::of(int socket) {
-    ucred credentials{};
-    socklen_t length = sizeof(credentials);
-    if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &credentials, &length) != 0) {
+    const auto credentials = credentials_of_peer(socket);
+    if (!credentials) {
         prealloc::throw_errno("identify a client");
     }
-    length = 0;
+    socklen_t length = 0;
     ::getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, nullptr,
                  &length); // fails, and gives the length
     std::vector<gid_t> groups(length / sizeof(gid_t));
     if (::getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups.data(), &length) != 0) {
         groups.clear();
     }
-    return {credentials.pid, credentials.uid, credentials.gid, std::move(groups)};
+    return {credentials->pid, credentials->uid, credentials->gid, std::move(groups)};
 }
 
 bool Peer::is_in(std::optional<gid_t> group) const {
