@@ -22,6 +22,12 @@ public:
     using Error::Error;
 };
 
+/// A pool could not be grown, and is as it was.
+class CannotGrow : public Error {
+public:
+    using Error::Error;
+};
+
 /// Throws "cannot `action` `object`: reason" for the current errno.
 [[noreturn]] void throw_errno(std::string_view action, std::string_view object = {});
 

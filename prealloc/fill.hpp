@@ -3,6 +3,7 @@
 #include "prealloc/mapping.hpp"
 
 #include <chrono>
+#include <functional>
 #include <memory>
 
 namespace prealloc {
@@ -16,6 +17,8 @@ struct FillJob {
     IdSet spill_nodes; ///< where a page may go if its own node turns out to be dry
     /// Turn off to use overcommit: a reservation would take its pages on the caller's node.
     bool reserve = true;
+
+    bool operator==(const FillJob&) const = default;
 };
 
 /// The workers that zero a node's pages, dealt in turn to `cpus`.
@@ -35,6 +38,7 @@ struct NodeProgress {
 };
 using FillProgress = std::map<int, NodeProgress>;
 [[nodiscard]] std::uint64_t done_bytes(const FillProgress& progress);
+using ProgressSink = std::function<void(const FillProgress&)>;
 
 enum class Priority { normal, idle };
 

@@ -65,6 +65,22 @@ std::uint64_t page_size_of(int fd) {
     return ::fstatfs(fd, &system) == 0 ? static_cast<std::uint64_t>(system.f_bsize) : 0;
 }
 
+std::uint64_t file_size(int fd) {
+    struct stat status {};
+    return ::fstat(fd, &status) == 0 ? status.st_size : 0;
+}
+
+std::uint64_t bytes_held(int fd) {
+    struct stat status {};
+    return ::fstat(fd, &status) == 0 ? status.st_blocks * S_BLKSIZE : 0;
+}
+
+void check_reopening(int fd, int flags) {
+    if (!Descriptor(::open(descriptor_path(fd).c_str(), flags | O_CLOEXEC))) {
+        throw_errno("open a file through", "/proc/self/fd");
+    }
+}
+
 void resize_file(int fd, std::uint64_t size) {
     if (::ftruncate(fd, static_cast<off_t>(size)) != 0) {
         throw_errno("size a hugetlb file to", format_size(size));

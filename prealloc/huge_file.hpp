@@ -20,6 +20,13 @@ namespace prealloc {
 /// The size of a hugetlb file's pages, or 0 if the kernel does not tell.
 [[nodiscard]] std::uint64_t page_size_of(int fd);
 
+/// A file's length, and the bytes of it that are no holes. 0 if the kernel does not tell.
+[[nodiscard]] std::uint64_t file_size(int fd);
+[[nodiscard]] std::uint64_t bytes_held(int fd);
+
+/// Throws unless the file can be opened afresh through /proc, as a program that inherits it will.
+void check_reopening(int fd, int flags);
+
 void resize_file(int fd, std::uint64_t size);
 
 /// Fixes a memfd's size for good.

@@ -3,6 +3,7 @@
 #include "prealloc/descriptor.hpp"
 #include "prealloc/pools.hpp"
 
+#include <chrono>
 #include <list>
 
 namespace prealloc {
@@ -13,6 +14,9 @@ namespace prealloc {
 /// its figure includes surplus pages. Concurrent writers lose updates: hold the `PoolLock`.
 class PoolLoan {
 public:
+    /// How long a growth may add no page before it counts as stuck: compaction shows no progress.
+    static constexpr std::chrono::seconds patience{60};
+
     explicit PoolLoan(Sysroot root = {}) : root_(std::move(root)) {}
 
     /// Adds `pages` free pages to each pool, or undoes what it did and throws.

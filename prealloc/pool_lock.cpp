@@ -60,12 +60,7 @@ public:
 
 private:
     void note_pools() {
-        std::uint64_t bytes = 0; // rises with growth and with a fill alike
-        for (const auto& [page_size, pool] : read_pools({})) {
-            for (const auto& [node, pages] : pool.nodes) {
-                bytes += left_after(2 * pages.total, pages.free) * page_size;
-            }
-        }
+        const std::uint64_t bytes = bytes_grown_and_filled();
         least_ = std::min(least_, bytes);
         most_ = std::max(most_, bytes);
     }

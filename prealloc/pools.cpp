@@ -137,4 +137,44 @@ std::map<std::uint64_t, Pool> read_pools(const Sysroot& root) {
     return pools;
 }
 
+void add_pages(PoolCounts& counts, std::uint64_t page_size, const PageCounts& more) {
+    for (const auto& [node, pages] : more) {
+        counts[{page_size, node}] += pages;
+    }
+}
+
+std::set<PoolId> pools_in(const PoolCounts& counts) {
+    std::set<PoolId> pools;
+    for (const auto& [pool, pages] : counts) {
+        pools.insert(pool);
+    }
+    return pools;
+}
+
+std::uint64_t pages_in_pools(const PoolCounts& pools) {
+    std::uint64_t pages = 0;
+    for (const auto& [id, count] : pools) {
+        pages += Sysroot().number(pool_directory({}, id) + "/nr_hugepages").value_or(0);
+    }
+    return pages;
+}
+
+std::uint64_t unreserved_bytes() {
+    std::uint64_t bytes = 0;
+    for (const auto& [page_size, pool] : read_pools({})) {
+        bytes += pool.unreserved() * page_size;
+    }
+    return bytes;
+}
+
+std::uint64_t bytes_grown_and_filled() {
+    std::uint64_t bytes = 0;
+    for (const auto& [page_size, pool] : read_pools({})) {
+        for (const auto& [node, pages] : pool.nodes) {
+            bytes += left_after(2 * pages.total, pages.free) * page_size;
+        }
+    }
+    return bytes;
+}
+
 } // namespace prealloc

@@ -3,6 +3,7 @@
 #include "prealloc/sysroot.hpp"
 
 #include <map>
+#include <set>
 
 namespace prealloc {
 
@@ -51,6 +52,9 @@ struct PoolId {
 /// Pages by pool.
 using PoolCounts = std::map<PoolId, std::uint64_t>;
 
+void add_pages(PoolCounts& counts, std::uint64_t page_size, const PageCounts& more);
+[[nodiscard]] std::set<PoolId> pools_in(const PoolCounts& counts);
+
 /// The pool's sysfs directory on a kernel with NUMA.
 [[nodiscard]] std::string pool_directory(PoolId pool);
 /// The same on `root`, where a kernel without NUMA has only the host-wide directory.
@@ -66,5 +70,12 @@ using PoolCounts = std::map<PoolId, std::uint64_t>;
 
 /// Every pool, by page size.
 [[nodiscard]] std::map<std::uint64_t, Pool> read_pools(const Sysroot& root);
+
+/// The size of those pools, which shows how a growth is getting on.
+[[nodiscard]] std::uint64_t pages_in_pools(const PoolCounts& pools);
+/// What all pools have free and unreserved, which shows how a freeing is getting on.
+[[nodiscard]] std::uint64_t unreserved_bytes();
+/// A figure for the whole host that rises with growth and with a fill alike.
+[[nodiscard]] std::uint64_t bytes_grown_and_filled();
 
 } // namespace prealloc

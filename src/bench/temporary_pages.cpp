@@ -20,15 +20,13 @@ TemporaryPages::TemporaryPages(const prealloc::PoolCounts& growth) {
     if (growth.empty()) {
         return;
     }
-    std::set<prealloc::PoolId> pools;
     std::uint64_t bytes = 0;
     for (const auto& [id, pages] : growth) {
-        pools.insert(id);
         bytes += pages * id.page_size;
         before_[id] = persistent_pages(id);
     }
     try {
-        prealloc::PoolLock lock(pools);
+        prealloc::PoolLock lock(prealloc::pools_in(growth));
         lifeline_ = launch::grow_pools(growth, lock);
     } catch (const prealloc::Error& error) {
         throw prealloc::Error("cannot add the " + prealloc::format_size(bytes) +

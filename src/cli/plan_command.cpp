@@ -6,7 +6,6 @@
 #include "report/plan_json.hpp"
 #include "report/plan_table.hpp"
 #include "report/reporter.hpp"
-#include "service/client.hpp"
 
 namespace cli {
 namespace {
@@ -31,8 +30,7 @@ plan::Plan preview_of(Invocation invocation, const Arguments& arguments,
     launch::Request& request = invocation.request;
     request.program = program_if_present(invocation, arguments.has("sysroot"));
     request.settings.is_forecast = true;
-    service::Client client(invocation.choices.socket);
-    request.service = &client;
+    request.socket = invocation.choices.socket;
     const prealloc::Sysroot root(arguments.text("sysroot"));
     plan::Plan plan = launch::preview(request, root);
     if (!running.empty() && root.is_live() && !plan.backends.empty()) {

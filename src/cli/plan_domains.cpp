@@ -4,7 +4,6 @@
 #include "libvirt/wrapper.hpp"
 #include "report/forecast_report.hpp"
 #include "report/output.hpp"
-#include "service/client.hpp"
 
 #include <fmt/core.h>
 
@@ -99,9 +98,9 @@ int plan_domains(const std::vector<DomainSource>& sources, const Arguments& argu
     apply_flags(config::launch_options(), arguments, checked);
     std::ranges::for_each(configuration.warnings, report::say);
 
-    service::Client client(socket_of(configuration, arguments));
-    const libvirt::Forecast forecast = libvirt::forecast(
-        members_of(sources, arguments), client, prealloc::Sysroot(arguments.text("sysroot")));
+    const libvirt::Forecast forecast =
+        libvirt::forecast(members_of(sources, arguments), socket_of(configuration, arguments),
+                          prealloc::Sysroot(arguments.text("sysroot")));
     report::print(arguments.has("json") ? report::forecast_json(forecast)
                                         : report::forecast_text(forecast));
     if (const auto misfits = forecast.misfits()) {

@@ -5,7 +5,6 @@
 #include "qemu/option_table.hpp"
 #include "report/output.hpp"
 #include "report/reporter.hpp"
-#include "service/client.hpp"
 
 #include <algorithm>
 
@@ -41,8 +40,7 @@ namespace {
     if (arguments.has("report") && !must_not_refuse) {
         report::require_writable(invocation.choices.report, "report");
     }
-    service::Client client(invocation.choices.socket);
-    request.service = &client;
+    request.socket = invocation.choices.socket;
     report::Reporter reporter(invocation.choices, invocation.configuration.warnings, recorder);
     launch::run(request, state, reporter);
 }

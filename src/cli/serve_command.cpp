@@ -3,7 +3,7 @@
 #include "cli/commands.hpp"
 #include "config/configuration.hpp"
 #include "config/service_options.hpp"
-#include "launch/own_program.hpp"
+#include "launch/program.hpp"
 
 #include <algorithm>
 #include <filesystem>

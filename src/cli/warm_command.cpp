@@ -2,13 +2,13 @@
 #include "cli/domain_arguments.hpp"
 #include "config/service_options.hpp"
 #include "config/values.hpp"
+#include "launch/files_to_stage.hpp"
 #include "libvirt/wrapper.hpp"
 #include "prealloc/sizes.hpp"
 #include "qemu/rewrite.hpp"
 #include "report/output.hpp"
 #include "report/progress_bars.hpp"
 #include "service/client.hpp"
-#include "service/wanted.hpp"
 
 #include <fmt/core.h>
 
@@ -119,12 +119,12 @@ int warm_command(const Words& words) {
         throw UsageError(invocation.request.why_disabled);
     }
     service::Client client(choices.socket);
-    const auto files = service::files_wanted_by(arguments->rest, choices.settings,
-                                                stock_of(client, choices.socket));
+    const auto files =
+        launch::files_to_stage(arguments->rest, choices.settings, stock_of(client, choices.socket));
 
     report::ProgressBars bars;
     launch::Phases clock;
-    client.stage(qemu::guest_name(arguments->rest), files, choices.settings.grow_pool,
+    client.stage({qemu::guest_name(arguments->rest), files}, choices.settings.grow_pool,
                  [&](const prealloc::FillProgress& progress) {
                      if (!choices.quiet) {
                          bars.show(progress);
@@ -179,8 +179,7 @@ int drain_command(const Words& words) {
                     "'; 'qemu-prealloc status' lists what there is");
     }
     const std::string guest = arguments->rest.empty() ? "" : arguments->rest[0];
-    const bool is_all = part.bytes == 0 && part.nodes.empty() && part.page_size == 0;
-    const auto bytes = is_all ? client.drain(guest) : client.drain(guest, part);
+    const auto bytes = client.drain(guest, part);
     report::say("gave back " + prealloc::format_size(bytes) +
                 (bytes < part.bytes ? ", which is all the stock that matches" : ""));
     return 0;

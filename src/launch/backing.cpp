@@ -9,7 +9,6 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 namespace launch {
@@ -28,8 +27,7 @@ void open_named_file(const qemu::Backend& backend, Backing& backing) {
         return;
     }
     backing.file = Descriptor::open(path, O_RDWR);
-    struct stat status {};
-    if (::fstat(backing.file.get(), &status) == 0 && status.st_size == 0) {
+    if (prealloc::file_size(backing.file.get()) == 0) {
         prealloc::resize_file(backing.file.get(), backend.size);
     }
 }
@@ -44,7 +42,7 @@ Descriptor try_own_mount(const plan::BackendPlan& item) {
     }
     try {
         Descriptor file = prealloc::create_reserved_file(item.page_size, item.backend.size);
-        check_reopening(file.get(), O_RDWR);
+        prealloc::check_reopening(file.get(), O_RDWR);
         return file;
     } catch (const prealloc::Error&) { // as for any user but root
         return {};
@@ -53,16 +51,9 @@ Descriptor try_own_mount(const plan::BackendPlan& item) {
 
 } // namespace
 
-void check_reopening(int fd, int flags) {
-    if (!Descriptor(::open(prealloc::descriptor_path(fd).c_str(), flags | O_CLOEXEC))) {
-        prealloc::throw_errno("open a file through", "/proc/self/fd");
-    }
-}
-
 Backing open_backing(const plan::BackendPlan& item) {
     const qemu::Backend& backend = item.backend;
-    Backing backing;
-    backing.item = &item;
+    Backing backing{&item};
     if (item.store == plan::Store::named_file) {
         open_named_file(backend, backing);
         return backing;
@@ -75,7 +66,7 @@ Backing open_backing(const plan::BackendPlan& item) {
     backing.file = item.store == plan::Store::memfd
                        ? prealloc::create_huge_memfd(item.page_size, backend.size)
                        : prealloc::create_unnamed_file(item.directory, backend.size);
-    check_reopening(backing.file.get(), O_RDWR);
+    prealloc::check_reopening(backing.file.get(), O_RDWR);
     return backing;
 }
 
@@ -84,7 +75,7 @@ prealloc::FillJob fill_job(const plan::BackendPlan& item, int fd) {
 }
 
 void fill_backings(std::vector<Backing>& backings, const prealloc::Crews& crews,
-                   const ProgressSink& progress) {
+                   const prealloc::ProgressSink& progress) {
     std::vector<Backing*> empty;
     std::vector<prealloc::FillJob> jobs;
     for (Backing& backing : backings) {
@@ -111,20 +102,21 @@ void fill_backings(std::vector<Backing>& backings, const prealloc::Crews& crews,
     }
 }
 
-Order order_for(const plan::Plan& plan, const qemu::Guest& guest, const plan::Settings& settings) {
-    Order order{guest.name,      {}, plan.left_to_qemu, {}, plan.pins.dedicated, settings.fill_cpus,
-                settings.threads};
+service::Order order_for(const plan::Plan& plan, const qemu::Guest& guest,
+                         const plan::Settings& settings) {
+    service::Order order{
+        guest.name,      {}, plan.left_to_qemu, {}, plan.pins.dedicated, settings.fill_cpus,
+        settings.threads};
     order.in_background =
-        plan.fills_in_background() &&
-        std::all_of(plan.backends.begin(), plan.backends.end(),
-                    [](const auto& item) { return item.in_background || !item.supplied; });
+        plan.fills_in_background() && std::ranges::all_of(plan.backends, [](const auto& item) {
+            return item.in_background || !item.supplied;
+        });
     order.own_cpus = order.in_background ? prealloc::IdSet{} : order.own_cpus;
     for (const auto& item : plan.backends) {
         if (item.supplied) {
             order.files.push_back(fill_job(item, -1));
-        }
-        for (const auto& [node, pages] : item.supplied ? prealloc::PageCounts{} : item.shares) {
-            order.pages_to_free[{item.page_size, node}] += pages;
+        } else {
+            prealloc::add_pages(order.pages_to_free, item.page_size, item.shares);
         }
     }
     return order;
@@ -163,7 +155,7 @@ Descriptor make_text_file(const std::string& text) {
         prealloc::throw_errno("create a config file for QEMU");
     }
     prealloc::write_all(file.get(), "a config file for QEMU", text);
-    check_reopening(file.get(), O_RDONLY);
+    prealloc::check_reopening(file.get(), O_RDONLY);
     return file;
 }
 

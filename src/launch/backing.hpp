@@ -1,17 +1,17 @@
 #pragma once
 
-#include "launch/outcome.hpp"
-#include "launch/service_client.hpp"
+#include "plan/plan.hpp"
 #include "prealloc/descriptor.hpp"
+#include "service/protocol.hpp"
 
 namespace launch {
 
 /// The file behind a backend that is filled.
 struct Backing {
     const plan::BackendPlan* item = nullptr;
-    prealloc::Descriptor file;
+    prealloc::Descriptor file = {};
     bool awaits_name = false; ///< a named file that gets its name once it is full
-    prealloc::PageCounts found;
+    prealloc::PageCounts found = {};
     bool is_full = false;
     bool has_own_mount = false; ///< which keeps its pages reserved
 };
@@ -24,11 +24,11 @@ struct Backing {
 /// Fills those that are not full yet, all at once, and records where the kernel put their pages.
 /// Those for the background are only reserved.
 void fill_backings(std::vector<Backing>& backings, const prealloc::Crews& crews,
-                   const ProgressSink& progress);
+                   const prealloc::ProgressSink& progress);
 
 /// What to ask of the service: the files that it supplies, and room for all other pages.
-[[nodiscard]] Order order_for(const plan::Plan& plan, const qemu::Guest& guest,
-                              const plan::Settings& settings);
+[[nodiscard]] service::Order order_for(const plan::Plan& plan, const qemu::Guest& guest,
+                                       const plan::Settings& settings);
 
 /// Seals or names a full file, as QEMU would have.
 void complete_backing(const Backing& backing);
@@ -39,8 +39,5 @@ void complete_backing(const Backing& backing);
 
 /// A memfd that holds `text`.
 [[nodiscard]] prealloc::Descriptor make_text_file(const std::string& text);
-
-/// Throws unless the file can be opened as QEMU will: afresh, through /proc.
-void check_reopening(int fd, int flags);
 
 } // namespace launch

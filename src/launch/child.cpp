@@ -50,10 +50,7 @@ void silence_standard_streams() {
 }
 
 /// An inherited descriptor could hold a guest's pages, or a pipe that someone waits on.
-void let_go_of_everything(std::vector<int> kept) {
-    ::setsid();
-    [[maybe_unused]] const int stayed = ::chdir("/");
-    silence_standard_streams();
+void close_all_but(std::vector<int> kept) {
     std::sort(kept.begin(), kept.end());
     unsigned next = STDERR_FILENO + 1;
     for (const int fd : kept) {
@@ -86,7 +83,10 @@ void run_detached(const char* name, std::vector<int> kept, const std::function<v
         return;
     }
     try {
-        let_go_of_everything(std::move(kept));
+        ::setsid();
+        [[maybe_unused]] const int stayed = ::chdir("/");
+        silence_standard_streams();
+        close_all_but(std::move(kept));
         ::prctl(PR_SET_NAME, name);
         // A second fork, or the process would end as a zombie under QEMU.
         if (const pid_t worker = ::fork(); worker != 0) {
@@ -119,7 +119,7 @@ void become_user(const std::string& user) {
 }
 
 std::optional<std::string> output_of(const std::vector<std::string>& argv,
-                                     std::chrono::milliseconds limit) {
+                                     std::chrono::milliseconds limit, std::vector<int> passed) {
     using Clock = std::chrono::steady_clock;
     Pipe pipe = make_pipe();
     const auto arguments = exec_array(argv);
@@ -128,9 +128,14 @@ std::optional<std::string> output_of(const std::vector<std::string>& argv,
         return std::nullopt;
     }
     if (child == 0) {
+        ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+        ::setsid();
+        const sigset_t none{};
+        ::sigprocmask(SIG_SETMASK, &none, nullptr);
         silence_standard_streams();
         ::dup2(pipe.write_end.get(), STDOUT_FILENO);
-        close_between(STDERR_FILENO + 1, ~0U);
+        std::ranges::for_each(passed, [](int fd) { ::fcntl(fd, F_SETFD, 0); });
+        close_all_but(std::move(passed));
         ::execvp(arguments[0], arguments.data());
         ::_exit(1);
     }
@@ -149,7 +154,7 @@ std::optional<std::string> output_of(const std::vector<std::string>& argv,
     }
     const Descriptor ended = watch_process(child);
     if (got != 0 || (ended && !wait_readable(ended.get(), time_left()))) {
-        ::kill(child, SIGKILL);
+        ::kill(-child, SIGKILL);
     }
     return wait_for_child(child) == 0 ? std::optional(output) : std::nullopt;
 }

@@ -18,8 +18,10 @@ void run_detached(const char* name, std::vector<int> kept, const std::function<v
 void become_user(const std::string& user);
 
 /// What a program prints on its standard output; nothing if it fails or takes longer than `limit`.
+/// It inherits `passed`, and is killed if the calling thread ends.
 [[nodiscard]] std::optional<std::string> output_of(const std::vector<std::string>& argv,
-                                                   std::chrono::milliseconds limit);
+                                                   std::chrono::milliseconds limit,
+                                                   std::vector<int> passed = {});
 
 struct Pipe {
     prealloc::Descriptor read_end;

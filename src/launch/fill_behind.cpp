@@ -7,9 +7,9 @@
 
 #include "launch/child.hpp"
 #include "plan/spread.hpp"
+#include "prealloc/huge_file.hpp"
 
 #include <poll.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -18,10 +18,8 @@
 namespace launch {
 
 FillBehind::FillBehind(std::vector<File> files, const prealloc::Crews& crews,
-                       ServiceClient* service, int lifeline)
-    : files_(std::move(files)), crews_(crews),
-      service_(service != nullptr && service->fill_descriptor() >= 0 ? service : nullptr),
-      lifeline_(lifeline) {
+                       service::PendingFill* service, int lifeline)
+    : files_(std::move(files)), crews_(crews), service_(service), lifeline_(lifeline) {
     for (const File& file : files_) {
         events_.watch(file.fd);
     }
@@ -30,7 +28,7 @@ FillBehind::FillBehind(std::vector<File> files, const prealloc::Crews& crews,
 
 std::vector<int> FillBehind::descriptors() const {
     std::vector<int> fds{lifeline_, events_.descriptor(), owed_.descriptor(),
-                         service_ != nullptr ? service_->fill_descriptor() : -1};
+                         service_ != nullptr ? service_->descriptor() : -1};
     for (const File& file : files_) {
         fds.push_back(file.fd);
     }
@@ -46,11 +44,8 @@ void FillBehind::publish_owed(const prealloc::FillProgress& progress) {
     for (File& file : files_) {
         // Only the file knows what the guest has touched, and only the progress knows the nodes.
         const auto page_size = file.item->page_size;
-        struct stat status {};
-        ::fstat(file.fd, &status);
         const auto holes =
-            prealloc::left_after(file.item->pages(), static_cast<std::uint64_t>(status.st_blocks) *
-                                                         S_BLKSIZE / page_size);
+            prealloc::left_after(file.item->pages(), prealloc::bytes_held(file.fd) / page_size);
         for (auto& [node, count] : file.owed) {
             if (const auto state = progress.find(node); state != progress.end()) {
                 count = std::min(count, prealloc::left_after(state->second.total_bytes,
@@ -58,9 +53,8 @@ void FillBehind::publish_owed(const prealloc::FillProgress& progress) {
                                             page_size);
             }
         }
-        for (const auto& [node, count] : plan::spread(file.is_discarded ? 0 : holes, file.owed)) {
-            pages[{page_size, node}] += count;
-        }
+        prealloc::add_pages(pages, page_size,
+                            plan::spread(file.is_discarded ? 0 : holes, file.owed));
     }
     owed_.publish(pages);
 }
@@ -110,12 +104,11 @@ void FillBehind::fill_once() {
 void FillBehind::run() {
     if (service_ != nullptr && !note_discards() && !guest_has_ended()) {
         prealloc::FillProgress progress;
-        service_->start_fill();
-        while (service_->follow_fill(progress) && carry_on(progress, service_->fill_descriptor())) {
+        while (service_->follow(progress) && carry_on(progress, service_->descriptor())) {
         }
     }
     if (service_ != nullptr) {
-        service_->stop_fill();
+        service_->stop();
     }
     // After the service, this walks over pages that are there, and so verifies them.
     note_discards();

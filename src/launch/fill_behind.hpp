@@ -3,6 +3,7 @@
 #include "launch/backing.hpp"
 #include "launch/file_events.hpp"
 #include "launch/owed_pages.hpp"
+#include "service/pending_fill.hpp"
 
 namespace launch {
 
@@ -18,7 +19,7 @@ public:
     };
 
     /// Publishes what is owed. `lifeline` is hung up when the guest has ended.
-    FillBehind(std::vector<File> files, const prealloc::Crews& crews, ServiceClient* service,
+    FillBehind(std::vector<File> files, const prealloc::Crews& crews, service::PendingFill* service,
                int lifeline);
 
     /// Returns when each file is full or discarded from, or the guest has ended.
@@ -42,7 +43,7 @@ private:
 
     std::vector<File> files_;
     const prealloc::Crews& crews_;
-    ServiceClient* service_;
+    service::PendingFill* service_;
     int lifeline_;
     FileEvents events_;
     OwedPages owed_;

@@ -67,9 +67,7 @@ void note_files(const std::vector<FillBehind::File>& files, status::FillRecord& 
     for (const FillBehind::File& file : files) {
         record.files.push_back(file.item->fd);
         record.total_bytes += file.item->backend.size;
-        for (const auto& [node, pages] : file.item->shares) {
-            record.planned[{file.item->page_size, node}] += pages;
-        }
+        prealloc::add_pages(record.planned, file.item->page_size, file.item->shares);
     }
 }
 
@@ -94,9 +92,7 @@ void note_end(const FillBehind& fill, Outcome& outcome) {
             continue;
         }
         outcome.placement[item.backend.id] = *file.found;
-        for (const auto& [node, pages] : *file.found) {
-            record.found[{item.page_size, node}] += pages;
-        }
+        prealloc::add_pages(record.found, item.page_size, *file.found);
         if (auto warning = misplacement(item, *file.found)) {
             outcome.plan.warnings.push_back(std::move(*warning));
         }
@@ -107,7 +103,7 @@ void note_end(const FillBehind& fill, Outcome& outcome) {
 } // namespace
 
 StartedFiller start_filler(const std::vector<Backing>& backings, const qemu::Guest& guest,
-                           ServiceClient* service, Observer& observer, Outcome& outcome) {
+                           service::PendingFill* service, Observer& observer, Outcome& outcome) {
     std::vector<FillBehind::File> files;
     for (const Backing& backing : backings) {
         if (const plan::BackendPlan& item = *backing.item; !backing.is_full) {

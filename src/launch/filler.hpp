@@ -1,6 +1,8 @@
 #pragma once
 
 #include "launch/backing.hpp"
+#include "launch/outcome.hpp"
+#include "service/pending_fill.hpp"
 
 namespace launch {
 
@@ -12,7 +14,7 @@ struct StartedFiller {
 /// Starts `prealloc-filler` for those of `backings` that are reserved but not full, and enters
 /// their pages as owed.
 [[nodiscard]] StartedFiller start_filler(const std::vector<Backing>& backings,
-                                         const qemu::Guest& guest, ServiceClient* service,
+                                         const qemu::Guest& guest, service::PendingFill* service,
                                          Observer& observer, Outcome& outcome);
 
 } // namespace launch

@@ -15,8 +15,9 @@ struct Inheritance {
     void hold(std::vector<prealloc::Descriptor> files) {
         std::move(files.begin(), files.end(), std::back_inserter(held));
     }
+};
 
-}; /// Becomes `program`, or throws a `Refusal`.
+/// Becomes `program`, or throws a `Refusal`.
 [[noreturn]] void become(const std::string& program, const qemu::Argv& argv,
                          Inheritance inheritance, const ProcessState& state);
 

@@ -6,6 +6,7 @@
 #include "launch/syscall_filter.hpp"
 #include "launch/unchanged.hpp"
 #include "qemu/unreadable.hpp"
+
 #include <cstdlib>
 
 namespace launch {
@@ -37,17 +38,15 @@ plan::Plan fallback_plan(const Request& request, const std::string& why) {
 
 Inheritance fall_back(const Request& request, const std::string& why, ServiceSession& service,
                       Observer& observer, Outcome& outcome) {
-    outcome.plan = fallback_plan(request, why);
-    outcome.placement.clear();
-    outcome.warm_bytes.reset();
-    outcome.background.reset();
+    outcome = {fallback_plan(request, why), outcome.phases};
     Inheritance inheritance;
     try {
-        service.let_go();
+        service.client.let_go();
         inheritance.hold(is_cpr_exec() ? std::vector<prealloc::Descriptor>{}
                                        : make_room_for(request.argv, service, observer));
-        if (const auto& failure = service.failure()) {
-            outcome.plan.warnings.push_back({plan::Kind::stock_in_the_way, {failure->what()}});
+        if (service.failure) {
+            outcome.plan.warnings.push_back(
+                {plan::Kind::stock_in_the_way, {service.failure->what()}});
         }
     } catch (const std::exception& error) {
         outcome.plan.warnings.push_back({plan::Kind::stock_in_the_way, {error.what()}});
@@ -56,7 +55,7 @@ Inheritance fall_back(const Request& request, const std::string& why, ServiceSes
 }
 
 Inheritance prepare(const Request& request, Observer& observer, Outcome& outcome) {
-    ServiceSession service(request.service);
+    ServiceSession service(request.socket);
     Inheritance inheritance;
     std::optional<std::string> why_unchanged;
     try {
@@ -72,8 +71,8 @@ Inheritance prepare(const Request& request, Observer& observer, Outcome& outcome
         }
     } catch (const prealloc::Error& error) {
         why_unchanged = error.what();
-    } catch (
-        const std::exception& error) { // no fault of ours may stop a guest, but a test must see it
+    } catch (const std::exception& error) {
+        // No fault of ours may stop a guest, but a test must see it.
         if (std::getenv("QEMU_PREALLOC_STRICT") != nullptr) {
             throw Refusal(std::string("internal error: ") + error.what());
         }
@@ -103,7 +102,7 @@ plan::Plan preview(const Request& request, const prealloc::Sysroot& root) {
         return plan::unchanged_plan(request.argv, "it runs no guest");
     }
     plan::Plan plan;
-    ServiceSession service(request.service);
+    ServiceSession service(request.socket);
     const auto why_unchanged = with_guest(request, [&](const qemu::Guest& guest) {
         plan = Planner(guest, request.settings, request.program, &service, root).make_plan();
     });

@@ -2,7 +2,6 @@
 
 #include "launch/outcome.hpp"
 #include "launch/process_state.hpp"
-#include "launch/service_client.hpp"
 
 namespace launch {
 
@@ -11,7 +10,7 @@ struct Request {
     qemu::Argv argv;
     plan::Settings settings;
     std::string why_disabled; ///< if set, QEMU is started unchanged
-    ServiceClient* service = nullptr;
+    std::string socket;       ///< the service's
 };
 
 /// Prepares the guest's memory and becomes QEMU. Throws a `Refusal` if QEMU is not started.

@@ -1,6 +1,7 @@
 #include "launch/lock_holder.hpp"
 
 #include "launch/child.hpp"
+#include "prealloc/progress_deadline.hpp"
 #include "prealloc/text.hpp"
 #include "status/running_guest.hpp"
 
@@ -58,26 +59,23 @@ void hold_lock_for_qemu(prealloc::PoolLock& lock, const plan::QemuDemand& demand
     // Under -daemonize this process ends when the real one is ready, which serves as well.
     const prealloc::Descriptor qemu = watch_process(::getpid());
     const std::string self = own_proc_directory();
-    const bool daemonizes = std::any_of(argv.begin(), argv.end(), [](const std::string& word) {
-        return word.ends_with("-daemonize");
-    });
+    const bool daemonizes = std::ranges::any_of(
+        argv, [](const std::string& word) { return word.ends_with("-daemonize"); });
     kept.push_back(qemu.get());
     run_detached("prealloc-lock", kept, [&] {
         std::string worker = self;
-        std::uint64_t most = 0;
-        for (auto advanced = std::chrono::steady_clock::now(); !wait_readable(qemu.get(), 10ms);) {
-            const auto now = std::chrono::steady_clock::now();
-            worker = daemonizes && worker == self && now - advanced > 1s ? worker_of(self, argv)
-                                                                         : worker;
+        prealloc::ProgressDeadline stuck(prealloc::PoolLock::patience);
+        prealloc::ProgressDeadline idle(1s);
+        while (!wait_readable(qemu.get(), 10ms)) {
             const auto has = pages_of_process(worker, demand);
-            if (const auto done = has.resident_bytes + has.mapped_bytes; done > most) {
-                lock.show_progress(most = done);
-                advanced = now;
-            }
-            if ((has.resident_bytes >= demand.resident_bytes &&
-                 has.mapped_bytes >= demand.mapped_bytes) ||
-                now - advanced > prealloc::PoolLock::patience) {
+            const auto done = has.resident_bytes + has.mapped_bytes;
+            lock.show_progress(done);
+            if (stuck.has_passed(done) || (has.resident_bytes >= demand.resident_bytes &&
+                                           has.mapped_bytes >= demand.mapped_bytes)) {
                 return;
+            }
+            if (daemonizes && worker == self && idle.has_passed(done)) {
+                worker = worker_of(self, argv);
             }
         }
     });

@@ -40,10 +40,10 @@ struct Outcome {
     plan::Plan plan;
     Phases phases;
     /// Where the kernel says each filled backend's pages are, by backend id.
-    std::map<std::string, prealloc::PageCounts> placement;
-    std::optional<std::uint64_t>
-        warm_bytes; ///< that were zeroed beforehand, if the service supplied any file
-    std::optional<status::FillRecord> background;
+    std::map<std::string, prealloc::PageCounts> placement = {};
+    /// What was zeroed beforehand, if the service supplied any file.
+    std::optional<std::uint64_t> warm_bytes = {};
+    std::optional<status::FillRecord> background = {};
 };
 
 /// Whoever tells the operator. Nothing in `launch` prints.

@@ -3,6 +3,7 @@
 #include "prealloc/byte_locks.hpp"
 #include "prealloc/cpu_claims.hpp"
 #include "prealloc/pool_lock.hpp"
+#include "prealloc/progress_deadline.hpp"
 
 #include <fcntl.h>
 
@@ -25,14 +26,6 @@ bool has_orphans(int register_fd) {
                        [&](off_t byte) { return byte % 2 == 1 && !bytes.contains(byte - 1); });
 }
 
-std::uint64_t unreserved_bytes() {
-    std::uint64_t bytes = 0;
-    for (const auto& [page_size, pool] : prealloc::read_pools({})) {
-        bytes += pool.unreserved() * page_size;
-    }
-    return bytes;
-}
-
 } // namespace
 
 HolderEntry register_page_holder() {
@@ -44,19 +37,10 @@ HolderEntry register_page_holder() {
     return entry;
 }
 
-bool FreeingWatch::is_going_on() {
-    const auto now = std::chrono::steady_clock::now();
-    if (const auto free = unreserved_bytes(); free > most_free_) {
-        most_free_ = free;
-        advanced_ = now;
-    }
-    return now - advanced_ < patience_;
-}
-
 void wait_for_returning_pages() {
     const prealloc::Descriptor file(::open(prealloc::register_file, O_RDONLY | O_CLOEXEC));
-    FreeingWatch freeing(prealloc::PoolLock::patience);
-    while (file && has_orphans(file.get()) && freeing.is_going_on()) {
+    prealloc::ProgressDeadline freeing(prealloc::PoolLock::patience);
+    while (file && has_orphans(file.get()) && !freeing.has_passed(prealloc::unreserved_bytes())) {
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
 }

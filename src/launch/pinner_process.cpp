@@ -1,5 +1,3 @@
-
-
 #include "launch/child.hpp"
 #include "launch/pinner.hpp"
 #include "prealloc/error.hpp"

@@ -104,7 +104,7 @@ Planner::Planner(const qemu::Guest& guest, const plan::Settings& settings, std::
     } else if (root_.is_live() && settings.grow_pool && !settings.domain->runs_as_root) {
         why_cannot_grow_ = "libvirt does not run QEMU as root, and no service is running";
     }
-    count_pages(Count::glance);
+    count_pages(service::Count::glance);
 }
 
 void Planner::foresee_directories() {
@@ -123,22 +123,24 @@ void Planner::refresh() {
     prealloc::Host& host = facts_.host;
     host.self.limits = prealloc::read_hugetlb_limits(root_, host.mounts, host.page_sizes(), "self");
     examine_paths();
-    count_pages(Count::held);
+    count_pages(service::Count::held);
 }
 
-void Planner::count_pages(Count count) {
-    auto answer = service_ != nullptr ? service_->count_stock(guest_.name, count) : std::nullopt;
+void Planner::count_pages(service::Count count) {
+    auto answer = service_ != nullptr ? service_->count_stock(count) : std::nullopt;
     // Before the pools, or a page that is filled in between would seem both free and not owed.
     const auto owed = root_.is_live() ? read_owed_pages() : prealloc::PoolCounts{};
-    if (count == Count::held) { // after the stock, so that pages that it frees are not missed
+    if (count ==
+        service::Count::held) { // after the stock, so that pages that it frees are not missed
         facts_.host.pools = prealloc::read_pools(root_);
     }
     facts_.has_service = answer.has_value();
-    facts_.may_have_stock = answer || (service_ != nullptr && service_->failure());
+    facts_.may_have_stock = answer || (service_ != nullptr && service_->failure);
     if (answer && facts_.failed.growth == why_cannot_grow_) { // the service is back
         facts_.failed.growth.clear();
     }
-    facts_.update_ledger(answer ? answer->stock : plan::StockSummary{}, owed);
+    facts_.update_ledger(
+        answer ? service::summary_of(answer->entries, guest_.name) : plan::StockSummary{}, owed);
     try {
         if (!claims_ && answer) { // ours may be a container's own, which other guests do not see
             claims_.emplace(std::move(answer->claims));
@@ -231,12 +233,12 @@ plan::Plan Planner::make_plan() {
     do {
         plan = plan::make_plan({guest_, facts_, settings_});
     } while (check_assumptions(plan));
-    if (service_ != nullptr && service_->failure()) {
-        plan.warnings.push_back({plan::Kind::service_lost, {service_->failure()->what()}});
+    if (service_ != nullptr && service_->failure) {
+        plan.warnings.push_back({plan::Kind::service_lost, {service_->failure->what()}});
         const bool lacks_pages = !plan.problems.empty() && !plan.short_pools.empty();
         if (lacks_pages && service_->is_stalled()) {
             plan.problems.back().sequel.push_back({plan::Kind::stop_the_service});
-        } else if (lacks_pages && service_->failure()->code() == EACCES) {
+        } else if (lacks_pages && service_->failure->code() == EACCES) {
             plan.problems.back().sequel.push_back({plan::Kind::service_out_of_reach});
         }
     }

@@ -39,7 +39,7 @@ private:
     bool check_assumptions(const plan::Plan& plan);
     void examine_paths();
     [[nodiscard]] prealloc::PathFacts examine_path(std::string path) const;
-    void count_pages(Count count);
+    void count_pages(service::Count count);
 
     const qemu::Guest& guest_;
     const plan::Settings& settings_;

@@ -1,5 +1,6 @@
 #include "launch/program.hpp"
 
+#include "launch/child.hpp"
 #include "launch/outcome.hpp"
 #include "prealloc/descriptor.hpp"
 #include "prealloc/error.hpp"
@@ -11,9 +12,8 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include <array>
-#include <climits>
 #include <cstdlib>
+#include <filesystem>
 
 namespace launch {
 namespace {
@@ -23,8 +23,8 @@ constexpr const char* trail_variable = "QEMU_PREALLOC_TRAIL";
 constexpr const char* red_hat_qemu = "/usr/libexec/qemu-kvm";
 
 std::string resolved_path(const std::string& path) {
-    std::array<char, PATH_MAX> resolved{};
-    return ::realpath(path.c_str(), resolved.data()) != nullptr ? resolved.data() : "";
+    std::error_code absent;
+    return std::filesystem::canonical(path, absent);
 }
 
 std::string trail() {
@@ -95,6 +95,18 @@ std::string native_qemu_name() {
 
 std::string own_path() {
     return resolved_path(own_link);
+}
+
+void become_own_program(const std::string& name, std::vector<std::string> words) {
+    const auto directory = std::filesystem::path(own_path()).parent_path();
+    const std::string beside = directory / name;
+    const std::string installed = (directory / OWN_PROGRAMS / name).lexically_normal();
+    words.insert(words.begin(), ::access(beside.c_str(), F_OK) == 0 ? beside : installed);
+    ::execv(words.front().c_str(), exec_array(words).data());
+    const int code = errno;
+    throw Refusal(fmt::format("cannot run {}: {}; install qemu-prealloc again, whole",
+                              words.front(), prealloc::errno_text(code)),
+                  code == ENOENT ? status_not_found : status_cannot_run);
 }
 
 void leave_trail(const std::string& program) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 namespace launch {
 
@@ -17,6 +18,10 @@ namespace launch {
 
 /// This program's own file.
 [[nodiscard]] std::string own_path();
+
+/// Becomes another of this project's programs, which is beside this one in a build tree and under
+/// libexec in an installation. Throws a `Refusal` if it cannot.
+[[noreturn]] void become_own_program(const std::string& name, std::vector<std::string> words);
 
 /// A script that the wrapper runs as QEMU may run the wrapper in turn. So the wrapper notes each
 /// script in the environment, and does not go to one that it has come back from.

@@ -9,10 +9,9 @@
 #include "launch/page_holders.hpp"
 #include "launch/unplugged.hpp"
 #include "prealloc/error.hpp"
+#include "prealloc/huge_file.hpp"
 
 #include <poll.h>
-
-#include <sys/stat.h>
 #include <syslog.h>
 #include <unistd.h>
 
@@ -35,9 +34,7 @@ struct GuardedFile {
 
     /// An unplugged DIMM is emptied and then closed, and must not be reserved again.
     [[nodiscard]] bool may_be_unplugged() const {
-        struct stat status {};
-        return item->backend.use == qemu::Backend::Use::dimm && ::fstat(fd, &status) == 0 &&
-               status.st_blocks == 0;
+        return item->backend.use == qemu::Backend::Use::dimm && prealloc::bytes_held(fd) == 0;
     }
 
     void note(const FileEvents::Event& event) {
@@ -55,7 +52,7 @@ struct GuardedFile {
     void reserve_if_due() {
         // The filler cuts an unplugged DIMM's file to nothing, and a mapping would lengthen it
         // again.
-        if (due && ::lseek(fd, 0, SEEK_END) == 0) {
+        if (due && prealloc::file_size(fd) == 0) {
             due.reset();
         }
         if (!due || *due > Clock::now()) {

@@ -1,14 +1,13 @@
-// A launch is a straight line of steps. One that finds the world other than planned returns a
-// setback, which becomes a fact; the plan is then made afresh, so there is one place that decides.
+// A launch is a straight line of steps. One that finds the world other than planned throws. That
+// setback becomes a fact and the plan is made afresh, so there is one place that decides.
 
 #include "launch/steps.hpp"
+
+#include "launch/page_holders.hpp"
 
 #include <utility>
 
 namespace launch {
-
-using Cause = Setback::Cause;
-using plan::Kind;
 
 Launch::Launch(const qemu::Guest& guest, const plan::Settings& settings, const std::string& program,
                ServiceSession& service, Observer& observer, Outcome& outcome)
@@ -16,31 +15,41 @@ Launch::Launch(const qemu::Guest& guest, const plan::Settings& settings, const s
       plan_(outcome.plan), planner_(guest, settings, program, &service) {}
 
 Inheritance Launch::run() {
-    const auto steps = {
-        &Launch::claim_cpus,         //
-        &Launch::grow_pools,         //
-        &Launch::take_from_service,  //
-        &Launch::fill,               //
-        &Launch::verify,             //
-        &Launch::guard_reservations, //
-        &Launch::start_helpers,      //
-        &Launch::start_filler,       //
-        &Launch::hand_over,
-    };
     plan_ = planner_.make_plan();
-    while (true) {
+    do {
         plan_under_lock();
-        Result setback;
-        for (const auto* step = steps.begin();
-             plan_.problems.empty() && !setback && step != steps.end(); ++step) {
-            setback = (this->**step)();
+    } while (plan_.problems.empty() && !take_steps());
+    return std::move(held_.inheritance);
+}
+
+/// False after a setback, with a new plan.
+bool Launch::take_steps() {
+    const std::initializer_list<std::pair<void (Launch::*)(), Setback>> steps{
+        {&Launch::claim_cpus, Setback::cpus_taken},
+        {&Launch::grow_pools, Setback::growth_failed},
+        {&Launch::take_from_service, Setback::service_lost},
+        {&Launch::fill, Setback::fill_failed},
+        {&Launch::verify, Setback::unforeseen},
+        {&Launch::guard_reservations, Setback::guard_failed},
+        {&Launch::start_pinner, Setback::pinner_failed},
+        {&Launch::start_filler, Setback::filler_failed},
+        {&Launch::hand_over, Setback::unforeseen},
+    };
+    for (const auto& [step, if_it_fails] : steps) {
+        try {
+            (this->*step)();
+            continue;
+        } catch (const prealloc::CannotGrow& error) {
+            learn(Setback::growth_failed, error);
+        } catch (const prealloc::OutOfPages& error) {
+            learn(Setback::pages_short, error);
+        } catch (const prealloc::Error& error) {
+            learn(if_it_fails, error);
         }
-        if (!setback) {
-            return std::move(held_.inheritance);
-        }
-        learn(*setback);
         replan();
+        return false;
     }
+    return true;
 }
 
 /// The plan says which pools to lock, and only the counts under their lock can be relied on.
@@ -48,19 +57,18 @@ void Launch::plan_under_lock() {
     while (true) {
         outcome_.phases.end("plan");
         auto pools = plan_.problems.empty() ? plan_.pools() : std::set<prealloc::PoolId>{};
-        if (service_.is_open()) { // its staging may be why they seem short
+        if (planner_.facts().has_service) { // its staging may be why they seem short
             pools.insert(plan_.short_pools.begin(), plan_.short_pools.end());
         }
         if (!lock_.covers(pools)) {
-            // If the plan comes back to a pool that it had left, hold them all, or it may never
-            // settle.
+            // A plan that comes back to a pool that it had left settles only if all are held.
             const auto known = ever_locked_.size();
             ever_locked_.insert(pools.begin(), pools.end());
-            service_.let_go();
+            service_.client.let_go();
             lock_ = {};
             lock_ = prealloc::PoolLock(ever_locked_.size() == known ? ever_locked_ : pools);
             if (!lock_.warning().empty()) {
-                warn({Kind::no_lock, {lock_.warning()}});
+                warn({plan::Kind::no_lock, {lock_.warning()}});
             }
         } else if (plan_.short_pools.empty() || !wait_for_pages()) {
             return;
@@ -79,7 +87,7 @@ bool Launch::wait_for_pages() {
     if (planner_.owed_pages_may_be_stale()) {
         return true;
     }
-    if (!service_.failure() || !planner_.would_fit_with_any_stock()) {
+    if (!service_.failure || !planner_.would_fit_with_any_stock()) {
         return false;
     }
     lock_ = {};
@@ -92,46 +100,47 @@ void Launch::replan() {
     plan_.warnings.insert(plan_.warnings.end(), warnings_.begin(), warnings_.end());
 }
 
-void Launch::learn(const Setback& setback) {
+void Launch::learn(Setback setback, const prealloc::Error& error) {
     held_ = {};
-    outcome_.placement.clear();
-    outcome_.warm_bytes.reset();
-    outcome_.background.reset();
+    outcome_ = {{}, outcome_.phases};
     plan::FailedSteps& failed = planner_.facts().failed;
     const plan::FailedSteps before = failed;
-    switch (setback.cause) {
-    case Cause::cpus_taken: // each time is another launch's gain, so there are no more than CPUs
-        if (++claims_lost_ > static_cast<int>(planner_.facts().host.online_cpus.size()) + 100) {
-            throw prealloc::Error("other processes keep claiming the CPUs");
+    switch (std::exchange(grows_by_filling_, false) ? Setback::parallel_growth_failed : setback) {
+    case Setback::cpus_taken: // each time is another launch's gain, so there are no more than CPUs
+        if (++claims_lost_ <= planner_.facts().host.online_cpus.size() + 100) {
+            return;
         }
-        return;
-    case Cause::service_lost: // the session knows
-        return;
-    case Cause::growth_failed:
-        failed.growth = setback.why;
         break;
-    case Cause::parallel_growth_failed:
+    case Setback::service_lost:
+        service_.failure = error;
+        return;
+    case Setback::growth_failed:
+        failed.growth = error.what();
+        break;
+    case Setback::parallel_growth_failed:
         failed.parallel_growth = true;
         break;
-    case Cause::filler_failed:
-        failed.background = setback.why;
+    case Setback::pages_short: // a more careful plan says what is short; if nothing is, QEMU may
+                               // try
+        failed.fill = std::exchange(failed.reservation, true) ? error.what() : failed.fill;
         break;
-
-    case Cause::pages_short: // a more careful plan says what is short; if nothing is, QEMU may try
-        failed.fill = std::exchange(failed.reservation, true) ? setback.why : failed.fill;
+    case Setback::fill_failed:
+        failed.fill = error.what();
         break;
-    case Cause::fill_failed:
-        failed.fill = setback.why;
+    case Setback::guard_failed:
+        failed.guard = error.what();
         break;
-    case Cause::guard_failed:
-        failed.guard = setback.why;
-        break;
-    case Cause::pinner_failed:
+    case Setback::pinner_failed:
         failed.pinner = true;
         break;
+    case Setback::filler_failed:
+        failed.background = error.what();
+        break;
+    case Setback::unforeseen:
+        break;
     }
-    if (failed == before) { // the plan could not do without the step
-        throw prealloc::Error(setback.why);
+    if (failed == before) { // the plan cannot do without the step
+        throw error;
     }
 }
 

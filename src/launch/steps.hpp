@@ -1,29 +1,24 @@
 #pragma once
 
 #include "launch/backing.hpp"
+#include "launch/growth_by_filling.hpp"
 #include "launch/inheritance.hpp"
 #include "launch/planner.hpp"
-#include "launch/pool_keeper.hpp"
-#include "prealloc/pool_lock.hpp"
 
 namespace launch {
 
 /// Why a step could not be carried out as planned. Each is a reason to plan again.
-struct Setback {
-    enum class Cause {
-        cpus_taken,
-        service_lost,
-        growth_failed,
-        parallel_growth_failed,
-        pages_short,
-        fill_failed,
-        guard_failed,
-        filler_failed,
-        pinner_failed
-    };
-
-    Cause cause;
-    std::string why = {};
+enum class Setback {
+    cpus_taken,
+    service_lost,
+    growth_failed,
+    parallel_growth_failed,
+    pages_short,
+    fill_failed,
+    guard_failed,
+    filler_failed,
+    pinner_failed,
+    unforeseen
 };
 
 /// Takes a guest from its command line to the moment before `exec`.
@@ -36,29 +31,29 @@ public:
     [[nodiscard]] Inheritance run();
 
 private:
-    using Result = std::optional<Setback>;
-
     /// What one attempt has got so far. A setback lets go of it all.
     struct Holdings {
         std::vector<Backing> backings;
         std::unique_ptr<GrowthByFilling> growth;
+        std::optional<service::PendingFill> service_fill;
         Inheritance inheritance;
     };
 
     void plan_under_lock();
-    Result claim_cpus();
-    Result grow_pools();
-    Result take_from_service();
-    Result fill();
-    Result verify();
-    Result guard_reservations();
-    Result start_filler();
-    Result hand_over();
-    Result start_helpers();
-    void learn(const Setback& setback);
-
-    void replan();
     [[nodiscard]] bool wait_for_pages();
+    [[nodiscard]] bool take_steps();
+    void learn(Setback setback, const prealloc::Error& error);
+    void replan();
+
+    void claim_cpus();
+    void grow_pools();
+    void take_from_service();
+    void fill();
+    void verify();
+    void guard_reservations();
+    void start_pinner();
+    void start_filler();
+    void hand_over();
 
     void show(const prealloc::FillProgress& progress);
     void warn(plan::Notice notice);
@@ -73,9 +68,10 @@ private:
     prealloc::PoolLock lock_;
     std::set<prealloc::PoolId> ever_locked_;
     Holdings held_;
+    bool grows_by_filling_ = false; ///< and so any failure is put down to that
     plan::Notices warnings_;
     bool has_waited_for_pages_ = false;
-    int claims_lost_ = 0;
+    std::size_t claims_lost_ = 0;
 };
 
 } // namespace launch

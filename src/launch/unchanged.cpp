@@ -60,31 +60,31 @@ bool could_fit(std::uint64_t bytes, bool with_any_stock) {
     }
 }
 
-std::optional<Delivery> clear_pools(const qemu::Argv& argv, const RoughDemand& demand,
-                                    ServiceSession& service) {
-    Order order;
-    order.guest = qemu::guest_name(argv);
-    auto answer = service.count_stock(order.guest, Count::glance);
-    if (!answer || (demand.is_known && !could_fit(demand.new_bytes, true))) {
-        return std::nullopt;
+std::vector<prealloc::Descriptor> clear_pools(const qemu::Argv& argv, const RoughDemand& demand,
+                                              ServiceSession& service) {
+    const auto stock = service.count_stock(service::Count::glance);
+    if (!stock || (demand.is_known && !could_fit(demand.new_bytes, true))) {
+        return {};
     }
-    answer->stock.pages.merge(answer->stock.kept);
-    std::set<prealloc::PoolId> pools;
-    for (const auto& [pool, pages] : answer->stock.pages) {
-        pools.insert(pool);
-        order.pages_to_free[pool] = prealloc::pages_for(demand.new_bytes, pool.page_size);
+    service::Order order{qemu::guest_name(argv)};
+    for (const service::StockEntry& entry : stock->entries) {
+        for (const auto& [node, pages] : entry.pages) {
+            order.pages_to_free[{entry.page_size, node}] =
+                prealloc::pages_for(demand.new_bytes, entry.page_size);
+        }
     }
-    prealloc::PoolLock lock(pools);
-    auto delivery = service.order(order, [](const prealloc::FillProgress& /*progress*/) {});
+    prealloc::PoolLock lock(prealloc::pools_in(order.pages_to_free));
+    auto delivery =
+        service.client.deliver(order, [](const prealloc::FillProgress& /*progress*/) {});
     // The line could not be read, so what QEMU needs of its limits is not known either.
     constexpr std::uint64_t ample = 256;
-    if (delivery && spare_threads(prealloc::read_mounts({}), {}, ample) == ample) {
+    if (spare_threads(prealloc::read_mounts({}), {}, ample) == ample) {
         hold_lock_for_qemu(lock, demand.in_qemu, argv);
     }
-    if (delivery && free_descriptors(1, ample).empty()) {
-        delivery->lifelines.clear();
+    if (free_descriptors(1, ample).empty()) {
+        delivery.lifelines.clear();
     }
-    return delivery;
+    return std::move(delivery.lifelines);
 }
 
 } // namespace
@@ -92,16 +92,17 @@ std::optional<Delivery> clear_pools(const qemu::Argv& argv, const RoughDemand& d
 std::vector<prealloc::Descriptor> make_room_for(const qemu::Argv& argv, ServiceSession& service,
                                                 Observer& observer) {
     const RoughDemand demand = rough_demand_of(argv);
-    while (demand.new_bytes > 0) {
-        if (auto delivery = clear_pools(argv, demand, service)) {
-            return std::move(delivery->lifelines);
+    std::vector<prealloc::Descriptor> lifelines;
+    for (bool must_ask = demand.new_bytes > 0; must_ask;) {
+        try {
+            lifelines = clear_pools(argv, demand, service);
+        } catch (const service::Failure& error) {
+            service.failure = error;
         }
-        if (!service.failure() || !demand.is_known || could_fit(demand.new_bytes, false) ||
-            !could_fit(demand.new_bytes, true) || !service.wait_for_recovery(observer)) {
-            break;
-        }
+        must_ask = service.failure && demand.is_known && !could_fit(demand.new_bytes, false) &&
+                   could_fit(demand.new_bytes, true) && service.wait_for_recovery(observer);
     }
-    return {};
+    return lifelines;
 }
 
 } // namespace launch

@@ -2,7 +2,7 @@
 
 #include "launch/child.hpp"
 #include "launch/outcome.hpp"
-#include "launch/own_program.hpp"
+#include "launch/program.hpp"
 #include "libvirt/wire.hpp"
 #include "prealloc/text.hpp"
 

@@ -66,9 +66,9 @@ Gathered gather(Member& member, launch::ServiceSession& service, const prealloc:
 }
 
 plan::Ledger ledger_of_host(launch::ServiceSession& service, const prealloc::Sysroot& root) {
-    const auto answer =
-        root.is_live() ? service.count_stock("", launch::Count::glance) : std::nullopt;
-    plan::Ledger ledger(prealloc::read_host(root), answer ? answer->stock : plan::StockSummary{},
+    const auto answer = root.is_live() ? service.count_stock(service::Count::glance) : std::nullopt;
+    plan::Ledger ledger(prealloc::read_host(root),
+                        answer ? service::summary_of(answer->entries, "") : plan::StockSummary{},
                         root.is_live() ? launch::read_owed_pages() : prealloc::PoolCounts{});
     ledger.cgroup_limits.clear(); // ours are not the domains'
     return ledger;
@@ -96,7 +96,7 @@ void note_reliance_on_stock(std::vector<Member>& members, const plan::Ledger& le
 
 plan::Plan preview_restart(const launch::Request& request, const std::string& uuid) {
     const qemu::Guest guest = launch::read_guest_or_explain(request.argv);
-    launch::ServiceSession service(request.service);
+    launch::ServiceSession service(request.socket);
     launch::Planner planner(guest, request.settings, request.program, &service);
     count_as_free(running_guest_of(uuid), planner.facts());
     return planner.make_plan();
@@ -106,9 +106,9 @@ std::size_t Forecast::misfits() const {
     return std::ranges::count_if(members, [](const Member& member) { return !member.fits(); });
 }
 
-Forecast forecast(std::vector<Member> members, launch::ServiceClient& service,
+Forecast forecast(std::vector<Member> members, const std::string& socket,
                   const prealloc::Sysroot& root) {
-    launch::ServiceSession session(&service);
+    launch::ServiceSession session(socket);
     std::deque<Gathered> stopped;
     std::vector<plan::Inputs> inputs;
     for (Member& member : members) {
@@ -126,7 +126,7 @@ Forecast forecast(std::vector<Member> members, launch::ServiceClient& service,
     for (std::size_t index = 0; index < stopped.size(); ++index) {
         Member& member = *stopped[index].member;
         member.admission = std::move(fleet.admissions[index]);
-        if (const auto& failure = session.failure()) {
+        if (const auto& failure = session.failure) {
             member.admission->warnings.push_back({plan::Kind::service_lost, {failure->what()}});
         }
     }

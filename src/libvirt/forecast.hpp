@@ -31,7 +31,7 @@ struct Forecast {
 };
 
 /// Plans the starts of those that are not running, in turn, against one ledger.
-[[nodiscard]] Forecast forecast(std::vector<Member> members, launch::ServiceClient& service,
+[[nodiscard]] Forecast forecast(std::vector<Member> members, const std::string& socket,
                                 const prealloc::Sysroot& root);
 
 } // namespace libvirt

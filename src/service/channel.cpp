@@ -14,8 +14,19 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-struct Control {
-    alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> bytes{};
+constexpr std::size_t line_limit = 1 << 20;
+
+/// Bytes for `sendmsg` or `recvmsg`, with room for one descriptor or none.
+struct Message : msghdr {
+    Message(char* bytes, std::size_t size, bool has_file) : msghdr{}, data{bytes, size} {
+        msg_iov = &data;
+        msg_iovlen = 1;
+        msg_control = has_file ? control.data() : nullptr;
+        msg_controllen = has_file ? CMSG_LEN(sizeof(int)) : 0;
+    }
+
+    iovec data;
+    alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
 };
 
 void await(int socket, short event, Clock::time_point deadline, std::chrono::milliseconds limit) {
@@ -59,46 +70,34 @@ Channel Channel::connect(const std::string& path, std::chrono::milliseconds limi
     return {std::move(socket), true};
 }
 
-void Channel::send(std::string line, std::chrono::milliseconds limit, int fd) {
+bool Channel::send_some(std::string& text, int fd) {
+    Message message(text.data(), text.size(), fd >= 0);
+    if (cmsghdr* header = CMSG_FIRSTHDR(&message)) {
+        *header = {CMSG_LEN(sizeof(fd)), SOL_SOCKET, SCM_RIGHTS};
+        std::memcpy(CMSG_DATA(header), &fd, sizeof(fd));
+    }
+    const ssize_t put = ::sendmsg(socket_.get(), &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (put < 0 && errno != EAGAIN) {
+        hung_up();
+    }
+    text.erase(0, std::max<ssize_t>(put, 0));
+    return put > 0;
+}
+
+void Channel::send(std::string line, std::chrono::milliseconds limit) {
     const auto deadline = Clock::now() + limit;
-    line += '\n';
-    for (std::size_t sent = 0; sent < line.size();) {
-        iovec data{line.data() + sent, line.size() - sent};
-        Control control;
-        msghdr message{};
-        message.msg_iov = &data;
-        message.msg_iovlen = 1;
-        if (fd >= 0 && sent == 0) {
-            message.msg_control = control.bytes.data();
-            message.msg_controllen = control.bytes.size();
-            cmsghdr* header = CMSG_FIRSTHDR(&message);
-            *header = {CMSG_LEN(sizeof(fd)), SOL_SOCKET, SCM_RIGHTS};
-            std::memcpy(CMSG_DATA(header), &fd, sizeof(fd));
-        }
-        const ssize_t put = ::sendmsg(socket_.get(), &message, MSG_NOSIGNAL | MSG_DONTWAIT);
-        if (put >= 0) {
-            sent += static_cast<std::size_t>(put);
-        } else if (errno == EAGAIN || errno == EINTR) {
+    for (line += '\n'; !line.empty();) {
+        if (!send_some(line)) {
             await(socket_.get(), POLLOUT, deadline, limit);
-        } else {
-            hung_up();
         }
     }
 }
 
 void Channel::read_block() {
     std::array<char, 16384> block{};
-    iovec data{block.data(), block.size()};
-    Control control;
-    msghdr message{};
-    message.msg_iov = &data;
-    message.msg_iovlen = 1;
-    if (takes_files_) {
-        message.msg_control = control.bytes.data();
-        message.msg_controllen = CMSG_LEN(sizeof(int));
-    }
+    Message message(block.data(), block.size(), takes_files_);
     const ssize_t got = ::recvmsg(socket_.get(), &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-    if (got < 0 && (errno == EAGAIN || errno == EINTR)) {
+    if (got < 0 && errno == EAGAIN) {
         return;
     }
     if (got <= 0) {
@@ -110,25 +109,27 @@ void Channel::read_block() {
         std::memcpy(&fd, CMSG_DATA(header), sizeof(fd));
         files_.emplace_back(fd);
     }
-    unread_.append(block.data(), static_cast<std::size_t>(got));
+    for (const char letter : std::string_view(block.data(), got)) {
+        if (letter == '\n') {
+            lines_.emplace_back();
+        } else {
+            lines_.back() += letter;
+        }
+    }
 }
 
 std::optional<std::string> Channel::try_receive() {
-    auto end = unread_.find('\n', searched_);
-    if (end == std::string::npos) {
-        searched_ = unread_.size();
+    if (lines_.size() == 1) {
         read_block();
-        end = unread_.find('\n', searched_);
     }
-    if (std::min(end, unread_.size()) > line_limit) {
+    if (lines_.front().size() > line_limit) {
         throw prealloc::Error("its message is over the limit of 1 MiB", EMSGSIZE);
     }
-    if (end == std::string::npos) {
+    if (lines_.size() == 1) {
         return std::nullopt;
     }
-    std::string line = unread_.substr(0, end);
-    unread_.erase(0, end + 1);
-    searched_ = 0;
+    std::string line = std::move(lines_.front());
+    lines_.pop_front();
     return line;
 }
 

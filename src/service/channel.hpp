@@ -11,8 +11,6 @@
 
 namespace service {
 
-inline constexpr std::size_t line_limit = 1 << 20;
-
 /// A Unix stream socket that carries lines, each with at most one descriptor.
 /// Every failure, a time-out included, throws `prealloc::Error`.
 class Channel {
@@ -23,7 +21,9 @@ public:
 
     [[nodiscard]] static Channel connect(const std::string& path, std::chrono::milliseconds limit);
 
-    void send(std::string line, std::chrono::milliseconds limit, int fd = -1);
+    /// Removes from `text` what the socket takes at once. False if that is nothing.
+    bool send_some(std::string& text, int fd = -1);
+    void send(std::string line, std::chrono::milliseconds limit);
     /// The next line if it has arrived; reads at most one block, and never waits.
     [[nodiscard]] std::optional<std::string> try_receive();
     [[nodiscard]] std::string receive(std::chrono::milliseconds limit);
@@ -38,8 +38,7 @@ private:
 
     prealloc::Descriptor socket_;
     bool takes_files_;
-    std::string unread_;
-    std::size_t searched_ = 0; ///< this much of it is known to hold no line end
+    std::deque<std::string> lines_{""}; ///< the last has not ended yet
     std::deque<prealloc::Descriptor> files_;
 };
 

@@ -1,44 +1,47 @@
 #pragma once
 
-#include "service/channel.hpp"
+#include "service/pending_fill.hpp"
 #include "service/protocol.hpp"
 
 namespace service {
 
-/// Talks to the service. Every error names the socket.
-class Client : public launch::ServiceClient {
+/// The service did not answer in time, or not as it should. The message names its socket.
+class Failure : public prealloc::Error {
 public:
-    /// How long the service may take over a simple question, and how long it may fall silent later.
-    static constexpr std::chrono::milliseconds first_wait{500};
-    static constexpr std::chrono::milliseconds later_wait{2000};
-    /// How long it may talk without getting anywhere. Compacting memory shows no progress.
-    static constexpr std::chrono::seconds stall_limit{5};
-    static constexpr std::chrono::seconds growth_stall_limit{60};
+    using Error::Error;
+};
 
+/// With `held`, staging stops and the count is exact until the order.
+enum class Count { glance, held };
+
+struct StockAnswer {
+    std::vector<StockEntry> entries;
+    prealloc::Descriptor claims; ///< the host's own register of CPU claims
+};
+
+struct Delivery {
+    std::vector<prealloc::Descriptor> files; ///< all that were ordered, or none
+    std::vector<prealloc::PageCounts> found;
+    std::vector<prealloc::Descriptor> lifelines; ///< to stay open while the guest lives
+    std::uint64_t warm_bytes = 0;
+    std::optional<PendingFill> fill; ///< if the files are not full yet
+};
+
+/// Talks to the service. Calls throw `Failure`, `prealloc::OutOfPages` or `prealloc::CannotGrow`.
+class Client {
+public:
     explicit Client(std::string socket) : socket_(std::move(socket)) {}
 
-    [[nodiscard]] std::optional<launch::StockAnswer> count_stock(const std::string& guest,
-                                                                 launch::Count count) override;
-    void let_go() override {
-        lease_.reset();
-        fill_.reset();
-    }
-    [[nodiscard]] launch::Delivery deliver(const launch::Order& order,
-                                           const launch::ProgressSink& progress) override;
-
-    [[nodiscard]] int fill_descriptor() const override { return fill_ ? fill_->descriptor() : -1; }
-    void start_fill() override;
-    [[nodiscard]] bool follow_fill(prealloc::FillProgress& progress) override;
-    void stop_fill() override;
-
-    /// Nothing if there is no socket.
+    /// Nothing if there is no socket, which is the normal state of a host.
     [[nodiscard]] std::optional<std::vector<StockEntry>> stock();
+    /// The same for a launch.
+    [[nodiscard]] std::optional<StockAnswer> count_stock(Count count);
+    /// Lets staging go on, if no order has.
+    void let_go() { lease_.reset(); }
+    [[nodiscard]] Delivery deliver(const Order& order, const prealloc::ProgressSink& progress);
     /// Returns when the files are full. They replace any stock staged under the same name.
-    void stage(const std::string& guest, const std::vector<prealloc::FillJob>& files, bool may_grow,
-               const launch::ProgressSink& progress);
-    /// Gives back that guest's stock, or all; returns the bytes.
-    std::uint64_t drain(const std::string& guest);
-    /// The same for a part of it.
+    void stage(const Order& order, bool may_grow, const prealloc::ProgressSink& progress);
+    /// Gives back that part of that guest's stock, or of all; returns the bytes.
     std::uint64_t drain(const std::string& guest, const StockPart& part);
 
 private:
@@ -48,9 +51,6 @@ private:
     [[nodiscard]] bool is_absent() const;
 
     std::string socket_;
-    std::optional<Channel> fill_; ///< the connection of a delivery that is yet to be filled
-    std::chrono::steady_clock::time_point fill_advanced_;
-
     std::optional<Channel> lease_; ///< the connection on which the service holds its stock for us
 };
 

@@ -164,7 +164,7 @@ auto decode(std::string_view text, const char* version_key, int version, const R
 } // namespace
 
 std::string encode(const Request& request) {
-    const launch::Order& order = request.order;
+    const Order& order = request.order;
     return line_of({{"protocol", protocol_version},
                     {"request", request_names.at(static_cast<std::size_t>(request.kind))},
                     {"guest", qemu::as_utf8(shortened(order.guest))},
@@ -270,6 +270,21 @@ prealloc::PageCounts pages_of(const FillJob& job) {
         pages[extent.node] += extent.count;
     }
     return pages;
+}
+
+plan::StockSummary summary_of(const std::vector<StockEntry>& stock, const std::string& guest) {
+    plan::StockSummary summary;
+    prealloc::IdSet for_anyone;
+    for (const StockEntry& entry : stock) {
+        const bool is_own = !guest.empty() && entry.guest == guest;
+        const bool is_spared = entry.kept && !is_own;
+        prealloc::add_pages(is_spared ? summary.kept : summary.pages, entry.page_size, entry.pages);
+        if (!is_spared) {
+            (is_own ? summary.nodes : for_anyone) |= prealloc::nodes_of(entry.pages);
+        }
+    }
+    summary.nodes = summary.nodes.empty() ? for_anyone : summary.nodes;
+    return summary;
 }
 
 } // namespace service

@@ -1,6 +1,8 @@
 #pragma once
 
-#include "launch/service_client.hpp"
+#include "plan/ledger.hpp"
+#include "prealloc/error.hpp"
+#include "prealloc/fill.hpp"
 
 // A request is a line of JSON, and gets lines of replies until one ends the exchange. That ends the
 // connection too, unless it is a lease: there more `stock` requests and one `supply` may follow.
@@ -8,6 +10,10 @@ namespace service {
 
 inline constexpr int protocol_version = 1;
 inline constexpr const char* default_socket = "/run/qemu-prealloc/socket";
+
+/// How long the service may fall silent, and how long it may talk without getting anywhere.
+inline constexpr std::chrono::milliseconds silence_limit{2000};
+inline constexpr std::chrono::seconds stall_limit{5};
 
 /// One file of stock, as clients see it.
 struct StockEntry {
@@ -24,6 +30,20 @@ struct StockPart {
     std::uint64_t bytes = 0;
     prealloc::IdSet nodes = {};
     std::uint64_t page_size = 0;
+
+    bool operator==(const StockPart&) const = default;
+};
+
+/// What a launch asks for.
+struct Order {
+    std::string guest;
+    std::vector<prealloc::FillJob> files = {};
+    prealloc::PoolCounts pages_to_free = {}; ///< besides the files, for it or QEMU to fill
+    prealloc::PoolCounts growth = {};
+    prealloc::IdSet own_cpus = {}; ///< dedicated to this guest, and so fine to fill from
+    prealloc::IdSet fill_cpus = {};
+    unsigned threads = 0;
+    bool in_background = false; ///< send the files as they are, and fill them when told to
 };
 
 struct Request {
@@ -32,10 +52,10 @@ struct Request {
     enum class Kind { stock, supply, stage, drain, fill, drain_part };
 
     Kind kind = Kind::stock;
-    launch::Order order = {}; ///< to stage, its `guest` and `files`; to drain, its `guest`
-    bool may_grow = false;    ///< staging may grow the pools
-    bool holds = false;       ///< a `stock` request that asks for a lease
-    StockPart part = {};      ///< to drain
+    Order order = {};      ///< to stage, its `guest` and `files`; to drain, its `guest`
+    bool may_grow = false; ///< staging may grow the pools
+    bool holds = false;    ///< a `stock` request that asks for a lease
+    StockPart part = {};   ///< to drain
 };
 
 struct Reply {
@@ -64,5 +84,8 @@ using Layouts = std::map<std::string, std::vector<prealloc::FillJob>>;
 
 /// A file's pages by node.
 [[nodiscard]] prealloc::PageCounts pages_of(const prealloc::FillJob& job);
+/// The stock as that guest sees it.
+[[nodiscard]] plan::StockSummary summary_of(const std::vector<StockEntry>& stock,
+                                            const std::string& guest);
 
 } // namespace service

@@ -16,7 +16,7 @@ add_link_options(-fsanitize=fuzzer,address,undefined -no-pie)
 
 file(GLOB qemu_sources CONFIGURE_DEPENDS ${top}/src/qemu/*.cpp)
 list(FILTER qemu_sources EXCLUDE REGEX "/qmp\\.cpp$")
-set(other_sources descriptor error id_set memory_policy sizes text)
+set(other_sources descriptor error id_set memory_policy pools sizes sysroot text)
 list(TRANSFORM other_sources REPLACE ".+" "${top}/prealloc/\\0.cpp")
 add_library(parsers STATIC ${qemu_sources} ${other_sources} ${top}/src/config/values.cpp
                            ${top}/src/service/protocol.cpp)

@@ -6,7 +6,6 @@
 #include "qemu/unreadable.hpp"
 #include "qemu/values.hpp"
 #include "scenario.hpp"
-#include "service/wanted.hpp"
 
 #include <rapidcheck.h>
 

@@ -1,60 +1,47 @@
 #include "service/server/connection.hpp"
 
-#include <sys/socket.h>
-
-#include <array>
-#include <cstring>
-
 namespace service {
-namespace {
 
-constexpr std::chrono::seconds time_to_read{2};
-
-ssize_t send_some(int socket, std::string& text, int fd) {
-    iovec data{text.data(), text.size()};
-    alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(fd))> control{};
-    msghdr message{};
-    message.msg_iov = &data;
-    message.msg_iovlen = 1;
-    if (fd >= 0) {
-        message.msg_control = control.data();
-        message.msg_controllen = control.size();
-        cmsghdr* header = CMSG_FIRSTHDR(&message);
-        *header = {CMSG_LEN(sizeof(fd)), SOL_SOCKET, SCM_RIGHTS};
-        std::memcpy(CMSG_DATA(header), &fd, sizeof(fd));
-    }
-    return ::sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
-}
-
-} // namespace
-
-Task<std::optional<Request>> Connection::receive(std::chrono::milliseconds limit) {
-    const Trigger late = Trigger::after(limit);
-    while (!is_dismissed_) {
-        if (const auto line = channel_.try_receive()) {
-            co_return decode_request(*line);
+Task<Request> Connection::receive(std::chrono::milliseconds limit) {
+    try {
+        for (const Deadline deadline = after(limit); !is_dismissed;) {
+            if (const auto line = channel.try_receive()) {
+                has_asked = true;
+                co_return decode_request(*line);
+            }
+            is_dismissed = Deadline::clock::now() >= deadline;
+            co_await Until([&] { return is_dismissed; }, deadline, channel.descriptor());
         }
-        const Trigger spoke = Trigger::readable(channel_.descriptor());
-        is_dismissed_ = late.has_fired();
-        co_await Until([&] { return spoke.has_fired() || late.has_fired() || is_dismissed_; });
+    } catch (const prealloc::Error& error) {
+        throw prealloc::Error(std::string("it refuses the request: ") + error.what());
     }
-    co_return std::nullopt;
+    throw prealloc::Error("the client has been dismissed");
 }
 
 Task<> Connection::send(Reply reply, int fd) {
-    std::string unsent = encode(reply) + "\n";
-    while (!is_dismissed_ && !unsent.empty()) {
-        const ssize_t put = send_some(channel_.descriptor(), unsent, fd);
-        if (put >= 0) {
-            unsent.erase(0, put);
-            fd = -1;
-        } else if (errno == EAGAIN) {
-            const Trigger has_room = Trigger::writable(channel_.descriptor());
-            const Trigger late = Trigger::after(time_to_read);
-            co_await Until([&] { return has_room.has_fired() || late.has_fired(); });
-            is_dismissed_ = !has_room.has_fired();
-        } else {
-            dismiss();
+    try {
+        for (std::string unsent = encode(reply) + "\n"; !is_dismissed && !unsent.empty();) {
+            if (channel.send_some(unsent, fd)) {
+                fd = -1;
+            } else {
+                const bool has_room = co_await Until([] { return false; }, after(silence_limit),
+                                                     channel.descriptor(), EPOLLOUT);
+                is_dismissed = !has_room;
+            }
+        }
+    } catch (const prealloc::Error&) {
+        is_dismissed = true;
+    }
+}
+
+Task<> Connection::report_until(Condition is_done,
+                                std::function<prealloc::FillProgress()> progress) {
+    while (!is_done()) {
+        co_await Until(is_done, after(std::chrono::milliseconds(100)));
+        if (!is_done()) {
+            const Reply report{.kind = Reply::Kind::progress,
+                               .progress = progress ? progress() : prealloc::FillProgress()};
+            co_await send(report);
         }
     }
 }

@@ -1,10 +1,10 @@
 #include "service/server/domains.hpp"
 
+#include "launch/child.hpp"
+#include "launch/files_to_stage.hpp"
 #include "launch/program.hpp"
 #include "prealloc/text.hpp"
 #include "qemu/shell_words.hpp"
-#include "service/server/children.hpp"
-#include "service/wanted.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -12,16 +12,30 @@
 #include <algorithm>
 
 namespace service {
+namespace {
+
+/// What `virsh` prints; empty if it fails. One runs at a time.
+Task<std::string> ask_virsh(qemu::Argv words) {
+    static std::weak_ptr<const void> running;
+    co_await Until([] { return running.expired(); });
+    const auto turn = std::make_shared<char>();
+    running = turn;
+    words.insert(words.begin(), {"virsh", "--quiet", "--connect", "qemu:///system"});
+    co_return co_await on_worker(
+        [&] { return launch::output_of(words, std::chrono::seconds(60)).value_or(""); });
+}
+
+} // namespace
 
 Task<std::vector<std::string>> domain_names() {
-    const auto asking = ask_virsh({"list", "--all", "--name"});
+    auto asking = ask_virsh({"list", "--all", "--name"});
     const std::string names = co_await asking;
     const auto lines = prealloc::split(names, "\n");
     co_return std::vector<std::string>(lines.begin(), lines.end());
 }
 
 Task<qemu::Argv> domain_command_line(std::string domain) {
-    const auto asking = ask_virsh({"domxml-to-native", "qemu-argv", "--domain", domain});
+    auto asking = ask_virsh({"domxml-to-native", "qemu-argv", "--domain", domain});
     const std::string line = co_await asking;
     qemu::Argv words = qemu::shell_words(line);
     // The environment's assignments come first.
@@ -46,7 +60,7 @@ std::vector<prealloc::FillJob> layout_of(const qemu::Argv& line, const std::stri
                                          const plan::Settings& settings,
                                          std::vector<StockEntry> stock) {
     try {
-        return files_wanted_by(line, settings, stock);
+        return launch::files_to_stage(line, settings, stock);
     } catch (const prealloc::Error&) { // if it only does not fit, count every page as its own
         stock.clear();
     }
@@ -55,7 +69,7 @@ std::vector<prealloc::FillJob> layout_of(const qemu::Argv& line, const std::stri
             stock.push_back({guest, 0, page_size, {{node, pages.total - pages.free}}, "", false});
         }
     }
-    return files_wanted_by(line, settings, stock);
+    return launch::files_to_stage(line, settings, stock);
 }
 
 } // namespace service

@@ -3,7 +3,7 @@
 #include "plan/settings.hpp"
 #include "qemu/command_line.hpp"
 #include "service/protocol.hpp"
-#include "service/server/task.hpp"
+#include "service/server/loop.hpp"
 
 // What the service learns from the system instance of libvirt.
 namespace service {

@@ -3,16 +3,16 @@
 #include "plan/steps.hpp"
 #include "prealloc/cpu_claims.hpp"
 
+#include <algorithm>
+
 namespace service {
 namespace {
 
 /// Workers on all of each node's CPUs, whatever the client is confined to.
-prealloc::Crews choose_crews(const std::vector<prealloc::FillJob>& jobs,
-                             const launch::Order* order) {
+prealloc::Crews choose_crews(const std::vector<prealloc::FillJob>& jobs, const Order* order) {
     plan::Facts facts;
     facts.host = prealloc::read_host();
     facts.claimed_cpus = prealloc::claimed_cpus();
-
     plan::Settings settings;
     if (order != nullptr) {
         facts.claimed_cpus = facts.claimed_cpus - order->own_cpus;
@@ -23,7 +23,6 @@ prealloc::Crews choose_crews(const std::vector<prealloc::FillJob>& jobs,
     if (order == nullptr || (order->in_background && order->fill_cpus.empty())) {
         facts = plan::beside_running_guests(std::move(facts));
     }
-
     facts.host.self.cpu_mask = facts.host.self.allowed_cpus;
     prealloc::Crews crews;
     for (const auto& job : jobs) {
@@ -38,8 +37,7 @@ prealloc::Crews choose_crews(const std::vector<prealloc::FillJob>& jobs,
 
 } // namespace
 
-Task<> Filler::fill(std::vector<StockFile>& files, const launch::Order* order,
-                    std::function<bool()> should_stop) {
+Task<> Filler::fill(std::vector<StockFile>& files, const Order* order) {
     std::vector<StockFile*> unready;
     std::vector<prealloc::FillJob> jobs;
     for (StockFile& file : files) {
@@ -52,47 +50,26 @@ Task<> Filler::fill(std::vector<StockFile>& files, const launch::Order* order,
         co_return;
     }
     is_stopped_ = false;
-    std::vector<prealloc::PageCounts> seen(jobs.size());
-    const Task<> work = on_worker([&] { seen = run(jobs, choose_crews(jobs, order)); });
-    co_await Until([&] { return work.is_done() || should_stop(); });
-    stop();
-    co_await Until([&] { return work.is_done(); });
+    // Never at low priority: a worker that is preempted holds one of the kernel's few hugetlb
+    // fault mutexes, and running guests' page faults wait until it runs again.
+    running_ = co_await on_worker(
+        [&] { return std::make_unique<prealloc::Fill>(jobs, choose_crews(jobs, order)); });
+    auto finishing = on_worker([&] { return running_->finish(); });
+    co_await Until([&] { return finishing.is_done() || is_stopped_; });
+    running_->stop();
+    co_await finishing.ended();
+    auto ended = std::move(running_);
+    co_await on_worker([&] { ended.reset(); }); // unmapping terabytes takes a second
+    std::vector<prealloc::PageCounts> seen;
+    try {
+        seen = finishing.get();
+    } catch (const prealloc::Error&) { // its pages stay all the same
+        std::ranges::for_each(unready, [&](StockFile* file) { stock_.recount(*file); });
+        throw;
+    }
     for (std::size_t index = 0; index < seen.size(); ++index) {
         stock_.recount(*unready[index], seen[index]);
     }
-    work.result();
-}
-
-std::vector<prealloc::PageCounts> Filler::run(const std::vector<prealloc::FillJob>& jobs,
-                                              const prealloc::Crews& crews) {
-    // Never at low priority: a worker that is preempted holds one of the kernel's few hugetlb
-    // fault mutexes, and running guests' page faults wait until it runs again.
-    prealloc::Fill fill(jobs, crews, prealloc::Priority::normal);
-    std::unique_lock lock(mutex_);
-    running_ = &fill;
-    if (is_stopped_) {
-        fill.stop();
-    }
-    lock.unlock();
-    while (!fill.wait_for(std::chrono::hours(1))) {
-    }
-    lock.lock();
-    running_ = nullptr;
-    lock.unlock();
-    return fill.finish();
-}
-
-void Filler::stop() {
-    const std::scoped_lock lock(mutex_);
-    is_stopped_ = true;
-    if (running_ != nullptr) {
-        running_->stop();
-    }
-}
-
-prealloc::FillProgress Filler::progress() {
-    const std::scoped_lock lock(mutex_);
-    return running_ != nullptr ? running_->progress() : prealloc::FillProgress{};
 }
 
 } // namespace service

@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace service {
 namespace {
@@ -19,15 +20,15 @@ using Processes = std::map<std::string, prealloc::Descriptor>;
 
 /// A pidfd for each of `guests` that is running.
 Task<Processes> find_processes(std::set<std::string> guests) {
-    Processes found;
-    co_await on_worker([&] {
+    return on_worker([guests = std::move(guests)] {
+        Processes found;
         for (const auto& process : status::find_qemu_processes({})) {
             if (guests.contains(process.name)) {
                 found[process.name] = launch::watch_process(process.pid);
             }
         }
+        return found;
     });
-    co_return found;
 }
 
 bool has_ended(const prealloc::Descriptor& watched) {
@@ -51,33 +52,29 @@ Task<> KeepWarm::review() {
     for (const auto& [guest, files] : layouts_) {
         known.insert(guest);
     }
-    const auto listing = domain_names();
+    auto listing = domain_names();
     detach(keep_all(known, false));
     const std::vector<std::string> domains = co_await listing;
-    std::copy_if(domains.begin(), domains.end(), std::inserter(unplanned_, unplanned_.end()),
-                 [&](const std::string& domain) { return !layouts_.contains(domain); });
+    std::ranges::copy_if(domains, std::inserter(unplanned_, unplanned_.end()),
+                         [&](const std::string& domain) { return !layouts_.contains(domain); });
     co_await keep_all(unplanned_, false);
 }
 
-prealloc::Descriptor KeepWarm::guest_starts(const launch::Order& order, pid_t launcher,
-                                            bool is_trusted) {
+prealloc::Descriptor KeepWarm::guest_starts(const Order& order, const Peer& launcher) {
     if (!settings_.keeps_any) {
         return {};
     }
     const std::string& guest = order.guest;
     // A second start of a running guest is about to fail, and says nothing about the next. Nor
     // does one that orders no file, which may be a slip.
-    const bool is_running = std::any_of(watches_.begin(), watches_.end(), [&](const Watch& each) {
+    const bool is_running = std::ranges::any_of(watches_, [&](const Watch& each) {
         return each.guest == guest && !has_ended(each.lifeline ? each.lifeline : each.process);
     });
     if (!guest.empty() && !order.files.empty() && !is_running && settings_.kept(guest)) {
         auto& layout = layouts_[guest];
-        if (encode(Layouts{{"", layout}}) == encode(Layouts{{"", order.files}})) {
+        if (launcher.is_trusted || layout.empty() || layout == order.files) {
             unplanned_.erase(guest);
-        } else if (is_trusted || layout.empty()) {
-            unplanned_.erase(guest);
-            layout = order.files;
-            ++version_;
+            version_ += std::exchange(layout, order.files) != order.files ? 1 : 0;
         } else { // one guest can give another's name, so only libvirt's word counts
             unplanned_.insert(guest);
         }
@@ -85,11 +82,9 @@ prealloc::Descriptor KeepWarm::guest_starts(const launch::Order& order, pid_t la
     // Any guest's end may make room for stock that is waiting.
     launch::Pipe pipe = launch::make_pipe();
     // A process that orders again and again must not pile up watches that last as long as it does.
-    const bool is_watched = std::any_of(watches_.begin(), watches_.end(), [&](const Watch& each) {
-        return each.launcher == launcher;
-    });
-    detach(watch({guest, is_watched ? prealloc::Descriptor() : launch::watch_process(launcher),
-                  std::move(pipe.read_end), launcher}));
+    const bool is_watched = std::ranges::count(watches_, launcher.pid, &Watch::launcher) > 0;
+    detach(watch({guest, is_watched ? prealloc::Descriptor() : launch::watch_process(launcher.pid),
+                  std::move(pipe.read_end), launcher.pid}));
     return std::move(pipe.write_end);
 }
 
@@ -106,16 +101,13 @@ Task<> KeepWarm::watch(Watch guest) {
     const auto entry = watches_.insert(watches_.end(), std::move(guest));
     std::set<std::string> due = {entry->guest};
     // The lifeline closes while the guest's pages are still coming free; the process ends after.
-    const Trigger launched_ends = Trigger::readable(entry->process.get());
-    co_await launched_ends;
+    co_await readable(entry->process.get());
     if (entry->process && entry->lifeline && !has_ended(entry->lifeline) && !entry->guest.empty() &&
         settings_.kept(entry->guest)) {
         Processes daemons = co_await find_processes(due);
-        const Trigger daemon_ends = Trigger::readable(daemons[entry->guest].get());
-        co_await daemon_ends;
+        co_await readable(daemons[entry->guest].get());
     }
-    const Trigger closes = Trigger::readable(entry->lifeline.get());
-    co_await closes;
+    co_await readable(entry->lifeline.get());
 
     watches_.erase(entry);
     stock_.index().retry_waiting();
@@ -125,8 +117,7 @@ Task<> KeepWarm::watch(Watch guest) {
 
 bool KeepWarm::is_due(const std::string& guest) const {
     return (layouts_.contains(guest) || unplanned_.contains(guest)) && settings_.kept(guest) &&
-           std::none_of(watches_.begin(), watches_.end(),
-                        [&](const Watch& each) { return each.guest == guest; });
+           std::ranges::count(watches_, guest, &Watch::guest) == 0;
 }
 
 Task<> KeepWarm::keep_all(std::set<std::string> guests, bool replaces_stock) {
@@ -144,9 +135,8 @@ Task<> KeepWarm::keep_all(std::set<std::string> guests, bool replaces_stock) {
 // NOLINTEND(misc-no-recursion)
 
 Task<> KeepWarm::keep(std::string guest, bool replaces_stock) {
-    const Trigger late = Trigger::after(time_for_libvirt);
-    const Task<> asking = ask_libvirt(guest);
-    co_await Until([&] { return asking.is_done() || late.has_fired(); });
+    Task<> asking = ask_libvirt(guest);
+    co_await asking.ended(after(time_for_libvirt));
     if (!asking.is_done()) {
         co_await stage(guest, std::exchange(replaces_stock, false));
     }
@@ -174,9 +164,9 @@ Task<> KeepWarm::ask_libvirt(std::string guest) {
         });
     } else if (is_unplanned) {
         const std::vector<StockEntry> stock = stock_.entries();
-        std::vector<prealloc::FillJob> files;
         try {
-            co_await on_worker([&] { files = layout_of(line, guest, *settings, stock); });
+            const auto files =
+                co_await on_worker([&] { return layout_of(line, guest, *settings, stock); });
             if (is_due(guest) || !layouts_.contains(guest)) { // else a launch has said since
                 layouts_[guest] = files;
                 ++version_;

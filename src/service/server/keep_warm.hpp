@@ -19,8 +19,7 @@ public:
     Task<> review();
     /// Call for every launch. Returns the lifeline whose closing shows the guest's end, which is
     /// empty if no guest is kept warm.
-    [[nodiscard]] prealloc::Descriptor guest_starts(const launch::Order& order, pid_t launcher,
-                                                    bool is_trusted);
+    [[nodiscard]] prealloc::Descriptor guest_starts(const Order& order, const Peer& launcher);
     /// Stages nothing for that guest until it has been started again. With no name, only drops
     /// the stagings that are waiting for room under the cap.
     void forget(const std::string& guest);

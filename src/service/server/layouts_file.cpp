@@ -1,5 +1,6 @@
 #include "service/server/layouts_file.hpp"
 
+#include "prealloc/descriptor.hpp"
 #include "prealloc/sizes.hpp"
 
 #include <fcntl.h>

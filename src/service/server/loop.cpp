@@ -6,9 +6,7 @@
 #include <systemd/sd-event.h>
 
 #include <algorithm>
-#include <atomic>
 #include <list>
-#include <thread>
 
 namespace service {
 namespace {
@@ -19,26 +17,27 @@ void check_event_call(int status) {
     }
 }
 
+constexpr auto only_wake = [](auto... /*event*/) { return 0; };
+
 struct Loop {
     sd_event* events = nullptr;
     int worker_ended = ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    std::list<std::pair<const Until*, std::coroutine_handle<>>> waiters;
+    std::list<std::pair<Until, std::coroutine_handle<>>> waiters;
     std::list<Task<>> detached;
 
     Loop() {
-        const auto clear = [](sd_event_source*, int fd, std::uint32_t, void*) {
-            eventfd_t count = 0;
-            ::eventfd_read(fd, &count);
-            return 0;
-        };
         check_event_call(::sd_event_new(&events));
-        check_event_call(::sd_event_add_io(events, nullptr, worker_ended, EPOLLIN, clear, nullptr));
+        check_event_call(::sd_event_add_io(events, nullptr, worker_ended, EPOLLIN | EPOLLET,
+                                           only_wake, nullptr));
+        // The first timer takes a descriptor, and there may be none left when one is needed.
+        check_event_call(
+            ::sd_event_add_time(events, nullptr, CLOCK_MONOTONIC, 0, 0, only_wake, nullptr));
     }
 
     void resume_waiters() {
-        const auto is_due = [](const auto& waiter) { return waiter.first->await_ready(); };
+        const auto is_due = [](const auto& waiter) { return waiter.first.await_ready(); };
         for (auto next = waiters.begin();
-             (next = std::find_if(waiters.begin(), waiters.end(), is_due)) != waiters.end();) {
+             (next = std::ranges::find_if(waiters, is_due)) != waiters.end();) {
             const auto coroutine = next->second;
             waiters.erase(next);
             coroutine.resume();
@@ -52,78 +51,59 @@ Loop& loop() {
     return only;
 }
 
-constexpr auto only_wake = [](auto... /*event*/) { return 0; };
+/// Every source is for one shot, which switches it off.
+bool has_fired(const std::shared_ptr<sd_event_source>& source) {
+    return source && ::sd_event_source_get_enabled(source.get(), nullptr) == 0;
+}
 
 } // namespace
 
-void Until::await_suspend(std::coroutine_handle<> waiter) const {
-    loop().waiters.emplace_back(this, waiter);
+Deadline after(std::chrono::milliseconds time) {
+    return Deadline::clock::now() + time;
 }
 
-Trigger::Trigger(int status, sd_event_source* source) : source_(source, ::sd_event_source_unref) {
-    check_event_call(status);
-    if (source != nullptr) {
+Until::Until(Condition condition, Deadline deadline, int fd, std::uint32_t events)
+    : condition_(std::move(condition)) {
+    sd_event_source* source = nullptr;
+    if (deadline != never) {
+        constexpr std::uint64_t accuracy_us = 1000;
+        const auto due = std::chrono::ceil<std::chrono::microseconds>(deadline.time_since_epoch());
+        check_event_call(::sd_event_add_time(loop().events, &source, CLOCK_MONOTONIC, due.count(),
+                                             accuracy_us, only_wake, nullptr));
+        timer_.reset(source, ::sd_event_source_unref);
+    }
+    if (fd >= 0) {
+        check_event_call(::sd_event_add_io(loop().events, &source, fd, events, only_wake, nullptr));
+        descriptor_.reset(source, ::sd_event_source_unref);
         check_event_call(::sd_event_source_set_enabled(source, SD_EVENT_ONESHOT));
     }
 }
 
-Trigger Trigger::readable(int fd) {
-    sd_event_source* source = nullptr;
-    const int status =
-        fd < 0 ? 0 : ::sd_event_add_io(loop().events, &source, fd, EPOLLIN, only_wake, nullptr);
-    return {status, source};
+bool Until::await_ready() const {
+    return has_fired(timer_) || await_resume();
 }
 
-Trigger Trigger::writable(int fd) {
-    sd_event_source* source = nullptr;
-    const int status = ::sd_event_add_io(loop().events, &source, fd, EPOLLOUT, only_wake, nullptr);
-    return {status, source};
+void Until::await_suspend(std::coroutine_handle<> waiter) const {
+    loop().waiters.emplace_back(*this, waiter);
 }
 
-Trigger Trigger::after(std::chrono::milliseconds time) {
-    constexpr std::uint64_t accuracy_us = 1000;
-    sd_event_source* source = nullptr;
-    const int status = ::sd_event_add_time_relative(loop().events, &source, CLOCK_MONOTONIC,
-                                                    std::chrono::microseconds(time).count(),
-                                                    accuracy_us, only_wake, nullptr);
-    return {status, source};
+bool Until::await_resume() const {
+    return has_fired(descriptor_) || condition_();
 }
 
-Trigger Trigger::signal(int number) {
-    sd_event_source* source = nullptr;
-    const int status = ::sd_event_add_signal(loop().events, &source, number, only_wake, nullptr);
-    return {status, source};
+Until readable(int fd, Deadline deadline) {
+    return Until([fd] { return fd < 0; }, deadline, fd);
 }
 
-bool Trigger::has_fired() const {
-    return !source_ || ::sd_event_source_get_enabled(source_.get(), nullptr) == 0;
-}
-
-Until Trigger::operator co_await() const {
-    return Until([this] { return has_fired(); });
-}
-
-Task<> on_worker(std::function<void()> work) {
-    std::exception_ptr failure;
-    std::atomic<bool> has_ended = false;
-    const auto run = [&, ended = loop().worker_ended] {
-        try {
-            work();
-        } catch (...) {
-            failure = std::current_exception();
-        }
-        has_ended = true;
-        ::eventfd_write(ended, 1);
-    };
-    std::jthread worker;
+std::jthread start_worker(const std::function<void()>& work) {
     try {
-        worker = std::jthread(run);
+        return std::jthread([work, ended = loop().worker_ended] {
+            work();
+            ::eventfd_write(ended, 1);
+        });
     } catch (const std::system_error&) { // out of threads; holding up the loop beats losing pages
-        run();
-    }
-    co_await Until([&] { return has_ended.load(); });
-    if (failure) {
-        std::rethrow_exception(failure);
+        work();
+        return {};
     }
 }
 
@@ -131,11 +111,11 @@ void detach(Task<> task) {
     loop().detached.push_back(std::move(task));
 }
 
-void run_loop(const Task<>& main, const Log& log) {
+void run_loop(Task<>& main, const Log& log) {
     for (loop().resume_waiters(); !main.is_done(); loop().resume_waiters()) {
-        loop().detached.remove_if([&](const Task<>& task) {
+        loop().detached.remove_if([&](Task<>& task) {
             try {
-                return task.is_done() && (task.result(), true);
+                return task.is_done() && (task.get(), true);
             } catch (const std::exception& error) {
                 log(error.what());
                 return true;
@@ -143,7 +123,7 @@ void run_loop(const Task<>& main, const Log& log) {
         });
         check_event_call(::sd_event_run(loop().events, UINT64_MAX));
     }
-    main.result();
+    main.get();
 }
 
 } // namespace service

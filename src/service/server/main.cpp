@@ -1,16 +1,18 @@
 #include "cli/serve_command.hpp"
 #include "launch/outcome.hpp"
 #include "report/output.hpp"
-#include "service/server/children.hpp"
+#include "service/server/keeper.hpp"
 #include "service/server/server.hpp"
+
 #include <utility>
 
 int main(int argc, char** argv) {
     const std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
     try {
-        if (argc > 0 && std::string_view(argv[0]) == service::keeper_name) {
-            service::become_keeper(words);
-        } else if (const auto arguments = cli::parse_serve_arguments(words)) {
+        if (service::start_keeper_if_asked(words)) {
+            return 0;
+        }
+        if (const auto arguments = cli::parse_serve_arguments(words)) {
             bool has_read = false;
             service::serve(
                 [&] {

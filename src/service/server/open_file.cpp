@@ -23,14 +23,14 @@ using prealloc::Descriptor;
 constexpr std::string_view stock_prefix = "stock-";
 constexpr std::string_view lifeline_prefix = "lifeline-";
 
-struct stat status_of(const Descriptor& file) {
-    struct stat status {};
-    ::fstat(file.get(), &status);
-    return status;
-}
-
 std::string stored_name(std::string_view prefix, std::uint64_t number) {
     return std::string(prefix) + std::to_string(number);
+}
+
+std::string lifeline_name(const Descriptor& pipe) {
+    struct stat status {};
+    ::fstat(pipe.get(), &status);
+    return stored_name(lifeline_prefix, status.st_ino);
 }
 
 void punch(const Descriptor& file, std::uint64_t page_size, FileChange::Hole hole) {
@@ -53,7 +53,7 @@ OpenFile restore_file(FileId id, Descriptor file, Descriptor note,
     const Request request = decode_request(lines.at(0));
     const StockEntry entry = decode_reply(lines.at(1)).stock.at(0);
     StockFile listed{id, request.order.files.at(0), entry.pages};
-    if (static_cast<std::uint64_t>(status_of(file).st_size) != listed.layout.size ||
+    if (prealloc::file_size(file.get()) != listed.layout.size ||
         prealloc::page_size_of(file.get()) != listed.layout.page_size) {
         throw prealloc::Error("the file is not as its note says");
     }
@@ -72,7 +72,7 @@ OpenFile restore_file(FileId id, Descriptor file, Descriptor note,
 } // namespace
 
 Lifeline stored_lifeline(Descriptor pipe) {
-    const std::string name = stored_name(lifeline_prefix, status_of(pipe).st_ino);
+    const std::string name = lifeline_name(pipe);
     systemd::store(name, {pipe.get()}); // systemd ignores one that it has already
     return {new Descriptor(std::move(pipe)), [name](const Descriptor* last) {
                 systemd::unstore(name);
@@ -82,7 +82,7 @@ Lifeline stored_lifeline(Descriptor pipe) {
 
 std::uint64_t OpenFile::pages_held() const {
     const auto page_size = prealloc::page_size_of(file.get());
-    return page_size == 0 ? 0 : status_of(file).st_blocks * S_BLKSIZE / page_size;
+    return page_size == 0 ? 0 : prealloc::bytes_held(file.get()) / page_size;
 }
 
 void OpenFile::carry_out(const FileChange& change) const {
@@ -113,15 +113,12 @@ void OpenFile::store(const StagedGuest& guest, const StockFile& listed) {
     if (!systemd::is_listening()) {
         return;
     }
-    Request request{Request::Kind::stage};
-    request.order.guest = guest.name;
-    request.order.files = {listed.layout};
-    request.may_grow = guest.may_grow;
+    const Request request{Request::Kind::stage, {guest.name, {listed.layout}}, guest.may_grow};
     Reply listing;
     listing.stock = {{"", 0, 0, listed.found, "", guest.is_kept}};
     std::string text = encode(request) + "\n" + encode(listing);
     for (const Lifeline& lifeline : lifelines) {
-        text += "\n" + stored_name(lifeline_prefix, status_of(*lifeline).st_ino);
+        text += "\n" + lifeline_name(*lifeline);
     }
     const Descriptor note(::memfd_create("note", MFD_CLOEXEC));
     prealloc::write_all(note.get(), "a note for systemd's store", text);

@@ -4,10 +4,12 @@
 #include "prealloc/error.hpp"
 #include "prealloc/text.hpp"
 #include "service/channel.hpp"
+#include "status/selinux.hpp"
 
 #include <fmt/core.h>
 #include <grp.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -27,27 +29,32 @@ std::optional<gid_t> group_named(const std::string& name) {
     throw prealloc::Error("there is no group '" + name + "'; 'getent group' lists them");
 }
 
-Peer Peer::of(int socket) {
+Peer Peer::of(int socket, const Groups& admitted) {
     const auto credentials = credentials_of_peer(socket);
     if (!credentials) {
         prealloc::throw_errno("identify a client");
     }
+    const auto [pid, uid, gid] = *credentials;
     socklen_t length = 0;
-    ::getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, nullptr,
-                 &length); // fails, and gives the length
-    std::vector<gid_t> groups(length / sizeof(gid_t));
-    if (::getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups.data(), &length) != 0) {
-        groups.clear();
+    ::getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, nullptr, &length); // gives only the length
+    std::vector<gid_t> groups(length / sizeof(gid_t), gid);
+    ::getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups.data(), &length);
+    groups.push_back(gid);
+    const auto is_in = [&](auto group) { return group && std::ranges::count(groups, *group) > 0; };
+    return {pid,
+            uid,
+            gid,
+            socket,
+            uid == ::geteuid() || is_in(admitted.trusted),
+            is_in(admitted.guests)};
+}
+
+void Peer::give(int fd) const {
+    status::selinux::label_for_peer(fd, socket);
+    if (::fchmod(fd, S_IRUSR | S_IWUSR) != 0 ||
+        (uid != ::geteuid() && ::fchown(fd, uid, gid) != 0)) {
+        prealloc::throw_errno("give a file to user", std::to_string(uid));
     }
-    return {credentials->pid, credentials->uid, credentials->gid, std::move(groups)};
-}
-
-bool Peer::is_in(std::optional<gid_t> group) const {
-    return group && (gid == *group || std::count(groups.begin(), groups.end(), *group) > 0);
-}
-
-bool Peer::is_trusted(const Groups& admitted) const {
-    return uid == ::geteuid() || is_in(admitted.trusted);
 }
 
 void Peer::confine(std::vector<prealloc::FillJob>& files) const {

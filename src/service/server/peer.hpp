@@ -20,12 +20,14 @@ struct Peer {
     pid_t pid = 0;
     uid_t uid = 0;
     gid_t gid = 0;
-    std::vector<gid_t> groups;
+    int socket = -1;
+    bool is_trusted = false;
+    bool is_guest = false; ///< in `Groups::guests`
 
-    [[nodiscard]] static Peer of(int socket);
-    [[nodiscard]] bool is_in(std::optional<gid_t> group) const;
-    [[nodiscard]] bool is_trusted(const Groups& admitted) const;
+    [[nodiscard]] static Peer of(int socket, const Groups& admitted);
 
+    /// Lets its QEMU open the file afresh.
+    void give(int fd) const;
     /// Throws if a page is ordered outside the peer's cpuset; keeps spills inside it.
     void confine(std::vector<prealloc::FillJob>& files) const;
     /// Pages are charged to whoever fills them, so a peer under a limit must fill its own.

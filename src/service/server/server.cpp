@@ -1,17 +1,18 @@
 #include "service/server/server.hpp"
 
-#include "service/server/children.hpp"
 #include "service/server/listener.hpp"
 #include "service/server/session.hpp"
 
 #include <malloc.h>
-#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
+#include <utility>
 
 namespace service {
 namespace {
@@ -29,13 +30,17 @@ void prepare_process() {
     files.rlim_cur = files.rlim_max;
     ::setrlimit(RLIMIT_NOFILE, &files);
     static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
+    static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
+}
 
-    sigset_t signals;
-    ::sigemptyset(&signals);
-    for (const int signal : {SIGTERM, SIGINT, SIGHUP, SIGPIPE}) {
+/// Blocks the signals in this thread and in later ones, and makes them readable instead.
+prealloc::Descriptor catch_signals(std::initializer_list<int> numbers) {
+    sigset_t signals{};
+    for (const int signal : numbers) {
         ::sigaddset(&signals, signal);
     }
     ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+    return prealloc::Descriptor(::signalfd(-1, &signals, SFD_CLOEXEC));
 }
 
 Groups groups_of(const Settings& settings) {
@@ -53,8 +58,6 @@ public:
     }
 
     Task<> run() {
-        const Trigger terminated = Trigger::signal(SIGTERM);
-        const Trigger interrupted = Trigger::signal(SIGINT);
         log_("listening on " + settings_.socket);
         detach(keep_warm_.review());
         detach(keep_warm_.save_layouts());
@@ -62,41 +65,35 @@ public:
         detach(reload_on_hangup());
         detach(accept_clients());
         systemd::notify("READY=1");
-        co_await Until([&] { return terminated.has_fired() || interrupted.has_fired(); });
+        co_await readable(endings_.get());
         co_await Until([&] { return keep_warm_.is_saved(); });
     }
 
-    /// Waits for no worker and no child. The kernel frees the stock, unless systemd holds it.
+    /// Waits for no worker. The kernel frees the stock, unless systemd holds it.
     [[noreturn]] void end_process(int status) {
         listener_.remove();
-        kill_children();
         std::_Exit(status);
     }
 
 private:
     Task<> reload_on_hangup() {
         while (true) {
-            const Trigger hangup = Trigger::signal(SIGHUP);
-            co_await hangup;
+            co_await readable(hangups_.get());
             try {
+                signalfd_siginfo hangup{};
+                [[maybe_unused]] const auto got = ::read(hangups_.get(), &hangup, sizeof(hangup));
                 co_await reload();
                 systemd::notify("STATUS=");
             } catch (const std::exception& error) {
-                const std::string said =
-                    std::string(error.what()) + "; the old settings stay in force";
-                log_(said);
+                log_(std::string(error.what()) + "; the old settings stay in force");
                 systemd::notify("STATUS=The last reload failed; the old settings stay in force");
             }
         }
     }
 
     Task<> reload() {
-        Settings settings;
-        Groups groups;
-        co_await on_worker([&] {
-            settings = read_settings_();
-            groups = groups_of(settings);
-        });
+        Settings settings = co_await on_worker(std::cref(read_settings_));
+        const Groups groups = co_await on_worker([&] { return groups_of(settings); });
         listener_.open_to(groups);
         if (std::exchange(settings.socket, settings_.socket) != settings_.socket) {
             log_("the socket stays at " + settings_.socket + " until the service is restarted");
@@ -108,62 +105,55 @@ private:
     }
 
     Task<> accept_clients() {
-        while (true) {
-            const Trigger called = Trigger::readable(listener_.descriptor());
-            co_await called;
-            if (!accept_some()) { // out of descriptors: do not spin
-                const Trigger rested = Trigger::after(std::chrono::milliseconds(1));
-                co_await rested;
+        for (unsigned count = 1;; ++count) {
+            const int socket =
+                ::accept4(listener_.descriptor(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
+            if (socket >= 0) {
+                detach(attend(Channel(prealloc::Descriptor(socket), false)));
+            } else if (errno != EAGAIN) { // out of descriptors: do not spin
+                co_await Until([] { return false; }, after(std::chrono::milliseconds(1)));
+            }
+            if (socket < 0 || count % most_asking == 0) { // so that a flood holds up no session
+                co_await readable(listener_.descriptor());
             }
         }
     }
 
-    bool accept_some() {
-        for (int count = 0; count < most_asking; ++count) {
-            prealloc::Descriptor socket(
-                ::accept4(listener_.descriptor(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-            if (!socket) {
-                return errno == EAGAIN;
-            }
-            // A flood fills the queue with clients that have gone, and others wait behind them.
-            if (pollfd hung_up{socket.get(), 0, 0}; ::poll(&hung_up, 1, 0) == 0) {
-                detach(attend(std::move(socket)));
-            }
+    Task<> attend(Channel channel) {
+        if (channel.is_hung_up()) { // a flood fills the queue with these, and others wait behind
+            co_return;
         }
-        return true;
+        const Peer peer = Peer::of(channel.descriptor(), groups_);
+        Connection client{std::move(channel), peer};
+        const bool is_admitted = peer.is_trusted || peer.is_guest;
+        if (!is_admitted || clients_.size() >= most_sessions) {
+            const Reply refusal{
+                Reply::Kind::error,
+                is_admitted ? "it refuses the request: it is busy"
+                            : "this user may not use it; set its guest-group in the configuration"};
+            co_return co_await client.send(refusal);
+        }
+        // A process that keeps connecting loses its own oldest connection, and not another's.
+        limit_asking(most_asking_each, peer.pid);
+        limit_asking(most_asking, std::nullopt);
+        const auto entry = clients_.insert(clients_.end(), std::move(client));
+        const Parts parts{settings_, stock_, stager_, keep_warm_};
+        co_await run_session(*entry, parts);
+        clients_.erase(entry);
     }
 
-    Task<> attend(prealloc::Descriptor socket) {
-        const Peer peer = Peer::of(socket.get());
-        const bool is_trusted = peer.is_trusted(groups_);
-        Session session(std::move(socket), peer, is_trusted,
-                        {settings_, stock_, stager_, keep_warm_});
-        if (!is_trusted && !peer.is_in(groups_.guests)) {
-            co_await session.refuse(
-                "this user may not use it; set its guest-group in the configuration");
-        } else if (sessions_.size() >= most_sessions) {
-            co_await session.refuse("it refuses the request: it is busy");
-        } else {
-            make_room_for(peer);
-            const auto entry = sessions_.insert(sessions_.end(), &session);
-            co_await session.run();
-            sessions_.erase(entry);
-        }
-    }
-
-    /// A process that keeps connecting loses its own oldest connection, and not another's.
-    void make_room_for(const Peer& peer) {
-        const auto dismiss_oldest = [&](const auto& matches, int most) {
-            const bool is_full = std::count_if(sessions_.begin(), sessions_.end(), matches) >= most;
-            if (is_full) {
-                (*std::find_if(sessions_.begin(), sessions_.end(), matches))->dismiss();
-            }
+    /// Makes room among the clients, of one process or of all, whose request has not arrived.
+    void limit_asking(int most, std::optional<pid_t> process) {
+        const auto is_asking = [&](const Connection& each) {
+            return !each.has_asked && !each.is_dismissed && (!process || each.peer.pid == process);
         };
-        dismiss_oldest([&](Session* each) { return each->is_asking() && each->pid() == peer.pid; },
-                       most_asking_each);
-        dismiss_oldest([](Session* each) { return each->is_asking(); }, most_asking);
+        if (std::ranges::count_if(clients_, is_asking) >= most) {
+            std::ranges::find_if(clients_, is_asking)->is_dismissed = true;
+        }
     }
 
+    prealloc::Descriptor endings_ = catch_signals({SIGTERM, SIGINT});
+    prealloc::Descriptor hangups_ = catch_signals({SIGHUP});
     const std::function<Settings()>& read_settings_;
     const Log& log_;
     Settings settings_;
@@ -172,7 +162,7 @@ private:
     Stock stock_;
     Stager stager_;
     KeepWarm keep_warm_;
-    std::list<Session*> sessions_;
+    std::list<Connection> clients_;
 };
 
 } // namespace
@@ -180,7 +170,7 @@ private:
 void serve(const std::function<Settings()>& read_settings, const Log& log) {
     prepare_process();
     Server server(read_settings, log, systemd::take_stored());
-    const Task<> running = server.run();
+    Task<> running = server.run();
     try {
         run_loop(running, log);
     } catch (const std::exception& error) {

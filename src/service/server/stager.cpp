@@ -1,9 +1,9 @@
 #include "service/server/stager.hpp"
 
-#include "launch/pool_keeper.hpp"
+#include "launch/page_holders.hpp"
 #include "plan/allocation.hpp"
 #include "prealloc/sizes.hpp"
-#include "service/server/children.hpp"
+#include "service/server/keeper.hpp"
 
 #include <fmt/core.h>
 
@@ -13,9 +13,7 @@
 namespace service {
 namespace {
 
-using namespace std::chrono_literals;
-
-constexpr auto time_between_looks = 20ms;
+constexpr std::chrono::milliseconds time_between_looks{20};
 /// Free pages may be on loan, and go back under the fill.
 constexpr int most_dry_fills = 3;
 
@@ -66,35 +64,33 @@ Task<> Stager::attempt(StockIndex::Guest guest) {
     for (const StockFile& file : guest->files) {
         stock_.open(file).store(*guest, file);
     }
+    auto filling = filler_.fill(guest->files, nullptr);
+    co_await Until([&] { return filling.is_done() || stock_.is_held(); });
+    filler_.stop();
     try {
-        co_await filler_.fill(guest->files, nullptr, [&] { return stock_.is_held(); });
+        co_await filling;
     } catch (const prealloc::OutOfPages&) {
         if (++attempts_[guest].dry_fills == most_dry_fills) {
             throw;
         }
     }
-    if (std::all_of(guest->files.begin(), guest->files.end(), std::mem_fn(&StockFile::is_ready))) {
+    if (std::ranges::all_of(guest->files, &StockFile::is_ready)) {
         guest->state = StagedGuest::State::ready;
     }
 }
 
 Task<bool> Stager::secure_pages(StockIndex::Guest guest) {
     const prealloc::PoolCounts needed = missing_pages(guest->files);
-    std::set<prealloc::PoolId> pools;
-    for (const auto& [pool, pages] : needed) {
-        pools.insert(pool);
-    }
     prealloc::PoolLock lock;
-    prealloc::Host host;
     std::atomic<bool> is_cancelled = false;
-    const Task<> counting = on_worker([&] {
+    auto counting = on_worker([&] {
         launch::wait_for_returning_pages();
-        lock = prealloc::PoolLock(pools, [&] { return is_cancelled.load(); });
-        host = prealloc::read_host();
+        lock = prealloc::PoolLock(prealloc::pools_in(needed), [&] { return is_cancelled.load(); });
+        return prealloc::read_host();
     });
     co_await Until([&] { return counting.is_done() || !guest->is_staging(); });
     is_cancelled = !counting.is_done();
-    co_await counting;
+    const prealloc::Host host = co_await counting;
     if (is_cancelled || !may_stage() || needed != missing_pages(guest->files)) {
         co_return false;
     }
@@ -106,10 +102,9 @@ Task<bool> Stager::secure_pages(StockIndex::Guest guest) {
         ledger, host, demands, guest->may_grow ? plan::Growth::allowed : plan::Growth::forbidden);
     const auto lacking = allocation.first_short();
     if ((lacking || !allocation.growth.empty()) && !guest->is_awaited &&
-        attempts_[guest].freeing.is_going_on()) {
+        !attempts_[guest].freeing.has_passed(prealloc::unreserved_bytes())) {
         lock = prealloc::PoolLock();
-        const Trigger next_look = Trigger::after(time_between_looks);
-        co_await next_look;
+        co_await Until([] { return false; }, after(time_between_looks));
         co_return false;
     }
     if (lacking) {
@@ -117,27 +112,14 @@ Task<bool> Stager::secure_pages(StockIndex::Guest guest) {
                                                      *guest, settings_.keep_free));
     }
     if (!allocation.growth.empty()) {
-        co_await grow(guest, allocation.growth, lock);
+        auto growing = grow_pools(allocation.growth, lock);
+        co_await growing.ended();
+        const Lifeline lifeline = stored_lifeline(growing.get());
+        for (const StockFile& file : guest->files) {
+            stock_.open(file).lifelines.insert(lifeline);
+        }
     }
     co_return true;
-}
-
-Task<> Stager::grow(StockIndex::Guest guest, prealloc::PoolCounts growth,
-                    prealloc::PoolLock& lock) {
-    const auto growing = start_keeper(growth, lock.descriptors());
-    while (!growing.is_done()) {
-        const Trigger next_look = Trigger::after(time_between_looks);
-        co_await Until([&] { return growing.is_done() || next_look.has_fired(); });
-        lock.show_progress(launch::pages_in_pools(growth));
-    }
-    const Lifeline lifeline = stored_lifeline(growing.result());
-    for (const StockFile& file : guest->files) {
-        stock_.open(file).lifelines.insert(lifeline);
-    }
-}
-
-prealloc::FillProgress Stager::progress(const StagedGuest& guest) {
-    return &guest == current_.get() ? filler_.progress() : prealloc::FillProgress{};
 }
 
 } // namespace service

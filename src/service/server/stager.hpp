@@ -1,7 +1,6 @@
 #pragma once
 
-#include "launch/page_holders.hpp"
-#include "prealloc/pool_lock.hpp"
+#include "prealloc/progress_deadline.hpp"
 #include "service/server/filler.hpp"
 #include "service/settings.hpp"
 
@@ -17,20 +16,21 @@ public:
         : settings_(settings), stock_(stock), log_(log), filler_(stock) {}
 
     Task<> run();
-    [[nodiscard]] prealloc::FillProgress progress(const StagedGuest& guest);
+    [[nodiscard]] prealloc::FillProgress progress(const StagedGuest& guest) const {
+        return &guest == current_.get() ? filler_.progress() : prealloc::FillProgress{};
+    }
 
 private:
     /// How the staging of one guest has gone so far.
     struct Attempts {
         /// A guest's helpers hold its pages a moment longer than it does.
-        launch::FreeingWatch freeing{std::chrono::seconds(1)};
+        prealloc::ProgressDeadline freeing{std::chrono::seconds(1)};
         int dry_fills = 0;
     };
 
     Task<> attempt(StockIndex::Guest guest);
     /// True if the pages are there, and the fill may begin.
     Task<bool> secure_pages(StockIndex::Guest guest);
-    Task<> grow(StockIndex::Guest guest, prealloc::PoolCounts growth, prealloc::PoolLock& lock);
     [[nodiscard]] bool may_stage() const { return !stock_.is_held() && stock_.is_settled(); }
 
     const Settings& settings_;

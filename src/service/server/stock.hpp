@@ -38,8 +38,10 @@ public:
     [[nodiscard]] OpenFile& open(const StockFile& file);
     /// Asks the kernel how many pages it has.
     void recount(StockFile& file, const prealloc::PageCounts& seen = {}) const;
-    /// Closes a file that a client has now.
-    void forget(const StockFile& file) { files_.erase(file.id); }
+    /// For a file that a client has now.
+    [[nodiscard]] OpenFile release(const StockFile& file) {
+        return std::move(files_.extract(file.id).mapped());
+    }
 
 private:
     StockIndex index_;

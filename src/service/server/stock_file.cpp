@@ -71,15 +71,12 @@ std::uint64_t StockFile::bytes_held() const {
     return prealloc::total_pages(found) * layout.page_size;
 }
 
-prealloc::PoolCounts missing_pages(const std::vector<StockFile>& files) {
-    prealloc::PoolCounts pages;
+prealloc::PoolCounts missing_pages(const std::vector<StockFile>& files,
+                                   prealloc::PoolCounts pages) {
     for (const StockFile& file : files) {
-        for (const auto& [node, count] : file.missing()) {
-            if (count > 0) {
-                pages[{file.layout.page_size, node}] += count;
-            }
-        }
+        prealloc::add_pages(pages, file.layout.page_size, file.missing());
     }
+    std::erase_if(pages, [](const auto& each) { return each.second == 0; });
     return pages;
 }
 

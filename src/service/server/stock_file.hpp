@@ -42,7 +42,8 @@ struct StockFile {
     [[nodiscard]] std::uint64_t bytes_held() const;
 };
 
-/// The pages that it takes to fill `files`.
-[[nodiscard]] prealloc::PoolCounts missing_pages(const std::vector<StockFile>& files);
+/// `pages`, and those that it takes to fill `files`.
+[[nodiscard]] prealloc::PoolCounts missing_pages(const std::vector<StockFile>& files,
+                                                 prealloc::PoolCounts pages = {});
 
 } // namespace service

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 namespace service {
 namespace {
@@ -48,16 +49,13 @@ std::vector<StockEntry> StockIndex::entries() const {
 plan::StockSummary StockIndex::summary() const {
     plan::StockSummary summary;
     for (const StockEntry& entry : entries()) {
-        for (const auto& [node, pages] : entry.pages) {
-            summary.pages[{entry.page_size, node}] += pages;
-        }
+        prealloc::add_pages(summary.pages, entry.page_size, entry.pages);
     }
     return summary;
 }
 
 bool StockIndex::has(const Filter& matches) const {
-    return std::any_of(guests_.begin(), guests_.end(),
-                       [&](const Guest& guest) { return matches(*guest); });
+    return std::ranges::any_of(guests_, [&](const Guest& guest) { return matches(*guest); });
 }
 
 void StockIndex::check_cap(const std::string& guest, const std::vector<FillJob>& files,
@@ -107,8 +105,8 @@ StockIndex::Guest StockIndex::add(StagedGuest guest, const std::vector<FillJob>&
 }
 
 void StockIndex::adopt(StagedGuest guest, StockFile file) {
-    auto owner = std::find_if(guests_.begin(), guests_.end(),
-                              [&](const Guest& other) { return other->is_for(guest.name); });
+    auto owner = std::ranges::find_if(
+        guests_, [&](const Guest& other) { return other->is_for(guest.name); });
     if (owner == guests_.end()) {
         guest.state = State::ready;
         owner = guests_.insert(owner, std::make_shared<StagedGuest>(std::move(guest)));
@@ -213,8 +211,8 @@ std::uint64_t StockIndex::take_from(StagedGuest& guest, prealloc::PoolId pool, s
 
 std::vector<StockIndex::Guest> StockIndex::in_order_of_yielding(const Filter& matches) const {
     std::vector<Guest> guests;
-    std::copy_if(guests_.begin(), guests_.end(), std::back_inserter(guests),
-                 [&](const Guest& guest) { return matches(*guest); });
+    std::ranges::copy_if(guests_, std::back_inserter(guests),
+                         [&](const Guest& guest) { return matches(*guest); });
     std::stable_partition(guests.begin(), guests.end(),
                           [](const Guest& guest) { return !guest->is_kept; });
     return guests;

@@ -1,7 +1,6 @@
 #include "service/server/systemd.hpp"
 
 #include "launch/child.hpp"
-#include "service/server/loop.hpp"
 
 #include <systemd/sd-daemon.h>
 
@@ -32,10 +31,7 @@ Task<bool> barrier() { // as sd_notify_barrier, which would block the loop
         co_return false;
     }
     pipe.write_end.reset();
-    const Trigger closed = Trigger::readable(pipe.read_end.get());
-    const Trigger late = Trigger::after(std::chrono::seconds(3));
-    co_await Until([&] { return closed.has_fired() || late.has_fired(); });
-    co_return closed.has_fired();
+    co_return co_await readable(pipe.read_end.get(), after(std::chrono::seconds(3)));
 }
 
 Stored take_stored() {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "prealloc/descriptor.hpp"
-#include "service/server/task.hpp"
+#include "service/server/loop.hpp"
 
 #include <map>
 #include <vector>

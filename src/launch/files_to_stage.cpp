@@ -1,39 +1,31 @@
-#include "service/wanted.hpp"
+#include "launch/files_to_stage.hpp"
 
 #include "launch/backing.hpp"
 #include "launch/planner.hpp"
 #include "launch/reading.hpp"
 
-#include <utility>
-
-namespace service {
+namespace launch {
 
 using prealloc::Error;
 
-std::vector<prealloc::FillJob> files_wanted_by(const qemu::Argv& argv,
-                                               const plan::Settings& settings,
-                                               const std::vector<StockEntry>& stock) {
-    qemu::Guest guest = launch::read_guest_or_explain(argv);
+std::vector<prealloc::FillJob> files_to_stage(const qemu::Argv& argv,
+                                              const plan::Settings& settings,
+                                              const std::vector<service::StockEntry>& stock) {
+    qemu::Guest guest = read_guest_or_explain(argv);
     for (auto& backend : guest.backends) { // so that a shortage is a problem, and not a warning
         backend.prealloc = backend.hugetlb || !backend.mem_path.empty()
                                ? backend.prealloc.value_or(true)
                                : backend.prealloc;
     }
-    launch::Planner planner(guest, settings, "");
+    Planner planner(guest, settings, "");
     plan::Facts& facts = planner.facts();
     facts.host.self.limits.clear(); // the service's cgroup pays, not ours
     facts.claimed_cpus = {};        // who has which CPU by the time it starts is not known
     planner.foresee_directories();
-    plan::StockSummary own;
-    for (const StockEntry& entry : stock) {
-        for (const auto& [node, pages] : entry.pages) {
-            if (!guest.name.empty() && entry.guest == guest.name) {
-                own.pages[{entry.page_size, node}] += pages;
-                own.nodes.insert(node);
-            }
-        }
-    }
-    facts.update_ledger(own);
+    std::vector<service::StockEntry> own = stock;
+    std::erase_if(
+        own, [&](const auto& entry) { return guest.name.empty() || entry.guest != guest.name; });
+    facts.update_ledger(service::summary_of(own, guest.name));
     planner.assume_growth_is_allowed();
     const plan::Plan plan = planner.make_plan();
     if (!plan.problems.empty()) {
@@ -43,7 +35,7 @@ std::vector<prealloc::FillJob> files_wanted_by(const qemu::Argv& argv,
     std::vector<prealloc::FillJob> files;
     for (const auto& item : plan.backends) {
         if (item.is_handed_over()) {
-            files.push_back(launch::fill_job(item, -1));
+            files.push_back(fill_job(item, -1));
         }
     }
     if (files.empty()) {
@@ -57,4 +49,4 @@ std::vector<prealloc::FillJob> files_wanted_by(const qemu::Argv& argv,
     return files;
 }
 
-} // namespace service
+} // namespace launch

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "plan/plan.hpp"
+#include "service/protocol.hpp"
+
+namespace launch {
+
+/// The files that a launch of this command line would order. The stock of `stock` that is staged
+/// under the guest's own name counts as free. Throws if there are none, or they do not fit.
+[[nodiscard]] std::vector<prealloc::FillJob>
+files_to_stage(const qemu::Argv& argv, const plan::Settings& settings,
+               const std::vector<service::StockEntry>& stock);
+
+} // namespace launch
