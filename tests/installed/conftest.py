@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from harness import eventually, pool, proc
 from packages import build_deb
-from virt import CONFIG, Daemons, Domain
+from virt import CONFIG, Daemons, Domain, domain_xml, uuids, virsh
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -60,3 +60,18 @@ def define(nothing_left_behind, configure):
     yield make
     for domain in domains:
         domain.remove()
+
+
+@pytest.fixture
+def add(nothing_left_behind, configure, tmp_path):
+    def make(name, *args, **kwargs):
+        (tmp_path / "new.xml").write_text(domain_xml(name, *args, **kwargs))
+        virsh("define", tmp_path / "new.xml")
+        return name
+
+    yield make
+    running = virsh("list", "--uuid").split()
+    for uuid in running:
+        virsh("destroy", uuid)
+    if left := uuids():
+        virsh("; ".join(f"undefine {uuid} --managed-save --snapshots-metadata" for uuid in left))

@@ -8,14 +8,12 @@ import signal
 import socket
 import subprocess
 from pathlib import Path
-from xml.sax.saxutils import escape
 
 import pytest
 from harness import eventually, mapped_pages, pages_in_use, pool
 from remedies import launchers
-from virt import BOUND, FILE, MEMFD, PLAIN, WRAPPER, stock, virsh
+from virt import BOUND, FILE, MEMFD, PLAIN, WRAPPER, domain_xml, on, stock, virsh
 
-GATEWAY = "/usr/libexec/qemu-prealloc/qemu-prealloc-libvirt"
 POOL = Path("/sys/devices/system/node/node0/hugepages/hugepages-2048kB/nr_hugepages")
 ODD = "-a b'c\"d,$(e)&é"
 NOBODY = {"user": "nobody", "group": "nogroup", "extra_groups": []}
@@ -37,22 +35,6 @@ def verdicts(forecast):
     return {each["name"]: each["verdict"] for each in forecast["domains"]}
 
 
-def domain_xml(name, pages=16, extra=FILE, emulator=PLAIN, devices="", vcpus=1):
-    return f"""<domain type='qemu'><name>{escape(name)}</name>
-        <memory unit='MiB'>{2 * pages}</memory><vcpu>{vcpus}</vcpu>{extra}
-        <os><type arch='x86_64' machine='pc'>hvm</type></os>
-        <devices><emulator>{emulator}</emulator>{devices}
-          <controller type='usb' model='none'/><memballoon model='none'/></devices></domain>"""
-
-
-def on(name, verb, *words, **options):
-    return virsh(verb, f"--domain={name}", *words, **options)
-
-
-def uuids():
-    return virsh("list", "--all", "--uuid").split()
-
-
 def definition(name):
     return on(name, "dumpxml", "--inactive", "--security-info")
 
@@ -69,21 +51,6 @@ def pid_of(name):
 
 def is_handed_over(name):
     return "/proc/self/fd/" in Path(f"/proc/{pid_of(name)}/cmdline").read_text()
-
-
-@pytest.fixture
-def add(nothing_left_behind, configure, tmp_path):
-    def make(name, *args, **kwargs):
-        (tmp_path / "new.xml").write_text(domain_xml(name, *args, **kwargs))
-        virsh("define", tmp_path / "new.xml")
-        return name
-
-    yield make
-    running = virsh("list", "--uuid").split()
-    for uuid in running:
-        virsh("destroy", uuid)
-    if left := uuids():
-        virsh("; ".join(f"undefine {uuid} --managed-save --snapshots-metadata" for uuid in left))
 
 
 def test_a_host_is_predicted_rolled_out_and_rolled_back(add):
@@ -390,33 +357,3 @@ def test_names_complete_as_data(add):
 
     assert complete("warm", "--domain", "") == complete("enable", "--", "") == {ODD, "plain"}
     assert complete("disable", "p") == {"plain"}
-
-
-def test_the_package_does_without_libvirt(package):
-    depends = subprocess.check_output(["dpkg-deb", "-f", package, "Depends"], text=True)
-    assert "libc6" in depends and "libvirt" not in depends and "libxml" not in depends
-    assert not re.search(b"libvirt|libxml", subprocess.check_output(["ldd", WRAPPER]))
-    library = re.search(r"libvirt.so.0 => (\S+)", subprocess.getoutput(f"ldd {GATEWAY}"))[1]
-    script = f"mount --bind /dev/null {library} && qemu-prealloc plan --all"
-    result = subprocess.run(
-        ["unshare", "--mount", "sh", "-c", script], capture_output=True, text=True, check=False
-    )
-    assert result.returncode == 125 and result.stderr.count("\n") == 1
-    assert "apt-get install libvirt0" in result.stderr
-
-
-def test_removal_warns_of_all_that_names_the_wrapper_and_its_remedy_works(add, package):
-    add("plain")
-    on(add("a b", emulator=WRAPPER), "start")
-    on("a b", "managedsave")
-    said = subprocess.run(
-        ["dpkg", "--remove", "qemu-prealloc"], capture_output=True, text=True, check=True
-    ).stderr
-    try:
-        assert "/etc/libvirt/qemu/a b.xml" in said and "/save/a b.save" in said
-        assert "plain.xml" not in said
-        subprocess.run(re.search("mkdir -p .*", said)[0], shell=True, check=True)
-        on("a b", "start")
-    finally:
-        shutil.rmtree(Path(WRAPPER).parent, ignore_errors=True)
-        subprocess.run(["dpkg", "--install", package], check=True)

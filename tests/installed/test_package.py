@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from harness import LAUNCHER, memory
 from packages import RED_HAT_QEMU, RED_HAT_WRAPPER, red_hat_qemu
-from virt import CONFIG, WRAPPER
+from virt import CONFIG, GATEWAY, WRAPPER, on
 
 LOCAL_RULES = Path("/etc/apparmor.d/local/abstractions/libvirt-qemu")
 CONSUMER = """#include <prealloc/fill.hpp>
@@ -174,3 +174,33 @@ def test_the_selinux_module_needs_a_policy_and_never_fails_dpkg(package, selinux
     (tmp_path / "broken").unlink()
     run("sh", "-c", re.search("and run:\n(.*)", said)[1], env=selinux_tools)
     assert calls() == [add, relabel]
+
+
+def test_the_package_does_without_libvirt(package):
+    depends = subprocess.check_output(["dpkg-deb", "-f", package, "Depends"], text=True)
+    assert "libc6" in depends and "libvirt" not in depends and "libxml" not in depends
+    assert not re.search(b"libvirt|libxml", subprocess.check_output(["ldd", WRAPPER]))
+    library = re.search(r"libvirt.so.0 => (\S+)", subprocess.getoutput(f"ldd {GATEWAY}"))[1]
+    script = f"mount --bind /dev/null {library} && qemu-prealloc plan --all"
+    result = subprocess.run(
+        ["unshare", "--mount", "sh", "-c", script], capture_output=True, text=True, check=False
+    )
+    assert result.returncode == 125 and result.stderr.count("\n") == 1
+    assert "apt-get install libvirt0" in result.stderr
+
+
+def test_removal_warns_of_all_that_names_the_wrapper_and_its_remedy_works(add, package):
+    add("plain")
+    on(add("a b", emulator=WRAPPER), "start")
+    on("a b", "managedsave")
+    said = subprocess.run(
+        ["dpkg", "--remove", "qemu-prealloc"], capture_output=True, text=True, check=True
+    ).stderr
+    try:
+        assert "/etc/libvirt/qemu/a b.xml" in said and "/save/a b.save" in said
+        assert "plain.xml" not in said
+        subprocess.run(re.search("mkdir -p .*", said)[0], shell=True, check=True)
+        on("a b", "start")
+    finally:
+        shutil.rmtree(Path(WRAPPER).parent, ignore_errors=True)
+        subprocess.run(["dpkg", "--install", package], check=True)

@@ -39,7 +39,7 @@ def logged(lab, text):
 
 @pytest.fixture
 def systemd(lab):
-    eventually(lambda: lab.run("systemctl is-system-running")[1].strip() in ("running", "degraded"))
+    lab.await_systemd()
     lab.sh("rm -f /run/units.log; systemctl reset-failed")
     yield lab
     lab.sh("systemctl stop qemu-prealloc qemu-prealloc-govern; rm -rf /var/lib/qemu-prealloc")

@@ -3,7 +3,7 @@ import re
 import shlex
 from pathlib import Path
 
-from harness import LAUNCHER, PROJECT, eventually
+from harness import LAUNCHER, PROJECT
 from initramfs import QEMU, closure, which
 from labs import LIBEXEC, GuestLab
 
@@ -62,8 +62,7 @@ class HostLab(GuestLab):
     def prepare(self):
         super().prepare()
         self.sh(f"ln -s /usr/bin/qemu-prealloc {WRAPPER}; ln -s /run /var/run")
-        states = ("running", "degraded")
-        eventually(lambda: self.run("systemctl is-system-running")[1].strip() in states, seconds=90)
+        self.await_systemd()
 
     def write(self, path, text):
         self.sh(f"printf %s {shlex.quote(text)} >{path}")

@@ -79,6 +79,12 @@ class GuestLab(Lab):
         assert status == 0, text
         return text
 
+    def await_systemd(self):
+        states = ("running", "degraded")
+        eventually(
+            lambda: self.run("systemctl is-system-running")[1].strip() in states, seconds=300
+        )
+
     @staticmethod
     def pool(node, counter="nr"):
         return f"/sys/devices/system/node/node{node}/hugepages/hugepages-2048kB/{counter}_hugepages"

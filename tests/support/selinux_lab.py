@@ -121,10 +121,7 @@ class SelinuxLab(GuestLab):
     def prepare(self):
         self.context = None
         super().prepare()
-        states = ("running", "degraded")
-        eventually(
-            lambda: self.run("systemctl is-system-running")[1].strip() in states, seconds=300
-        )
+        self.await_systemd()
         self.context = ADMINISTRATOR
         # As for any guest under TCG, with or without the launcher.
         self.sh(

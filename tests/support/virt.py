@@ -4,11 +4,13 @@ import os
 import signal
 import subprocess
 from pathlib import Path
+from xml.sax.saxutils import escape
 
 import initramfs
 from harness import eventually, proc
 
 WRAPPER = "/usr/libexec/qemu-prealloc/qemu-system-x86_64"
+GATEWAY = "/usr/libexec/qemu-prealloc/qemu-prealloc-libvirt"
 PLAIN = "/usr/bin/qemu-system-x86_64"
 CONFIG = Path("/etc/qemu-prealloc/config.toml")
 BOOT = Path("/var/lib/libvirt/boot")
@@ -34,6 +36,22 @@ def stock():
         ["qemu-prealloc", "status", "--json", "--sample", "0.01"], capture_output=True, check=True
     )
     return [(entry["guest"], entry["state"]) for entry in json.loads(status.stdout)["stock"]]
+
+
+def domain_xml(name, pages=16, extra=FILE, emulator=PLAIN, devices="", vcpus=1):
+    return f"""<domain type='qemu'><name>{escape(name)}</name>
+        <memory unit='MiB'>{2 * pages}</memory><vcpu>{vcpus}</vcpu>{extra}
+        <os><type arch='x86_64' machine='pc'>hvm</type></os>
+        <devices><emulator>{emulator}</emulator>{devices}
+          <controller type='usb' model='none'/><memballoon model='none'/></devices></domain>"""
+
+
+def on(name, verb, *words, **options):
+    return virsh(verb, f"--domain={name}", *words, **options)
+
+
+def uuids():
+    return virsh("list", "--all", "--uuid").split()
 
 
 class Daemons:
