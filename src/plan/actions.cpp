@@ -271,6 +271,8 @@ void choose_actions(const Inputs& inputs, Plan& plan) {
             std::tie(item.action, item.reason) =
                 item.page_size != 0 ? hugepage_action(inputs, item) : ordinary_action(inputs, item);
         }
+        const FailedSteps& failed = inputs.facts.failed;
+        item.is_fallback = item.reason == failed.fill || item.reason == failed.guard;
         item.near_nodes = item.action == Action::delegate ? near_nodes_of(inputs, item) : IdSet{};
         item.supplied = may_be_supplied(inputs.facts, item);
         item.reason += item.supplied ? " from the service" : "";

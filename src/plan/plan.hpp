@@ -48,6 +48,7 @@ struct BackendPlan {
     bool nodes_assigned = false; ///< `binding` goes on QEMU's command line
     bool supplied = false;       ///< the service is asked for its file
     bool in_background = false;  ///< QEMU starts at once, and the file is filled behind it
+    bool is_fallback = false;    ///< its `reason` is the error of a step
     bool overcommits = false;
     bool reserves = true; ///< see `prealloc::FillJob::reserve`
 

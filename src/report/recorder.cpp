@@ -37,18 +37,10 @@ StartKind start_kind_of(const launch::Outcome& outcome) {
     return prepares ? StartKind::cold : StartKind::unchanged;
 }
 
-/// A backend that is not filled has as its reason what it is like, or else the error of a step.
-bool has_failed(const plan::BackendPlan& item) {
-    const auto errors = {"cannot ", "the kernel ", "node "};
-    return item.action != plan::Action::fill &&
-           std::any_of(errors.begin(), errors.end(),
-                       [&](const char* opening) { return item.reason.starts_with(opening); });
-}
-
 /// Says why a start was unchanged or fell back, and takes the other warnings.
 void explain(const plan::Plan& plan, bool is_turned_off, status::StartRecord& record) {
     for (const auto& item : plan.backends) {
-        if (has_failed(item)) {
+        if (item.is_fallback) {
             record.is_fallback = true;
             record.reason = item.reason;
         } else if (record.kind == StartKind::unchanged && record.reason.empty()) {

@@ -112,3 +112,12 @@ TEST_CASE("a large handed-over backend is mapped by a thread per CPU, unless the
         CHECK_FALSE(prealloc::contains(line_of(host.plan(line)), "prealloc-threads=4"));
     }
 }
+
+TEST_CASE("a backend is a fallback after a failed fill, however the error is worded") {
+    Scenario host = host_with_files();
+    CHECK_FALSE(host.plan(cell("a", 2)).backends.at(0).is_fallback);
+    host.facts.failed.fill = "a new kind of error";
+    const plan::Plan plan = host.plan(cell("a", 2) + cell("b", 2, "prealloc=off"));
+    CHECK(plan.backends.at(0).is_fallback);
+    CHECK_FALSE(plan.backends.at(1).is_fallback);
+}
