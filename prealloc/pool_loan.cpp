@@ -21,6 +21,19 @@ std::map<std::uint64_t, std::uint64_t> by_page_size(const PoolCounts& pages) {
     return totals;
 }
 
+std::string compact_file(int node) {
+    return fmt::format("/sys/devices/system/node/node{}/compact", node);
+}
+
+/// Keeps other loans off a node's pools from a reading to the read-back. Unlike the `PoolLock`,
+/// this is never broken, so it is on a file that only root can open. Empty where there is none.
+Descriptor take_turn(const Sysroot& root, int node) {
+    Descriptor file(::open(root.path(compact_file(node)).c_str(), O_WRONLY | O_CLOEXEC));
+    while (file && ::flock(file.get(), LOCK_EX) != 0 && errno == EINTR) {
+    }
+    return file;
+}
+
 } // namespace
 
 OvercommitWindow::OvercommitWindow(const PoolCounts& pages) {
@@ -53,6 +66,10 @@ OvercommitWindow::Raise::~Raise() {
 
 void PoolLoan::adopt_surplus(const PoolCounts& pages) {
     for (const auto& [page_size, count] : by_page_size(pages)) {
+        std::vector<Descriptor> turns;
+        for (const auto& [node, counts] : read_pool(root_, page_size).nodes) {
+            turns.push_back(take_turn(root_, node));
+        }
         const Pool before = read_pool(root_, page_size);
         PageCounts surplus;
         std::uint64_t persistent = 0;
@@ -79,10 +96,14 @@ void PoolLoan::adopt_surplus(const PoolCounts& pages) {
 }
 
 void PoolLoan::grow(const PoolCounts& pages) {
+    grow(pages, [] { return false; });
+}
+
+void PoolLoan::grow(const PoolCounts& pages, const std::function<bool()>& is_cancelled) {
     const PoolCounts before = owed_;
     try {
         for (const auto& [id, count] : pages) {
-            grow_pool(id, count);
+            grow_pool(id, count, is_cancelled);
         }
     } catch (const Error&) {
         for (const auto& [id, count] : PoolCounts(owed_)) {
@@ -98,31 +119,42 @@ void PoolLoan::repay() {
     }
 }
 
-void PoolLoan::grow_pool(PoolId id, std::uint64_t pages) {
+void PoolLoan::grow_pool(PoolId id, std::uint64_t pages,
+                         const std::function<bool()>& is_cancelled) {
     constexpr int attempts = 3;
-    const auto now = [&] { return read_pool(root_, id.page_size).on(id.node); };
-    std::uint64_t added = 0;
-    for (int attempt = 0; attempt < attempts && added < pages; ++attempt) {
-        if (attempt > 0) {
+    // The kernel may show no new page until a write ends, and those who wait go by the count.
+    const auto step = std::max<std::uint64_t>(256 * MiB / id.page_size, 1);
+    int short_steps = 0;
+    for (std::uint64_t added = 0; added < pages && !is_cancelled();) {
+        if (short_steps == attempts) {
+            throw OutOfPages(fmt::format("the kernel found only {} of {} more pages of {} on node "
+                                         "{}, even after compacting",
+                                         added, pages, format_size(id.page_size), id.node));
+        }
+        if (short_steps > 0) {
             compact(id.node);
         }
-        // The kernel first turns surplus pages into persistent ones, which frees nothing.
-        const NodePool before = now();
-        set_persistent(id, before.total + pages - added);
-        const NodePool after = now();
-        if (const auto rise = left_after(after.persistent(), before.persistent())) {
-            owed_[id] += rise;
-        }
-        added += left_after(after.total, before.total);
-    }
-    if (added < pages) {
-        throw OutOfPages(fmt::format("the kernel found only {} of {} more pages of {} on node {}, "
-                                     "even after compacting",
-                                     added, pages, format_size(id.page_size), id.node));
+        const auto wanted = std::min(step, pages - added);
+        const auto granted = add_pages(id, wanted);
+        added += granted;
+        short_steps = granted < wanted ? short_steps + 1 : 0;
     }
 }
 
+std::uint64_t PoolLoan::add_pages(PoolId id, std::uint64_t pages) {
+    const Descriptor turn = take_turn(root_, id.node);
+    // The kernel first turns surplus pages into persistent ones, which frees nothing.
+    const NodePool before = read_pool(root_, id.page_size).on(id.node);
+    set_persistent(id, before.total + pages);
+    const NodePool after = read_pool(root_, id.page_size).on(id.node);
+    if (const auto rise = left_after(after.persistent(), before.persistent())) {
+        owed_[id] += rise;
+    }
+    return left_after(after.total, before.total);
+}
+
 void PoolLoan::shrink_pool(PoolId id, std::uint64_t pages) {
+    const Descriptor turn = take_turn(root_, id.node);
     const Pool pool = read_pool(root_, id.page_size);
     const NodePool before = pool.on(id.node);
     const auto removable = std::min({pages, before.free, before.persistent(), pool.unreserved()});
@@ -162,7 +194,7 @@ void PoolLoan::set_persistent(PoolId id, std::uint64_t pages) const {
 
 void PoolLoan::compact(int node) const {
     try {
-        root_.write(fmt::format("/sys/devices/system/node/node{}/compact", node), "1");
+        root_.write(compact_file(node), "1");
     } catch (const Error&) { // a kernel without compaction may still succeed on a second try
     }
 }

@@ -4,6 +4,7 @@
 #include "prealloc/pools.hpp"
 
 #include <chrono>
+#include <functional>
 #include <list>
 
 namespace prealloc {
@@ -11,7 +12,8 @@ namespace prealloc {
 /// Pages that were added to the host's pools and are to be taken out again.
 ///
 /// Every change is relative and read back, because the kernel may grant less than is written and
-/// its figure includes surplus pages. Concurrent writers lose updates: hold the `PoolLock`.
+/// its figure includes surplus pages. Loans take turns at that, so none loses another's update.
+/// Hold the `PoolLock` all the same, or a launch may count on pages that are about to go.
 class PoolLoan {
 public:
     /// How long a growth may add no page before it counts as stuck: compaction shows no progress.
@@ -21,6 +23,8 @@ public:
 
     /// Adds `pages` free pages to each pool, or undoes what it did and throws.
     void grow(const PoolCounts& pages);
+    /// The same, but returns early once `is_cancelled` says so. What it has added is then owed.
+    void grow(const PoolCounts& pages, const std::function<bool()>& is_cancelled);
 
     /// Makes up to `pages` surplus pages persistent, as if they had been grown. If they are on
     /// several nodes this writes the host-wide figure: hold the lock on all pools of that size.
@@ -33,7 +37,9 @@ public:
     [[nodiscard]] const PoolCounts& owed() const { return owed_; }
 
 private:
-    void grow_pool(PoolId id, std::uint64_t pages);
+    void grow_pool(PoolId id, std::uint64_t pages, const std::function<bool()>& is_cancelled);
+    /// Returns how many the kernel granted.
+    std::uint64_t add_pages(PoolId id, std::uint64_t pages);
     void shrink_pool(PoolId id, std::uint64_t pages);
     void set_persistent(PoolId id, std::uint64_t pages) const;
     void compact(int node) const;

@@ -6,6 +6,7 @@
 #include "prealloc/sizes.hpp"
 
 #include <fmt/core.h>
+#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -47,6 +48,11 @@ bool is_in_namespace(const std::string& kind, ino_t initial) {
     return ::stat(("/proc/self/ns/" + kind).c_str(), &status) == 0 && status.st_ino != initial;
 }
 
+bool is_hung_up(int fd) {
+    pollfd watched{fd, 0, 0};
+    return ::poll(&watched, 1, 0) > 0;
+}
+
 void repay_in_full(prealloc::PoolLoan& loan) {
     // Pages that another guest has taken meanwhile are given back when it ends.
     for (auto pause = 5ms; !loan.owed().empty(); pause = std::min(2 * pause, 500ms)) {
@@ -83,6 +89,16 @@ void start_keeper(const std::vector<int>& files, const Borrow& borrow) {
     run_detached("prealloc-keeper", files, [&] { keep(files, borrow); });
 }
 
+void start_keeper(const std::vector<int>& files, const prealloc::PoolCounts& growth) {
+    start_keeper(files, [&](prealloc::PoolLoan& loan) {
+        const auto is_abandoned = [&] { return std::ranges::any_of(files, is_hung_up); };
+        loan.grow(growth, is_abandoned);
+        if (is_abandoned()) { // another launch may be counting by now, so repay under the lock
+            throw prealloc::Error("the launch was given up");
+        }
+    });
+}
+
 void await_keeper(int socket, prealloc::PoolLock& lock,
                   const std::function<std::uint64_t()>& done) {
     for (prealloc::ProgressDeadline deadline(prealloc::PoolLoan::patience);
@@ -110,7 +126,7 @@ prealloc::Descriptor grow_pools(const prealloc::PoolCounts& growth, prealloc::Po
     Pipe lifeline = make_pipe();
     std::vector<int> files = lock.descriptors();
     files.insert(files.begin(), {answer.write_end.get(), lifeline.read_end.get()});
-    start ? start(files) : start_keeper(files, [&](auto& loan) { loan.grow(growth); });
+    start ? start(files) : start_keeper(files, growth);
     answer.write_end.reset();
     await_keeper(answer.read_end.get(), lock, [&] { return prealloc::pages_in_pools(growth); });
     require_grown(answer.read_end.get());

@@ -17,6 +17,8 @@ grow_pools(const prealloc::PoolCounts& growth, prealloc::PoolLock& lock,
 using Borrow = std::function<void(prealloc::PoolLoan&)>;
 /// `files` are where it answers, its lifeline, and then the locks that it holds while it borrows.
 void start_keeper(const std::vector<int>& files, const Borrow& borrow);
+/// One that borrows by growing, and stops if the other end of any of `files` is closed.
+void start_keeper(const std::vector<int>& files, const prealloc::PoolCounts& growth);
 /// Returns when the keeper has spoken or ended. Throws `prealloc::CannotGrow` if `done` stalls.
 void await_keeper(int socket, prealloc::PoolLock& lock, const std::function<std::uint64_t()>& done);
 /// Reads its answer, and throws `prealloc::CannotGrow` unless that is yes.

@@ -134,6 +134,19 @@ def test_a_keeper_that_is_killed_in_mid_fill_costs_neither_guest_nor_overcommit(
     assert guest.has_started() and counts() == grown(before, PAGES)
 
 
+def test_a_keeper_that_is_stopped_is_given_up_and_leaves_nothing(before, stopped_grower):
+    guest = stopped_grower()
+    [keeper] = helpers("prealloc-keeper")
+    os.kill(keeper, signal.SIGSTOP)
+    try:
+        guest.process.send_signal(signal.SIGCONT)
+        guest.socket.settimeout(150)
+        assert guest.has_started() and mapped_pages(guest.pid) == PAGES
+    finally:
+        os.kill(keeper, signal.SIGCONT)
+    eventually(counts, grown(before, PAGES))
+
+
 def test_a_background_fill_has_its_pool_grown_first(before, start):
     guest = start(["-S", *memory("file", 128)], [*BACKGROUND, "--grow-pool"])
     assert counts() == grown(before, 64) and "filling 128 MiB" in guest.stderr()

@@ -27,11 +27,10 @@ bool start_keeper_if_asked(const std::vector<std::string>& words) {
     if (words.size() < 4 || words[0] != keeper_flag) {
         return false;
     }
-    const prealloc::PoolCounts growth = decode_request(words[1]).order.growth;
     std::vector<int> files;
     std::transform(words.begin() + 2, words.end(), std::back_inserter(files),
                    [](const std::string& number) { return std::stoi(number); });
-    launch::start_keeper(files, [&](prealloc::PoolLoan& loan) { loan.grow(growth); });
+    launch::start_keeper(files, decode_request(words[1]).order.growth);
     return true;
 }
 
