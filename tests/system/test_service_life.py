@@ -2,13 +2,24 @@
 import json
 import os
 import random
+import resource
 import shutil
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
-from harness import LAUNCHER, eventually, helpers, mapped_pages, memory, pages_in_use, pool, proc
+from harness import (
+    LAUNCHER,
+    eventually,
+    helpers,
+    mapped_pages,
+    memory,
+    open_files,
+    pages_in_use,
+    pool,
+    proc,
+)
 from initramfs import QEMU
 from manager import Manager
 from served import ask, file_of, huge_inodes
@@ -112,6 +123,18 @@ def test_a_file_leaves_the_store_before_a_client_gets_it(managed):
     eventually(pages_in_use, 0)
 
 
+@pytest.mark.parametrize("spare", [0, 1])
+def test_a_drain_with_too_few_descriptors_strands_no_page(managed, spare):
+    service, _ = managed()
+    service.warm(*memory())
+    with service.connect() as client:
+        ask(client, request="stock", hold=True)
+        limit = sorted(set(range(100)) - set(open_files(service.process.pid)))[spare]
+        resource.prlimit(service.process.pid, resource.RLIMIT_NOFILE, (limit, limit))
+        reply, _ = ask(client, request="drain")
+    assert (reply["reply"], pages_in_use()) == ("done", 0)
+
+
 def test_a_killed_service_never_hands_out_a_used_file(managed, spawn):
     service, manager = managed()
     rng = random.Random(1)
@@ -141,7 +164,8 @@ def test_a_fifo_in_the_state_directory_holds_up_nothing(serve, start, name):
     assert service.process.wait(20) == 0
 
 
-def test_sigterm_does_not_wait_for_virsh_and_leaves_none(serve, tmp_path):
+@pytest.mark.parametrize("how", ["terminate", "kill"])
+def test_the_services_end_does_not_wait_for_virsh_and_leaves_none(serve, tmp_path, how):
     service = serve("keep-warm = true\n")
     service.stop()
     service.answer_as_virsh(
@@ -149,6 +173,7 @@ def test_sigterm_does_not_wait_for_virsh_and_leaves_none(serve, tmp_path):
     )
     service.start()
     eventually((tmp_path / "pid").exists)
-    service.process.terminate()
-    assert service.process.wait(20) == 0 and not os.path.exists(service.socket)
+    getattr(service.process, how)()
+    status = service.process.wait(20)
+    assert how == "kill" or (status == 0 and not os.path.exists(service.socket))
     eventually(lambda: proc(int((tmp_path / "pid").read_text()), "cmdline"), "")

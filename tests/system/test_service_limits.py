@@ -4,6 +4,7 @@ import fcntl
 import json
 import mmap
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -64,6 +65,20 @@ def test_a_lease_waits_for_the_pages_of_a_client_that_has_hung_up(serve):
     with service.connect() as lease:
         ask(lease, request="stock", hold=True)
         assert (pool("free"), pool("resv")) == (free, 0)
+
+
+def test_an_order_whose_launcher_has_gone_costs_no_stock(serve):
+    service, free = serve(), pool("free")
+    service.warm("--size", f"{2 * free}M")
+    order = {"protocol": 1, "request": "supply", "files": [file_of(32)]}
+    with service.connect() as client:
+        ask(client, request="stock", hold=True)
+        service.process.send_signal(signal.SIGSTOP)
+        client.sendall(json.dumps(order).encode() + b"\n")
+    service.process.send_signal(signal.SIGCONT)
+    with service.connect() as lease:
+        ask(lease, request="stock", hold=True)
+    service.expect(("", "ready", free))
 
 
 def test_orders_from_one_process_leave_no_growing_pile_of_descriptors(serve):

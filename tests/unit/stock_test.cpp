@@ -1,7 +1,7 @@
 #include "catch.hpp"
 #include "scenario.hpp"
 #include "service/server/peer.hpp"
-#include "service/server/stock_index.hpp"
+#include "service/server/stock.hpp"
 
 namespace {
 
@@ -153,4 +153,14 @@ TEST_CASE("a client under memory.max fills for itself only where hugetlb counts 
     const std::vector files{job_on({{0, 4}})};
     CHECK(service::Peer{41, 0, 0, {}}.has_hugetlb_limit(files, tree.root()) == is_accounted);
     CHECK_FALSE(service::Peer{42, 0, 0, {}}.has_hugetlb_limit(files, tree.root()));
+}
+
+TEST_CASE("a listing during staging asks the kernel, and leaves the counts by node as they were") {
+    service::Stock stock({});
+    auto& file = stock.index().add({"g"}, {job_on({{0, 8}, {1, 8}})}, 0)->files[0];
+    file.record({{0, 6}}, 6);
+    const PageCounts before = file.found;
+    REQUIRE(stock.open(file).pages_held() == 0);
+    CHECK(prealloc::total_pages(stock.entries().at(0).pages) == 0);
+    CHECK(file.found == before);
 }

@@ -120,9 +120,11 @@ void OpenFile::store(const StagedGuest& guest, const StockFile& listed) {
     for (const Lifeline& lifeline : lifelines) {
         text += "\n" + lifeline_name(*lifeline);
     }
-    const Descriptor note(::memfd_create("note", MFD_CLOEXEC));
-    prealloc::write_all(note.get(), "a note for systemd's store", text);
     unstore(listed.id);
+    const Descriptor note(::memfd_create("note", MFD_CLOEXEC));
+    if (::write(note.get(), text.data(), text.size()) != std::ssize(text)) {
+        return; // it is stock all the same, until the service ends
+    }
     systemd::store(stored_name(stock_prefix, listed.id), {file.get(), note.get()});
     is_stored = true;
 }

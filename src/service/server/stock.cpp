@@ -13,15 +13,18 @@ plan::Ledger read_ledger(const prealloc::Host& host, const plan::StockSummary& s
     return ledger;
 }
 
-std::vector<StockEntry> Stock::entries() {
+std::vector<StockEntry> Stock::entries() const {
+    std::vector<StockEntry> entries;
     for (const auto& guest : index_.guests()) {
-        for (StockFile& file : guest->files) {
+        // A copy, as the kernel gives only a total, and the guess at its nodes must not stick.
+        for (StockFile file : guest->files) {
             if (guest->is_staging() && !is_held()) {
                 recount(file);
             }
+            entries.push_back(guest->entry_for(file));
         }
     }
-    return index_.entries();
+    return entries;
 }
 
 Task<bool> Stock::change(std::function<void(StockIndex&)> decide) {

@@ -28,7 +28,7 @@ public:
     /// Outside `change`, only for what leaves the list of files as it is.
     [[nodiscard]] StockIndex& index() { return index_; }
     /// With the pages that staging has added so far.
-    [[nodiscard]] std::vector<StockEntry> entries();
+    [[nodiscard]] std::vector<StockEntry> entries() const;
 
     /// Halts staging, has `decide` change the index, and does to the files what follows from that.
     /// False if systemd may still hold a file that was taken.

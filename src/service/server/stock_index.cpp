@@ -34,13 +34,16 @@ std::string state_name(const StagedGuest& guest, const StockFile& file) {
 
 } // namespace
 
+StockEntry StagedGuest::entry_for(const StockFile& file) const {
+    const auto pages = plan::only(file.found, prealloc::nodes_of(pages_of(file.layout)));
+    return {name, file.layout.size, file.layout.page_size, pages, state_name(*this, file), is_kept};
+}
+
 std::vector<StockEntry> StockIndex::entries() const {
     std::vector<StockEntry> entries;
     for (const Guest& guest : guests_) {
         for (const StockFile& file : guest->files) {
-            entries.push_back({guest->name, file.layout.size, file.layout.page_size,
-                               plan::only(file.found, prealloc::nodes_of(pages_of(file.layout))),
-                               state_name(*guest, file), guest->is_kept});
+            entries.push_back(guest->entry_for(file));
         }
     }
     return entries;

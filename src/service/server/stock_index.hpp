@@ -25,6 +25,7 @@ struct StagedGuest {
     [[nodiscard]] bool is_for(const std::string& guest) const {
         return !guest.empty() && guest == name;
     }
+    [[nodiscard]] StockEntry entry_for(const StockFile& file) const;
     void fall_short(const std::string& why) {
         state = State::short_of_pages;
         failure = why;

@@ -51,6 +51,7 @@ public:
 
     /// Throws if the peer may not have what it asks for.
     void admit(KeepWarm& keep_warm) {
+        require_client();
         PoolCounts all_pages = order_.pages_to_free;
         for (const auto& job : order_.files) {
             prealloc::add_pages(all_pages, job.page_size, pages_of(job));
@@ -98,6 +99,13 @@ public:
     }
 
 private:
+    /// A launcher that has given up on us fills its memory itself, and its order is stale.
+    void require_client() const {
+        if (client_.channel.is_hung_up()) {
+            throw prealloc::Error("the client has hung up");
+        }
+    }
+
     Task<> prepare() {
         if (!order_.growth.empty()) {
             co_await grow();
@@ -130,8 +138,10 @@ private:
     }
 
     Task<> take_files() {
-        const bool are_ours_alone = co_await stock_.change(
-            [&](StockIndex& index) { files_ = index.take(order_.guest, order_.files); });
+        const bool are_ours_alone = co_await stock_.change([&](StockIndex& index) {
+            require_client();
+            files_ = index.take(order_.guest, order_.files);
+        });
         if (!are_ours_alone) {
             throw prealloc::Error("systemd does not confirm that it has let go of the stock");
         }
@@ -148,6 +158,7 @@ private:
             co_return;
         }
         co_await stock_.change([&](StockIndex& index) {
+            require_client();
             for (const auto& [pool, pages] : stock_in_the_way(needed, index.summary())) {
                 index.give_up(
                     pool, pages, [](const StagedGuest& /*any*/) { return true; },

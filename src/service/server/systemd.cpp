@@ -1,6 +1,7 @@
 #include "service/server/systemd.hpp"
 
 #include "launch/child.hpp"
+#include "prealloc/error.hpp"
 
 #include <systemd/sd-daemon.h>
 
@@ -25,7 +26,12 @@ bool unstore(const std::string& name) {
 }
 
 Task<bool> barrier() { // as sd_notify_barrier, which would block the loop
-    launch::Pipe pipe = launch::make_pipe();
+    launch::Pipe pipe;
+    try {
+        pipe = launch::make_pipe();
+    } catch (const prealloc::Error&) {
+        co_return false;
+    }
     const int theirs = pipe.write_end.get();
     if (::sd_pid_notify_with_fds(0, 0, "BARRIER=1", &theirs, 1) <= 0) {
         co_return false;

@@ -18,7 +18,8 @@ void notify(const std::string& state);
 void store(const std::string& name, const std::vector<int>& fds);
 /// False if the message could not be sent.
 bool unstore(const std::string& name);
-/// True once systemd has acted on all that it was sent; false if it takes too long.
+/// True once systemd has acted on all that it was sent; false if it takes too long, or cannot be
+/// asked.
 Task<bool> barrier();
 
 /// What an earlier run left in the store, where it still is.
