@@ -20,6 +20,7 @@ namespace {
 
 constexpr const char* own_link = "/proc/self/exe";
 constexpr const char* trail_variable = "QEMU_PREALLOC_TRAIL";
+constexpr const char* launcher_variable = "QEMU_PREALLOC_LAUNCHER";
 constexpr const char* red_hat_qemu = "/usr/libexec/qemu-kvm";
 
 std::string resolved_path(const std::string& path) {
@@ -38,6 +39,14 @@ std::string first_block(const std::string& path) {
     } catch (const prealloc::Error&) {
         return {};
     }
+}
+
+/// The first block holds the build id.
+bool is_same_build(const std::string& one, const std::string& other) {
+    struct stat first {};
+    struct stat second {};
+    return ::stat(one.c_str(), &first) == 0 && ::stat(other.c_str(), &second) == 0 &&
+           first.st_size == second.st_size && first_block(one) == first_block(other);
 }
 
 /// 0 if `path` can be executed, else the errno that `exec` would give.
@@ -76,14 +85,9 @@ std::vector<std::string> places_of(const std::string& name) {
 } // namespace
 
 bool is_launcher(const std::string& path) {
-    if (prealloc::base_name(resolved_path(path)) == "qemu-prealloc") {
-        return true;
-    }
-    // The first block holds the build id.
-    struct stat mine {};
-    struct stat theirs {};
-    return ::stat(own_link, &mine) == 0 && ::stat(path.c_str(), &theirs) == 0 &&
-           mine.st_size == theirs.st_size && first_block(own_link) == first_block(path);
+    const char* launcher = std::getenv(launcher_variable); // if it has become this program
+    return prealloc::base_name(resolved_path(path)) == "qemu-prealloc" ||
+           is_same_build(own_link, path) || (launcher != nullptr && is_same_build(launcher, path));
 }
 
 std::string native_qemu_name() {
@@ -102,6 +106,7 @@ void become_own_program(const std::string& name, std::vector<std::string> words)
     const std::string beside = directory / name;
     const std::string installed = (directory / OWN_PROGRAMS / name).lexically_normal();
     words.insert(words.begin(), ::access(beside.c_str(), F_OK) == 0 ? beside : installed);
+    ::setenv(launcher_variable, own_path().c_str(), 1);
     ::execv(words.front().c_str(), exec_array(words).data());
     const int code = errno;
     throw Refusal(fmt::format("cannot run {}: {}; install qemu-prealloc again, whole",

@@ -10,7 +10,7 @@ namespace launch {
 /// stands for /usr/libexec/qemu-kvm. Throws a `Refusal` with status 126 or 127.
 [[nodiscard]] std::string find_program(const std::string& name);
 
-/// True for this program and for any copy of it.
+/// True for the launcher and for any copy of it.
 [[nodiscard]] bool is_launcher(const std::string& path);
 
 /// The name of the QEMU that emulates this host, such as qemu-system-x86_64.

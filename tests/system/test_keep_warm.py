@@ -77,6 +77,33 @@ def test_a_domain_that_does_not_fit_at_first_is_staged_once_there_is_room(serve,
     service.await_stock(("g", "ready", pages))
 
 
+def test_the_end_of_any_guest_that_ran_before_the_service_makes_room(serve, start, wrapper):
+    service, pages = serve("[guest.g]\nkeep-warm = true\n"), pool("free")
+    other = start(["-S", "-name", "other", *memory()], None)
+    restart_with(service, g=(wrapper, 2 * pages))
+    service.await_stock(("g", "waiting", 0))
+    other.stop()
+    service.await_stock(("g", "ready", pages))
+
+
+def test_a_copy_of_the_launcher_counts_as_wrapping(serve, tmp_path):
+    service = serve("keep-warm = true\n")
+    restart_with(service, g=(str(shutil.copy(LAUNCHER, tmp_path / QEMU)), 64))
+    service.await_stock(("g", "ready", 32))
+
+
+def test_libvirts_late_answer_does_not_undo_a_drain(serve, start, tmp_path):
+    service = serve("keep-warm = true\n")
+    service.answer_as_virsh(f"timeout 50 sh -c 'until [ -e {tmp_path}/go ]; do sleep 0.05; done'")
+    start(["-S", "-name", "g", *memory()], service.options).stop()
+    service.await_stock(("g", "ready", 32))
+    service.run("drain")
+    (tmp_path / "go").touch()
+    # virsh is asked about one guest at a time, so the answer about the first has been acted on.
+    start(["-S", "-name", "z", *memory(mib=2)], service.options).stop()
+    service.await_stock(("z", "ready", 1))
+
+
 def test_a_libvirt_that_hangs_keeps_no_known_guest_cold(serve, start):
     service = serve("keep-warm = true\n")
     service.answer_as_virsh("exec sleep 50")

@@ -52,6 +52,7 @@ Task<> KeepWarm::review() {
     for (const auto& [guest, files] : layouts_) {
         known.insert(guest);
     }
+    detach(watch_running_guests());
     auto listing = domain_names();
     detach(keep_all(known, false));
     const std::vector<std::string> domains = co_await listing;
@@ -115,6 +116,15 @@ Task<> KeepWarm::watch(Watch guest) {
     detach(keep_all(due, true));
 }
 
+Task<> KeepWarm::watch_running_guests() {
+    const auto running = co_await on_worker([] { return status::find_qemu_processes({}); });
+    for (const auto& process : running) {
+        if (std::ranges::count(watches_, process.pid, &Watch::launcher) == 0) {
+            detach(watch({"", launch::watch_process(process.pid), {}, process.pid}));
+        }
+    }
+}
+
 bool KeepWarm::is_due(const std::string& guest) const {
     return (layouts_.contains(guest) || unplanned_.contains(guest)) && settings_.kept(guest) &&
            std::ranges::count(watches_, guest, &Watch::guest) == 0;
@@ -137,11 +147,15 @@ Task<> KeepWarm::keep_all(std::set<std::string> guests, bool replaces_stock) {
 Task<> KeepWarm::keep(std::string guest, bool replaces_stock) {
     Task<> asking = ask_libvirt(guest);
     co_await asking.ended(after(time_for_libvirt));
-    if (!asking.is_done()) {
-        co_await stage(guest, std::exchange(replaces_stock, false));
+    std::vector<prealloc::FillJob> staged;
+    if (!asking.is_done() && layouts_.contains(guest)) {
+        staged = layouts_[guest];
+        co_await stage(guest, replaces_stock);
     }
     co_await asking;
-    co_await stage(guest, replaces_stock);
+    if (layouts_.contains(guest) && layouts_[guest] != staged) { // else it would undo a drain
+        co_await stage(guest, replaces_stock);
+    }
 }
 
 Task<> KeepWarm::ask_libvirt(std::string guest) {

@@ -36,6 +36,8 @@ private:
     };
 
     Task<> watch(Watch guest);
+    /// The end of any of them may make room, whether or not it came through the service.
+    Task<> watch_running_guests();
     Task<> keep_all(std::set<std::string> guests, bool replaces_stock);
     Task<> keep(std::string guest, bool replaces_stock);
     Task<> ask_libvirt(std::string guest);
