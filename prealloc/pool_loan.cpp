@@ -96,10 +96,10 @@ void PoolLoan::adopt_surplus(const PoolCounts& pages) {
 }
 
 void PoolLoan::grow(const PoolCounts& pages) {
-    grow(pages, [] { return false; });
+    grow_until(pages, [] { return false; });
 }
 
-void PoolLoan::grow(const PoolCounts& pages, const std::function<bool()>& is_cancelled) {
+void PoolLoan::grow_until(const PoolCounts& pages, const std::function<bool()>& is_cancelled) {
     const PoolCounts before = owed_;
     try {
         for (const auto& [id, count] : pages) {

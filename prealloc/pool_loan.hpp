@@ -24,7 +24,7 @@ public:
     /// Adds `pages` free pages to each pool, or undoes what it did and throws.
     void grow(const PoolCounts& pages);
     /// The same, but returns early once `is_cancelled` says so. What it has added is then owed.
-    void grow(const PoolCounts& pages, const std::function<bool()>& is_cancelled);
+    void grow_until(const PoolCounts& pages, const std::function<bool()>& is_cancelled);
 
     /// Makes up to `pages` surplus pages persistent, as if they had been grown. If they are on
     /// several nodes this writes the host-wide figure: hold the lock on all pools of that size.

@@ -35,12 +35,14 @@ void lend_overcommit(const prealloc::PoolCounts& growth, const prealloc::PoolLoc
             }
         }
     }
-    OwedPages not_for_others;
-    not_for_others.publish(lent);
-    const prealloc::OvercommitWindow window(growth);
-    char reply = 0;
-    if (::write(launcher, &baton, 1) != 1 || ::read(launcher, &reply, 1) != 1) {
-        throw prealloc::Error("the launch was given up"); // its surplus pages leave by themselves
+    { // overcommit is lowered before any wait for others
+        OwedPages not_for_others;
+        not_for_others.publish(lent);
+        const prealloc::OvercommitWindow window(growth);
+        char reply = 0;
+        if (::write(launcher, &baton, 1) != 1 || ::read(launcher, &reply, 1) != 1) {
+            throw prealloc::Error("the launch was given up"); // its surplus leaves by itself
+        }
     }
     const prealloc::PoolLock rest(other_pools);
     loan.adopt_surplus(growth);

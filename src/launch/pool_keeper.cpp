@@ -92,7 +92,7 @@ void start_keeper(const std::vector<int>& files, const Borrow& borrow) {
 void start_keeper(const std::vector<int>& files, const prealloc::PoolCounts& growth) {
     start_keeper(files, [&](prealloc::PoolLoan& loan) {
         const auto is_abandoned = [&] { return std::ranges::any_of(files, is_hung_up); };
-        loan.grow(growth, is_abandoned);
+        loan.grow_until(growth, is_abandoned);
         if (is_abandoned()) { // another launch may be counting by now, so repay under the lock
             throw prealloc::Error("the launch was given up");
         }

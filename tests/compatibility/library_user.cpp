@@ -110,6 +110,7 @@ void use_pages(const std::string& hugetlbfs) {
          PoolLock().descriptors().size(), watch.stalled(std::chrono::seconds(9)));
     PoolLoan loan;
     loan.grow({{{page, 0}, 1}});
+    [[maybe_unused]] const auto not_overloaded = &PoolLoan::grow;
     show("loan", loan.owed().at({page, 0}), watch.pools().contains(page));
     loan.repay();
 

@@ -1,5 +1,6 @@
 """--grow-pool on one node, where the fill itself takes surplus pages and they are then kept."""
 import contextlib
+import fcntl
 import os
 import signal
 
@@ -7,6 +8,7 @@ import pytest
 from fillers import BACKGROUND, filled_bytes
 from harness import (
     MIB,
+    NODE_POOL,
     POOL,
     eventually,
     helpers,
@@ -145,6 +147,14 @@ def test_a_keeper_that_is_stopped_is_given_up_and_leaves_nothing(before, stopped
     finally:
         os.kill(keeper, signal.SIGCONT)
     eventually(counts, grown(before, PAGES))
+
+
+def test_overcommit_is_lowered_while_another_keeper_has_its_turn(before, spawn):
+    with open(NODE_POOL.parents[1] / "compact", "w") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        guest = spawn(["-S", *memory("file", 128)], GROW)
+        eventually(counts, {**grown(before, 64), "surplus": 64})
+    assert guest.has_started() and counts() == grown(before, 64)
 
 
 def test_a_background_fill_has_its_pool_grown_first(before, start):
