@@ -1,14 +1,18 @@
 """Keeping guests warm, with a script in the place of virsh."""
 import contextlib
+import json
 import os
 import shlex
 import shutil
+import signal
 import subprocess
+import sys
 import time
 
 import pytest
 from harness import LAUNCHER, eventually, fake_qemu, mapped_pages, memory, pool
 from initramfs import QEMU
+from served import file_of
 
 PLAIN = shutil.which(QEMU)
 
@@ -92,11 +96,17 @@ def test_a_copy_of_the_launcher_counts_as_wrapping(serve, tmp_path):
     service.await_stock(("g", "ready", 32))
 
 
-def test_libvirts_late_answer_does_not_undo_a_drain(serve, start, tmp_path):
+@pytest.mark.parametrize("when", ["asked", "staged"])
+def test_libvirts_late_answer_does_not_undo_a_drain(serve, start, tmp_path, when):
     service = serve("keep-warm = true\n")
-    service.answer_as_virsh(f"timeout 50 sh -c 'until [ -e {tmp_path}/go ]; do sleep 0.05; done'")
+    service.answer_as_virsh(
+        f'case "$*" in *list*) exit; esac; cd {tmp_path}; touch asked\n'
+        "timeout 50 sh -c 'until [ -e go ]; do sleep 0.05; done'"
+    )
     start(["-S", "-name", "g", *memory()], service.options).stop()
-    service.await_stock(("g", "ready", 32))
+    eventually((tmp_path / "asked").exists)
+    if when == "staged":
+        service.await_stock(("g", "ready", 32))
     service.run("drain")
     (tmp_path / "go").touch()
     # virsh is asked about one guest at a time, so the answer about the first has been acted on.
@@ -172,3 +182,26 @@ def test_a_partial_drain_outlasts_another_guests_end(serve, start):
     assert pool("free") == free - 24
     start(["-S", "-name", "db", *memory()], service.options).stop()
     eventually(service.stock, [("db", "ready", 32)])
+
+
+def test_a_guest_whose_launcher_gave_up_on_the_service_is_kept_warm(serve):
+    service = serve("keep-warm = true\n")
+    lease = {"protocol": 1, "request": "stock", "hold": True}
+    order = {"protocol": 1, "request": "supply", "guest": "g", "files": [file_of(32)]}
+    script = """import socket, sys
+with socket.socket(socket.AF_UNIX) as client:
+    client.connect(sys.argv[1])
+    client.sendall(sys.argv[2].encode())
+    print(client.recv(4096), flush=True)
+    client.sendall(sys.stdin.buffer.readline())
+print(flush=True)
+sys.stdin.read()"""
+    line = [sys.executable, "-c", script, service.socket, json.dumps(lease) + "\n"]
+    with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as guest:
+        guest.stdout.readline()
+        service.process.send_signal(signal.SIGSTOP)
+        guest.stdin.write(json.dumps(order).encode() + b"\n")
+        guest.stdout.readline()
+        service.process.send_signal(signal.SIGCONT)
+        service.expect()
+    service.await_stock(("g", "ready", 32))

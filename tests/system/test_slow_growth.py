@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import NODE_POOL, PAGE, eventually, helpers, pool
-from served import ask
+from served import ask, file_of
 
 STEP = 128
 
@@ -52,10 +52,13 @@ def test_growths_that_overlap_without_the_pools_lock_lose_no_page(service):
     assert (grown, pool("nr")) == (total + 80, total)
 
 
-def test_a_growth_stops_when_its_launcher_has_gone(service):
+@pytest.mark.parametrize("kind", ["supply", "stage"])
+def test_a_growth_stops_when_its_client_has_gone(service, kind):
     total = pool("nr")
+    staging = {"request": "stage", "files": [file_of(pool("free") + 8 * STEP)], "may_grow": True}
+    request = staging if kind == "stage" else growth(8 * STEP)
     with service.connect() as client:
-        client.sendall(json.dumps({"protocol": 1, **growth(8 * STEP)}).encode() + b"\n")
+        client.sendall(json.dumps({"protocol": 1, **request}).encode() + b"\n")
         eventually(lambda: pool("nr") > total)
     assert max(sizes_until(lambda: not helpers())) < total + 8 * STEP
     assert pool("nr") == total

@@ -93,7 +93,7 @@ void KeepWarm::forget(const std::string& guest) {
     version_ += layouts_.erase(guest);
     unplanned_.erase(guest);
     if (guest.empty()) {
-        postponed_.clear();
+        unstaged_.clear();
     }
 }
 
@@ -112,7 +112,7 @@ Task<> KeepWarm::watch(Watch guest) {
 
     watches_.erase(entry);
     stock_.index().retry_waiting();
-    due.merge(std::exchange(postponed_, {}));
+    due.merge(std::exchange(unstaged_, {}));
     detach(keep_all(due, true));
 }
 
@@ -135,6 +135,7 @@ Task<> KeepWarm::keep_all(std::set<std::string> guests, bool replaces_stock) {
     if (guests.empty()) {
         co_return;
     }
+    unstaged_.insert(guests.begin(), guests.end());
     Processes running = co_await find_processes(guests);
     for (const std::string& guest : guests) {
         detach(running[guest] ? watch({guest, std::move(running[guest]), {}})
@@ -147,15 +148,11 @@ Task<> KeepWarm::keep_all(std::set<std::string> guests, bool replaces_stock) {
 Task<> KeepWarm::keep(std::string guest, bool replaces_stock) {
     Task<> asking = ask_libvirt(guest);
     co_await asking.ended(after(time_for_libvirt));
-    std::vector<prealloc::FillJob> staged;
-    if (!asking.is_done() && layouts_.contains(guest)) {
-        staged = layouts_[guest];
+    if (!asking.is_done()) {
         co_await stage(guest, replaces_stock);
     }
     co_await asking;
-    if (layouts_.contains(guest) && layouts_[guest] != staged) { // else it would undo a drain
-        co_await stage(guest, replaces_stock);
-    }
+    co_await stage(guest, replaces_stock);
 }
 
 Task<> KeepWarm::ask_libvirt(std::string guest) {
@@ -198,13 +195,13 @@ Task<> KeepWarm::stage(std::string guest, bool replaces_stock) {
         co_await stock_.change([&](StockIndex& index) {
             const auto settings = settings_.kept(guest);
             if (settings && is_due(guest) && layouts_.contains(guest) &&
-                (replaces_stock || !index.has(is_its))) {
+                unstaged_.erase(guest) > 0 && (replaces_stock || !index.has(is_its))) {
                 index.add({guest, true, settings->grow_pool}, layouts_[guest], settings_.max_stock);
             }
             index.retry_waiting();
         });
     } catch (const prealloc::Error& error) {
-        postponed_.insert(guest);
+        unstaged_.insert(guest);
         log_(fmt::format("cannot keep '{}' warm: {}", guest, error.what()));
     }
 }

@@ -21,7 +21,7 @@ public:
     /// empty if no guest is kept warm.
     [[nodiscard]] prealloc::Descriptor guest_starts(const Order& order, const Peer& launcher);
     /// Stages nothing for that guest until it has been started again. With no name, only drops
-    /// the stagings that are waiting for room under the cap.
+    /// the stagings that have not begun.
     void forget(const std::string& guest);
 
     Task<> save_layouts();
@@ -53,7 +53,7 @@ private:
     unsigned saved_version_ = 0;
     std::list<Watch> watches_;
     std::set<std::string> unplanned_; ///< whose layout is to come from libvirt
-    std::set<std::string> postponed_; ///< over the cap when last tried
+    std::set<std::string> unstaged_;  ///< due, but waiting for libvirt or for room under the cap
 };
 
 } // namespace service

@@ -6,7 +6,7 @@
 // The service has threads, and so cannot fork a keeper. It runs its own program to start one.
 namespace service {
 
-/// As `launch::grow_pools`. The keeper holds `also_held` open while it grows, like the lock.
+/// As `launch::grow_pools`. The growth stops if the other end of one of `also_held` is closed.
 Task<prealloc::Descriptor> grow_pools(prealloc::PoolCounts growth, prealloc::PoolLock& lock,
                                       std::vector<int> also_held = {});
 

@@ -1,5 +1,6 @@
 #include "service/server/stager.hpp"
 
+#include "launch/child.hpp"
 #include "launch/page_holders.hpp"
 #include "plan/allocation.hpp"
 #include "prealloc/sizes.hpp"
@@ -112,7 +113,10 @@ Task<bool> Stager::secure_pages(StockIndex::Guest guest) {
                                                      *guest, settings_.keep_free));
     }
     if (!allocation.growth.empty()) {
-        auto growing = grow_pools(allocation.growth, lock);
+        launch::Pipe wanted = launch::make_pipe();
+        auto growing = grow_pools(allocation.growth, lock, {wanted.read_end.get()});
+        co_await Until([&] { return growing.is_done() || !guest->is_staging(); });
+        wanted.write_end.reset();
         co_await growing.ended();
         const Lifeline lifeline = stored_lifeline(growing.get());
         for (const StockFile& file : guest->files) {

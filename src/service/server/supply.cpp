@@ -51,7 +51,6 @@ public:
 
     /// Throws if the peer may not have what it asks for.
     void admit(KeepWarm& keep_warm) {
-        require_client();
         PoolCounts all_pages = order_.pages_to_free;
         for (const auto& job : order_.files) {
             prealloc::add_pages(all_pages, job.page_size, pages_of(job));
