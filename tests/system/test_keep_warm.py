@@ -12,7 +12,7 @@ import time
 import pytest
 from harness import LAUNCHER, eventually, fake_qemu, mapped_pages, memory, pool
 from initramfs import QEMU
-from served import file_of
+from served import GROUP, as_user, file_of
 
 PLAIN = shutil.which(QEMU)
 
@@ -23,9 +23,14 @@ def wrapper(tmp_path):
     return str(tmp_path / QEMU)
 
 
-def define(service, **domains):
+def await_go(folder):
+    """Shell that shows that it has been reached, and then waits for the test."""
+    return f"cd {folder}; touch asked; timeout 50 sh -c 'until [ -e go ]; do sleep 0.05; done'\n"
+
+
+def define(service, first="", **domains):
     """Each domain is its emulator and its MiB."""
-    script = f'case "$*" in\n*list*) printf "%s\\n" {" ".join(domains)};;\n'
+    script = f'{first}case "$*" in\n*list*) printf "%s\\n" {" ".join(domains)};;\n'
     for name, (emulator, mib) in domains.items():
         line = shlex.join(["LC_ALL=C", emulator, "-name", f"guest={name}", *memory(mib=mib)])
         script += f"*' {name}') echo {shlex.quote(line)};;\n"
@@ -99,10 +104,7 @@ def test_a_copy_of_the_launcher_counts_as_wrapping(serve, tmp_path):
 @pytest.mark.parametrize("when", ["asked", "staged"])
 def test_libvirts_late_answer_does_not_undo_a_drain(serve, start, tmp_path, when):
     service = serve("keep-warm = true\n")
-    service.answer_as_virsh(
-        f'case "$*" in *list*) exit; esac; cd {tmp_path}; touch asked\n'
-        "timeout 50 sh -c 'until [ -e go ]; do sleep 0.05; done'"
-    )
+    service.answer_as_virsh('case "$*" in *list*) exit; esac; ' + await_go(tmp_path))
     start(["-S", "-name", "g", *memory()], service.options).stop()
     eventually((tmp_path / "asked").exists)
     if when == "staged":
@@ -112,6 +114,41 @@ def test_libvirts_late_answer_does_not_undo_a_drain(serve, start, tmp_path, when
     # virsh is asked about one guest at a time, so the answer about the first has been acted on.
     start(["-S", "-name", "z", *memory(mib=2)], service.options).stop()
     service.await_stock(("z", "ready", 1))
+
+
+@pytest.mark.parametrize("drained", [[], ["g"]])
+def test_libvirts_late_list_does_not_undo_a_drain(serve, start, tmp_path, wrapper, drained):
+    service = serve("keep-warm = true\n")
+    restart_with(service, first=await_go(tmp_path), g=(wrapper, 64))
+    eventually((tmp_path / "asked").exists)
+    service.run("drain", *drained)
+    (tmp_path / "go").touch()
+    start(["-S", "-name", "z", *memory(mib=2)], service.options).stop()
+    eventually(lambda: ("z", "ready", 1) in service.stock())
+    service.expect(("z", "ready", 1))
+
+
+def test_libvirts_late_answer_corrects_what_was_staged(serve, start, tmp_path, wrapper):
+    service = serve(f"keep-warm = true\n[service]\nguest-group = {GROUP}\n")
+    start(["-S", "-name", "g", *memory()], service.options).stop()
+    service.await_stock(("g", "ready", 32))
+    define(service, first=await_go(tmp_path), g=(wrapper, 8))
+    start(["-S", "-name", "g", *memory(mib=8)], service.options, as_user(GROUP)).stop()
+    service.await_stock(("g", "ready", 32))
+    (tmp_path / "go").touch()
+    service.await_stock(("g", "ready", 4))
+
+
+def test_libvirt_is_asked_once_about_each_of_many_guests_that_stop(serve, start, tmp_path):
+    service, names = serve("keep-warm = true\n"), list("abcd")
+    guests = [start(["-S", "-name", name, *memory(mib=2)], service.options) for name in names]
+    service.answer_as_virsh(f'echo "$7" >>{tmp_path}/questions; {await_go(tmp_path)}')
+    for guest in guests:
+        guest.stop()
+    service.await_stock(*((name, "ready", 1) for name in names))
+    (tmp_path / "go").touch()
+    start(["-S", "-name", "z", *memory(mib=2)], service.options).stop()
+    eventually(lambda: sorted((tmp_path / "questions").read_text().split()), [*names, "z"])
 
 
 def test_a_libvirt_that_hangs_keeps_no_known_guest_cold(serve, start):

@@ -62,3 +62,14 @@ def test_a_growth_stops_when_its_client_has_gone(service, kind):
         eventually(lambda: pool("nr") > total)
     assert max(sizes_until(lambda: not helpers())) < total + 8 * STEP
     assert pool("nr") == total
+
+
+def test_a_drain_stops_a_stagings_growth(service):
+    total, files = pool("nr"), [file_of(pool("free") + 8 * STEP)]
+    with service.connect() as client, ThreadPoolExecutor() as threads:
+        asking = threads.submit(ask, client, request="stage", files=files, may_grow=True)
+        eventually(lambda: pool("nr") > total)
+        service.run("drain")
+        sizes = sizes_until(lambda: not helpers())
+    assert "drained" in json.dumps(asking.result()[0])
+    assert max(sizes) < total + 8 * STEP and pool("nr") == total

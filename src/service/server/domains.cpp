@@ -27,11 +27,11 @@ Task<std::string> ask_virsh(qemu::Argv words) {
 
 } // namespace
 
-Task<std::vector<std::string>> domain_names() {
+Task<std::set<std::string>> domain_names() {
     auto asking = ask_virsh({"list", "--all", "--name"});
     const std::string names = co_await asking;
     const auto lines = prealloc::split(names, "\n");
-    co_return std::vector<std::string>(lines.begin(), lines.end());
+    co_return std::set<std::string>(lines.begin(), lines.end());
 }
 
 Task<qemu::Argv> domain_command_line(std::string domain) {

@@ -5,11 +5,13 @@
 #include "service/protocol.hpp"
 #include "service/server/loop.hpp"
 
+#include <set>
+
 // What the service learns from the system instance of libvirt.
 namespace service {
 
 /// None if libvirt cannot be asked.
-Task<std::vector<std::string>> domain_names();
+Task<std::set<std::string>> domain_names();
 
 /// The command line that libvirt would start a domain with; empty if it does not say.
 Task<qemu::Argv> domain_command_line(std::string domain);

@@ -53,12 +53,15 @@ Task<> KeepWarm::review() {
         known.insert(guest);
     }
     detach(watch_running_guests());
+    drained_.clear();
     auto listing = domain_names();
     detach(keep_all(known, false));
-    const std::vector<std::string> domains = co_await listing;
-    std::ranges::copy_if(domains, std::inserter(unplanned_, unplanned_.end()),
-                         [&](const std::string& domain) { return !layouts_.contains(domain); });
-    co_await keep_all(unplanned_, false);
+    std::set<std::string> domains = co_await listing;
+    std::erase_if(domains, [&](const std::string& domain) {
+        return layouts_.contains(domain) || drained_.contains(domain) || drained_.contains("");
+    });
+    unplanned_.insert(domains.begin(), domains.end());
+    co_await keep_all(domains, false);
 }
 
 prealloc::Descriptor KeepWarm::guest_starts(const Order& order, const Peer& launcher) {
@@ -92,9 +95,10 @@ prealloc::Descriptor KeepWarm::guest_starts(const Order& order, const Peer& laun
 void KeepWarm::forget(const std::string& guest) {
     version_ += layouts_.erase(guest);
     unplanned_.erase(guest);
-    if (guest.empty()) {
-        unstaged_.clear();
-    }
+    drained_.insert(guest);
+    const auto is_meant = [&](const std::string& each) { return guest.empty() || each == guest; };
+    std::erase_if(unstaged_, is_meant);
+    std::erase_if(postponed_, is_meant);
 }
 
 // NOLINTBEGIN(misc-no-recursion): each starts the other as a task of its own, and does not wait
@@ -112,7 +116,7 @@ Task<> KeepWarm::watch(Watch guest) {
 
     watches_.erase(entry);
     stock_.index().retry_waiting();
-    due.merge(std::exchange(unstaged_, {}));
+    due.merge(std::exchange(postponed_, {}));
     detach(keep_all(due, true));
 }
 
@@ -164,22 +168,23 @@ Task<> KeepWarm::ask_libvirt(std::string guest) {
     }
     // Plain QEMU cannot take stock, and would find its pages gone. A script may run the launcher.
     const Emulator emulator = kind_of_emulator(line.front());
+    const auto is_its = [&](const StagedGuest& each) { return each.is_kept && each.is_for(guest); };
     if (emulator == Emulator::other ||
         (emulator == Emulator::script && !layouts_.contains(guest))) {
         log_(fmt::format("'{}' is not kept warm: its <emulator> is {}, not the launcher", guest,
                          line.front()));
         forget(guest);
-        co_await stock_.change([&](StockIndex& index) {
-            index.remove([&](const auto& each) { return each.is_kept && each.is_for(guest); },
-                         "its <emulator> is not the launcher");
-        });
+        co_await stock_.change(
+            [&](StockIndex& index) { index.remove(is_its, "its <emulator> is not the launcher"); });
     } else if (is_unplanned) {
         const std::vector<StockEntry> stock = stock_.entries();
         try {
             const auto files =
                 co_await on_worker([&] { return layout_of(line, guest, *settings, stock); });
             if (is_due(guest) || !layouts_.contains(guest)) { // else a launch has said since
-                layouts_[guest] = files;
+                if (std::exchange(layouts_[guest], files) != files && stock_.index().has(is_its)) {
+                    unstaged_.insert(guest);
+                }
                 ++version_;
             }
         } catch (const std::exception& error) {
@@ -194,14 +199,18 @@ Task<> KeepWarm::stage(std::string guest, bool replaces_stock) {
     try {
         co_await stock_.change([&](StockIndex& index) {
             const auto settings = settings_.kept(guest);
-            if (settings && is_due(guest) && layouts_.contains(guest) &&
-                unstaged_.erase(guest) > 0 && (replaces_stock || !index.has(is_its))) {
+            if (!settings || !is_due(guest) || !layouts_.contains(guest) ||
+                !unstaged_.contains(guest)) {
+                return;
+            }
+            if (replaces_stock || !index.has(is_its)) {
                 index.add({guest, true, settings->grow_pool}, layouts_[guest], settings_.max_stock);
             }
+            unstaged_.erase(guest);
             index.retry_waiting();
         });
     } catch (const prealloc::Error& error) {
-        unstaged_.insert(guest);
+        postponed_.insert(guest);
         log_(fmt::format("cannot keep '{}' warm: {}", guest, error.what()));
     }
 }

@@ -53,7 +53,9 @@ private:
     unsigned saved_version_ = 0;
     std::list<Watch> watches_;
     std::set<std::string> unplanned_; ///< whose layout is to come from libvirt
-    std::set<std::string> unstaged_;  ///< due, but waiting for libvirt or for room under the cap
+    std::set<std::string> unstaged_;  ///< due, and neither staged nor drained since
+    std::set<std::string> postponed_; ///< over the cap when last tried
+    std::set<std::string> drained_;   ///< since the last review began; "" is all
 };
 
 } // namespace service

@@ -116,8 +116,11 @@ Task<bool> Stager::secure_pages(StockIndex::Guest guest) {
         launch::Pipe wanted = launch::make_pipe();
         auto growing = grow_pools(allocation.growth, lock, {wanted.read_end.get()});
         co_await Until([&] { return growing.is_done() || !guest->is_staging(); });
-        wanted.write_end.reset();
-        co_await growing.ended();
+        if (!growing.is_done()) {
+            wanted.write_end.reset();
+            co_await growing.ended();
+            co_return false;
+        }
         const Lifeline lifeline = stored_lifeline(growing.get());
         for (const StockFile& file : guest->files) {
             stock_.open(file).lifelines.insert(lifeline);
