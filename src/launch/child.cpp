@@ -119,7 +119,8 @@ void become_user(const std::string& user) {
 }
 
 std::optional<std::string> output_of(const std::vector<std::string>& argv,
-                                     std::chrono::milliseconds limit, std::vector<int> passed) {
+                                     std::chrono::milliseconds limit, std::vector<int> passed,
+                                     const char* file) {
     using Clock = std::chrono::steady_clock;
     Pipe pipe = make_pipe();
     const auto arguments = exec_array(argv);
@@ -136,7 +137,7 @@ std::optional<std::string> output_of(const std::vector<std::string>& argv,
         ::dup2(pipe.write_end.get(), STDOUT_FILENO);
         std::ranges::for_each(passed, [](int fd) { ::fcntl(fd, F_SETFD, 0); });
         close_all_but(std::move(passed));
-        ::execvp(arguments[0], arguments.data());
+        ::execvp(file != nullptr ? file : arguments[0], arguments.data());
         ::_exit(1);
     }
     pipe.write_end.reset();

@@ -18,10 +18,11 @@ void run_detached(const char* name, std::vector<int> kept, const std::function<v
 void become_user(const std::string& user);
 
 /// What a program prints on its standard output; nothing if it fails or takes longer than `limit`.
-/// It inherits `passed`, and is killed if the calling thread ends.
+/// It inherits `passed`, and is killed if the calling thread ends. It is `file`, or else `argv[0]`.
 [[nodiscard]] std::optional<std::string> output_of(const std::vector<std::string>& argv,
                                                    std::chrono::milliseconds limit,
-                                                   std::vector<int> passed = {});
+                                                   std::vector<int> passed = {},
+                                                   const char* file = nullptr);
 
 struct Pipe {
     prealloc::Descriptor read_end;

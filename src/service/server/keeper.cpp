@@ -15,10 +15,11 @@ Task<prealloc::Descriptor> grow_pools(prealloc::PoolCounts growth, prealloc::Poo
     const auto start = [&](std::vector<int> files) {
         files.insert(files.end(), also_held.begin(), also_held.end());
         const Request request{.order = {.guest = "", .growth = growth}};
-        std::vector<std::string> argv{"/proc/self/exe", keeper_flag, encode(request)};
+        std::vector<std::string> argv{"prealloc-keeper", keeper_flag, encode(request)};
         std::ranges::transform(files, std::back_inserter(argv),
                                [](int fd) { return std::to_string(fd); });
-        static_cast<void>(launch::output_of(argv, prealloc::PoolLoan::patience, files));
+        static_cast<void>(
+            launch::output_of(argv, prealloc::PoolLoan::patience, files, "/proc/self/exe"));
     };
     co_return co_await on_worker([&] { return launch::grow_pools(growth, lock, start); });
 }
