@@ -35,21 +35,21 @@ bool Launch::take_steps() {
         {&Launch::start_filler, Setback::filler_failed},
         {&Launch::hand_over, Setback::unforeseen},
     };
-    for (const auto& [step, if_it_fails] : steps) {
-        try {
-            (this->*step)();
-            continue;
-        } catch (const prealloc::CannotGrow& error) {
-            learn(Setback::growth_failed, error);
-        } catch (const prealloc::OutOfPages& error) {
-            learn(Setback::pages_short, error);
-        } catch (const prealloc::Error& error) {
-            learn(if_it_fails, error);
+    const auto* step = steps.begin();
+    try {
+        for (; step != steps.end(); ++step) {
+            (this->*step->first)();
         }
-        replan();
-        return false;
+        return true;
+    } catch (const prealloc::CannotGrow& error) {
+        learn(Setback::growth_failed, error);
+    } catch (const prealloc::OutOfPages& error) {
+        learn(Setback::pages_short, error);
+    } catch (const prealloc::Error& error) {
+        learn(step->second, error);
     }
-    return true;
+    replan();
+    return false;
 }
 
 /// The plan says which pools to lock, and only the counts under their lock can be relied on.
