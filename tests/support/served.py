@@ -42,9 +42,10 @@ class Service:
 
     def answer_as_virsh(self, script):
         """The service asks this script, and never the host's libvirt."""
-        virsh = Path(self.folder.name) / "virsh"
-        virsh.write_text(f"#!/bin/sh\n{script}\n")
-        virsh.chmod(0o755)
+        draft = Path(self.folder.name) / "draft"  # the script before it may be running
+        draft.write_text(f"#!/bin/sh\n{script}\n")
+        draft.chmod(0o755)
+        draft.rename(draft.with_name("virsh"))
 
     def start(self, *args):
         self.process = subprocess.Popen(
