@@ -244,8 +244,9 @@ def test_pages_of_1_gib_are_grown_the_serial_way_where_they_cannot_be_overcommit
         ).split()
 
     assert lab.run(f"echo 1 >{GIGANTIC}/nr_overcommit_hugepages")[0] != 0
-    lab.sh(f"echo 0 >{GIGANTIC}/nr_hugepages")
-    said = lab.start("-m 1G", "--grow-pool --hugepages 1G --host-nodes 3")
+    # One page table in the freed gigabyte would spoil it, so nothing runs on node 3 meanwhile.
+    free_it = f"taskset -pc 0-1 $$ >/dev/null && echo 0 >{GIGANTIC}/nr_hugepages &&"
+    said = lab.start("-m 1G", "--grow-pool --hugepages 1G --host-nodes 3", front=free_it)
     assert (lab.pages(), counts()) == ([{3: 1}], ["1", "0", "0"]) and "warning" not in said
     lab.stop()
     eventually(counts, ["0", "0", "0"])
