@@ -4,9 +4,9 @@
 #include "prealloc/error.hpp"
 #include "prealloc/progress_deadline.hpp"
 #include "prealloc/sizes.hpp"
+#include "service/channel.hpp"
 
 #include <fmt/core.h>
-#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -48,11 +48,6 @@ bool is_in_namespace(const std::string& kind, ino_t initial) {
     return ::stat(("/proc/self/ns/" + kind).c_str(), &status) == 0 && status.st_ino != initial;
 }
 
-bool is_hung_up(int fd) {
-    pollfd watched{fd, 0, 0};
-    return ::poll(&watched, 1, 0) > 0;
-}
-
 void repay_in_full(prealloc::PoolLoan& loan) {
     // Pages that another guest has taken meanwhile are given back when it ends.
     for (auto pause = 5ms; !loan.owed().empty(); pause = std::min(2 * pause, 500ms)) {
@@ -91,7 +86,7 @@ void start_keeper(const std::vector<int>& files, const Borrow& borrow) {
 
 void start_keeper(const std::vector<int>& files, const prealloc::PoolCounts& growth) {
     start_keeper(files, [&](prealloc::PoolLoan& loan) {
-        const auto is_abandoned = [&] { return std::ranges::any_of(files, is_hung_up); };
+        const auto is_abandoned = [&] { return std::ranges::any_of(files, service::is_hung_up); };
         loan.grow_until(growth, is_abandoned);
         if (is_abandoned()) { // another launch may be counting by now, so repay under the lock
             throw prealloc::Error("the launch was given up");

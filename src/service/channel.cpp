@@ -144,8 +144,7 @@ std::string Channel::receive(std::chrono::milliseconds limit) {
 }
 
 bool Channel::is_hung_up() const {
-    pollfd watched{socket_.get(), 0, 0};
-    return ::poll(&watched, 1, 0) > 0;
+    return service::is_hung_up(socket_.get());
 }
 
 prealloc::Descriptor Channel::take_file() {
@@ -156,6 +155,11 @@ prealloc::Descriptor Channel::take_file() {
     prealloc::Descriptor file = std::move(files_.front());
     files_.pop_front();
     return file;
+}
+
+bool is_hung_up(int fd) {
+    pollfd watched{fd, 0, 0};
+    return ::poll(&watched, 1, 0) > 0;
 }
 
 std::optional<ucred> credentials_of_peer(int socket) {

@@ -43,6 +43,8 @@ private:
 };
 
 [[nodiscard]] sockaddr_un socket_address(const std::string& path);
+/// Whether the other end of a socket or a pipe is closed.
+[[nodiscard]] bool is_hung_up(int fd);
 /// Those of the process that connected or listened. On failure, `errno` says why.
 [[nodiscard]] std::optional<ucred> credentials_of_peer(int socket);
 
