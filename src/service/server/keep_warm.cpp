@@ -195,6 +195,9 @@ Task<> KeepWarm::ask_libvirt(std::string guest) {
 }
 
 Task<> KeepWarm::stage(std::string guest, bool replaces_stock) {
+    if (!unstaged_.contains(guest)) { // a change would halt the staging that is under way
+        co_return;
+    }
     const auto is_its = [&](const StagedGuest& each) { return each.is_for(guest); };
     try {
         co_await stock_.change([&](StockIndex& index) {
