@@ -32,8 +32,9 @@ file(GLOB server_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/service/ser
 function(add_sanitized_service name sanitizers)
   add_executable(${name} EXCLUDE_FROM_ALL ${server_sources})
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  target_compile_options(${name} PRIVATE $<TARGET_PROPERTY:server,COMPILE_OPTIONS>
-                         -O0 -g1 -fsanitize=${sanitizers} -fno-sanitize-recover=all)
+  # UBSan needs a pipe to check a virtual call, and some tests leave the service no descriptor.
+  target_compile_options(${name} PRIVATE $<TARGET_PROPERTY:server,COMPILE_OPTIONS> -O0 -g1
+                         -fsanitize=${sanitizers} -fno-sanitize=vptr -fno-sanitize-recover=all)
   target_link_options(${name} PRIVATE -fsanitize=${sanitizers})
   target_link_libraries(${name} PRIVATE cli ${SYSTEMD_LIBRARY})
 endfunction()
