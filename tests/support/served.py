@@ -1,9 +1,11 @@
 """A service of the tests' own, on a socket of its own."""
+import contextlib
 import json
 import os
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -14,6 +16,11 @@ from initramfs import QEMU
 # The capabilities that the systemd unit leaves the service.
 CONFINED = ["setpriv", "--bounding-set=-all,+chown", "--no-new-privs"]
 GROUP = 61234
+CONNECT_AND_STAY = """import socket, sys
+with socket.socket(fileno=int(sys.argv[1])) as client:
+    client.connect(sys.argv[2])
+print("connected", flush=True)
+sys.stdin.read()"""
 
 
 def as_user(*groups):
@@ -124,10 +131,27 @@ class Service:
         client.connect(self.socket)
         return client
 
+    @contextlib.contextmanager
+    def connect_from_child(self, prefix=()):
+        """The service sees a process of its own as the peer, which lives until the block ends."""
+        with socket.socket(socket.AF_UNIX) as client, subprocess.Popen(
+            [*prefix, sys.executable, "-c", CONNECT_AND_STAY, str(client.fileno()), self.socket],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            pass_fds=[client.fileno()],
+        ) as child:
+            assert child.stdout.readline() == b"connected\n"
+            client.settimeout(30)
+            yield client
+
+
+def send(client, **request):
+    client.sendall(json.dumps({"protocol": 1, **request}).encode() + b"\n")
+
 
 def ask(client, **request):
     """Sends a request, and returns the reply that ends the exchange and the descriptors sent."""
-    client.sendall(json.dumps({"protocol": 1, **request}).encode() + b"\n")
+    send(client, **request)
     text, fds = b"", []
     while True:
         block, more, _, _ = socket.recv_fds(client, 1 << 16, 4)

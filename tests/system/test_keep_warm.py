@@ -1,18 +1,16 @@
 """Keeping guests warm, with a script in the place of virsh."""
 import contextlib
-import json
 import os
 import shlex
 import shutil
 import signal
 import subprocess
-import sys
 import time
 
 import pytest
 from harness import LAUNCHER, eventually, fake_qemu, mapped_pages, memory, pool
 from initramfs import QEMU
-from served import GROUP, as_user, file_of
+from served import GROUP, as_user, ask, file_of, send
 
 PLAIN = shutil.which(QEMU)
 
@@ -223,22 +221,11 @@ def test_a_partial_drain_outlasts_another_guests_end(serve, start):
 
 def test_a_guest_whose_launcher_gave_up_on_the_service_is_kept_warm(serve):
     service = serve("keep-warm = true\n")
-    lease = {"protocol": 1, "request": "stock", "hold": True}
-    order = {"protocol": 1, "request": "supply", "guest": "g", "files": [file_of(32)]}
-    script = """import socket, sys
-with socket.socket(socket.AF_UNIX) as client:
-    client.connect(sys.argv[1])
-    client.sendall(sys.argv[2].encode())
-    print(client.recv(4096), flush=True)
-    client.sendall(sys.stdin.buffer.readline())
-print(flush=True)
-sys.stdin.read()"""
-    line = [sys.executable, "-c", script, service.socket, json.dumps(lease) + "\n"]
-    with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as guest:
-        guest.stdout.readline()
+    with service.connect_from_child() as client:
+        ask(client, request="stock", hold=True)
         service.process.send_signal(signal.SIGSTOP)
-        guest.stdin.write(json.dumps(order).encode() + b"\n")
-        guest.stdout.readline()
+        send(client, request="supply", guest="g", files=[file_of(32)])
+        client.close()
         service.process.send_signal(signal.SIGCONT)
         service.expect()
     service.await_stock(("g", "ready", 32))

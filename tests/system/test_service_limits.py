@@ -6,13 +6,12 @@ import mmap
 import os
 import signal
 import subprocess
-import sys
 import threading
 from pathlib import Path
 
 import pytest
 from harness import LAUNCHER, NODE_POOL, PAGE, eventually, mapped_pages, memory, open_files, pool
-from served import GROUP, as_user, ask, file_of, huge_inodes
+from served import GROUP, as_user, ask, file_of, huge_inodes, send
 
 GUESTS = f"[service]\nguest-group = {GROUP}\n"
 MAP_HUGETLB = 0x40000
@@ -58,9 +57,8 @@ def test_a_supply_ends_a_lease(serve):
 
 def test_a_lease_waits_for_the_pages_of_a_client_that_has_hung_up(serve):
     service, free = serve(), pool("free")
-    order = {"protocol": 1, "request": "supply", "files": [file_of(free)]}
     with service.connect() as client:
-        client.sendall(json.dumps(order).encode() + b"\n")
+        send(client, request="supply", files=[file_of(free)])
         eventually(lambda: pool("free") < free - 64)
     with service.connect() as lease:
         ask(lease, request="stock", hold=True)
@@ -70,11 +68,10 @@ def test_a_lease_waits_for_the_pages_of_a_client_that_has_hung_up(serve):
 def test_an_order_whose_launcher_has_gone_costs_no_stock(serve):
     service, free = serve(), pool("free")
     service.warm("--size", f"{2 * free}M")
-    order = {"protocol": 1, "request": "supply", "files": [file_of(32)]}
     with service.connect() as client:
         ask(client, request="stock", hold=True)
         service.process.send_signal(signal.SIGSTOP)
-        client.sendall(json.dumps(order).encode() + b"\n")
+        send(client, request="supply", files=[file_of(32)])
     service.process.send_signal(signal.SIGCONT)
     with service.connect() as lease:
         ask(lease, request="stock", hold=True)
@@ -140,13 +137,9 @@ def test_a_member_of_guest_group_takes_memory_but_neither_warms_nor_drains(serve
 
 def test_a_member_of_guest_group_grows_no_pool_beyond_its_order(serve):
     service, total = serve(GUESTS), pool("nr")
-    order = {"protocol": 1, "request": "supply", "files": [file_of(2)], "growth": [[PAGE, 0, 3]]}
-    script = (
-        "import socket, sys; client = socket.socket(socket.AF_UNIX); client.connect(sys.argv[1]);"
-        "client.sendall(sys.argv[2].encode()); print(client.makefile().readline())"
-    )
-    line = [*as_user(GROUP), sys.executable, "-c", script, service.socket, json.dumps(order) + "\n"]
-    assert "only for its own launch" in subprocess.check_output(line, text=True)
+    with service.connect_from_child(as_user(GROUP)) as client:
+        reply, _ = ask(client, request="supply", files=[file_of(2)], growth=[[PAGE, 0, 3]])
+    assert "only for its own launch" in reply["message"]
     assert pool("nr") == total
 
 

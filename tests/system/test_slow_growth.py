@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import NODE_POOL, PAGE, eventually, helpers, pool
-from served import ask, file_of
+from served import ask, file_of, send
 
 STEP = 128
 
@@ -58,7 +58,7 @@ def test_a_growth_stops_when_its_client_has_gone(service, kind):
     staging = {"request": "stage", "files": [file_of(pool("free") + 8 * STEP)], "may_grow": True}
     request = staging if kind == "stage" else growth(8 * STEP)
     with service.connect() as client:
-        client.sendall(json.dumps({"protocol": 1, **request}).encode() + b"\n")
+        send(client, **request)
         eventually(lambda: pool("nr") > total)
     assert max(sizes_until(lambda: not helpers())) < total + 8 * STEP
     assert pool("nr") == total
