@@ -34,6 +34,14 @@ def as_user(*groups):
     ]
 
 
+def slowed(call, path, trace="/dev/null"):
+    """A prefix that holds up each such system call on `path` for half a second."""
+    return [
+        *("strace", "--daemonize", "--follow-forks", f"--output={trace}"),
+        *("--trace-path", path, f"--inject={call}:delay_enter=500ms"),
+    ]
+
+
 class Service:
     def __init__(self, config=""):
         self.folder = tempfile.TemporaryDirectory()
@@ -93,6 +101,9 @@ class Service:
                 "stock"
             ]
         ]
+
+    def layouts(self):
+        return json.loads((Path(self.folder.name) / "layouts.json").read_text())["guests"]
 
     def files(self):
         """The inodes of the hugetlb files that the service holds, by the kernel's account."""

@@ -1,13 +1,11 @@
 """Leases, the pools' lock, guest-group, keep-free and partial drains."""
 import contextlib
 import fcntl
-import json
 import mmap
 import os
 import signal
 import subprocess
 import threading
-from pathlib import Path
 
 import pytest
 from harness import LAUNCHER, NODE_POOL, PAGE, eventually, mapped_pages, memory, open_files, pool
@@ -145,12 +143,11 @@ def test_a_member_of_guest_group_grows_no_pool_beyond_its_order(serve):
 
 def test_a_member_of_guest_group_is_kept_warm_but_changes_no_layout(serve, start):
     service = serve("keep-warm = true\n" + GUESTS)
-    layouts = Path(service.folder.name) / "layouts.json"
     for mib in (64, 8):
         guest = start(["-S", "-name", "g", *memory(mib=mib)], service.options, as_user(GROUP))
         guest.stop()
         service.await_stock(("g", "ready", 32))
-    assert json.loads(layouts.read_text())["guests"]["g"][0]["size"] == 32 * PAGE
+    assert service.layouts()["g"][0]["size"] == 32 * PAGE
 
 
 def test_a_reload_changes_who_may_connect(serve):

@@ -4,20 +4,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import NODE_POOL, PAGE, eventually, helpers, pool
-from served import ask, file_of, send
+from served import ask, file_of, send, slowed
 
 STEP = 128
 
 
 @pytest.fixture
 def service(serve):
-    slowed = serve()
-    slowed.stop()
-    slowed.prefix = [
-        *("strace", "--daemonize", "--follow-forks", "--output=/dev/null"),
-        *("--trace-path", NODE_POOL / "nr_hugepages", "--inject=write:delay_enter=500ms"),
-    ]
-    return slowed.start()
+    service = serve()
+    service.stop()
+    service.prefix = slowed("write", NODE_POOL / "nr_hugepages")
+    return service.start()
 
 
 def growth(pages):
