@@ -8,9 +8,9 @@ import subprocess
 import time
 
 import pytest
-from harness import LAUNCHER, eventually, fake_qemu, mapped_pages, memory, pool
+from harness import HUGE, LAUNCHER, eventually, fake_qemu, mapped_pages, memory, pool
 from initramfs import QEMU
-from served import GROUP, as_user, ask, file_of, send
+from served import GROUP, as_user, ask, file_of, send, slowed
 
 PLAIN = shutil.which(QEMU)
 
@@ -26,11 +26,11 @@ def await_go(folder):
     return f"cd {folder}; touch asked; timeout 50 sh -c 'until [ -e go ]; do sleep 0.05; done'\n"
 
 
-def define(service, first="", **domains):
+def define(service, first="", kind="memfd", **domains):
     """Each domain is its emulator and its MiB."""
     script = f'{first}case "$*" in\n*list*) printf "%s\\n" {" ".join(domains)};;\n'
     for name, (emulator, mib) in domains.items():
-        line = shlex.join(["LC_ALL=C", emulator, "-name", f"guest={name}", *memory(mib=mib)])
+        line = shlex.join(["LC_ALL=C", emulator, "-name", f"guest={name}", *memory(kind, mib)])
         script += f"*' {name}') echo {shlex.quote(line)};;\n"
     service.answer_as_virsh(script + "*) exit 1;;\nesac")
 
@@ -126,11 +126,45 @@ def test_libvirts_late_list_does_not_undo_a_drain(serve, start, tmp_path, wrappe
     service.expect(("z", "ready", 1))
 
 
-def test_libvirts_late_answer_corrects_what_was_staged(serve, start, tmp_path, wrapper):
+def test_a_drain_before_libvirts_list_lasts_only_until_the_guest_stops(
+    serve, start, tmp_path, wrapper
+):
+    service = serve("keep-warm = true\n")
+    guest = start(["-S", "-name", "g", *memory()], ["--socket", "none"])
+    restart_with(service, first=await_go(tmp_path), g=(wrapper, 64))
+    eventually((tmp_path / "asked").exists)
+    service.run("drain")
+    (tmp_path / "go").touch()
+    start(["-S", "-name", "z", *memory(mib=2)], service.options).stop()
+    service.await_stock(("z", "ready", 1))
+    guest.stop()
+    service.await_stock(("g", "ready", 32), ("z", "ready", 1))
+
+
+def test_a_guest_that_is_drained_while_its_layout_is_planned_stays_forgotten(
+    serve, tmp_path, wrapper
+):
+    service, trace = serve("keep-warm = true\n"), tmp_path / "trace"
+    service.prefix = slowed("statfs", HUGE, trace)
+    restart_with(service, kind="file", g=(wrapper, 64), z=(wrapper, 2))
+    eventually(lambda: "statfs" in trace.read_text())
+    service.run("drain", "g")
+    # The plan for z began after the one for g, and is held up as long.
+    service.await_stock(("z", "ready", 1))
+    service.stop()
+    assert list(service.layouts()) == ["z"]
+
+
+@pytest.mark.parametrize("is_reloading", [False, True])
+def test_libvirts_late_answer_corrects_what_was_staged(
+    serve, start, tmp_path, wrapper, is_reloading
+):
     service = serve(f"keep-warm = true\n[service]\nguest-group = {GROUP}\n")
     start(["-S", "-name", "g", *memory()], service.options).stop()
     service.await_stock(("g", "ready", 32))
     define(service, first=await_go(tmp_path), g=(wrapper, 8))
+    if is_reloading:
+        service.reload(service.config.read_text())
     start(["-S", "-name", "g", *memory(mib=8)], service.options, as_user(GROUP)).stop()
     service.await_stock(("g", "ready", 32))
     (tmp_path / "go").touch()

@@ -55,13 +55,13 @@ Task<> KeepWarm::review() {
     detach(watch_running_guests());
     drained_.clear();
     auto listing = domain_names();
-    detach(keep_all(known, false));
+    detach(keep_all(known, Staging::unless_stocked));
     std::set<std::string> domains = co_await listing;
     std::erase_if(domains, [&](const std::string& domain) {
-        return layouts_.contains(domain) || drained_.contains(domain) || drained_.contains("");
+        return layouts_.contains(domain) || drained_.contains(domain);
     });
     unplanned_.insert(domains.begin(), domains.end());
-    co_await keep_all(domains, false);
+    co_await keep_all(domains, drained_.contains("") ? Staging::none : Staging::unless_stocked);
 }
 
 prealloc::Descriptor KeepWarm::guest_starts(const Order& order, const Peer& launcher) {
@@ -97,7 +97,7 @@ void KeepWarm::forget(const std::string& guest) {
     unplanned_.erase(guest);
     drained_.insert(guest);
     const auto is_meant = [&](const std::string& each) { return guest.empty() || each == guest; };
-    std::erase_if(unstaged_, is_meant);
+    std::erase_if(owed_, [&](const auto& each) { return is_meant(each.first); });
     std::erase_if(postponed_, is_meant);
 }
 
@@ -117,7 +117,7 @@ Task<> KeepWarm::watch(Watch guest) {
     watches_.erase(entry);
     stock_.index().retry_waiting();
     due.merge(std::exchange(postponed_, {}));
-    detach(keep_all(due, true));
+    detach(keep_all(due, Staging::afresh));
 }
 
 Task<> KeepWarm::watch_running_guests() {
@@ -134,36 +134,39 @@ bool KeepWarm::is_due(const std::string& guest) const {
            std::ranges::count(watches_, guest, &Watch::guest) == 0;
 }
 
-Task<> KeepWarm::keep_all(std::set<std::string> guests, bool replaces_stock) {
+Task<> KeepWarm::keep_all(std::set<std::string> guests, Staging staging) {
     std::erase_if(guests, [&](const std::string& guest) { return !is_due(guest); });
     if (guests.empty()) {
         co_return;
     }
-    unstaged_.insert(guests.begin(), guests.end());
+    for (const std::string& guest : guests) {
+        owed_[guest] = std::max(owed_[guest], staging);
+    }
     Processes running = co_await find_processes(guests);
     for (const std::string& guest : guests) {
-        detach(running[guest] ? watch({guest, std::move(running[guest]), {}})
-                              : keep(guest, replaces_stock));
+        detach(running[guest] ? watch({guest, std::move(running[guest]), {}}) : keep(guest));
     }
 }
 
 // NOLINTEND(misc-no-recursion)
 
-Task<> KeepWarm::keep(std::string guest, bool replaces_stock) {
+Task<> KeepWarm::keep(std::string guest) {
     Task<> asking = ask_libvirt(guest);
     co_await asking.ended(after(time_for_libvirt));
     if (!asking.is_done()) {
-        co_await stage(guest, replaces_stock);
+        co_await stage(guest);
     }
     co_await asking;
-    co_await stage(guest, replaces_stock);
+    co_await stage(guest);
 }
 
 Task<> KeepWarm::ask_libvirt(std::string guest) {
     const qemu::Argv line = co_await domain_command_line(guest);
     const auto settings = settings_.kept(guest);
-    const bool is_unplanned = is_due(guest) && unplanned_.erase(guest) > 0;
+    // While libvirt answers or the plan is made, a launch may say the layout, or a drain forget it.
+    const auto settle = [&] { return is_due(guest) && unplanned_.erase(guest) > 0; };
     if (line.empty() || !settings) {
+        settle();
         co_return;
     }
     // Plain QEMU cannot take stock, and would find its pages gone. A script may run the launcher.
@@ -176,26 +179,27 @@ Task<> KeepWarm::ask_libvirt(std::string guest) {
         forget(guest);
         co_await stock_.change(
             [&](StockIndex& index) { index.remove(is_its, "its <emulator> is not the launcher"); });
-    } else if (is_unplanned) {
+    } else if (is_due(guest) && unplanned_.contains(guest)) {
         const std::vector<StockEntry> stock = stock_.entries();
         try {
             const auto files =
                 co_await on_worker([&] { return layout_of(line, guest, *settings, stock); });
-            if (is_due(guest) || !layouts_.contains(guest)) { // else a launch has said since
+            if (settle()) {
                 if (std::exchange(layouts_[guest], files) != files && stock_.index().has(is_its)) {
-                    unstaged_.insert(guest);
+                    owed_[guest] = Staging::afresh;
                 }
                 ++version_;
             }
         } catch (const std::exception& error) {
+            settle();
             log_(fmt::format("cannot keep '{}' warm before its next start: {}", guest,
                              error.what()));
         }
     }
 }
 
-Task<> KeepWarm::stage(std::string guest, bool replaces_stock) {
-    if (!unstaged_.contains(guest)) { // a change would halt the staging that is under way
+Task<> KeepWarm::stage(std::string guest) {
+    if (owed_[guest] == Staging::none) { // a change would halt the staging that is under way
         co_return;
     }
     const auto is_its = [&](const StagedGuest& each) { return each.is_for(guest); };
@@ -203,13 +207,13 @@ Task<> KeepWarm::stage(std::string guest, bool replaces_stock) {
         co_await stock_.change([&](StockIndex& index) {
             const auto settings = settings_.kept(guest);
             if (!settings || !is_due(guest) || !layouts_.contains(guest) ||
-                !unstaged_.contains(guest)) {
+                owed_[guest] == Staging::none) {
                 return;
             }
-            if (replaces_stock || !index.has(is_its)) {
+            if (owed_[guest] == Staging::afresh || !index.has(is_its)) {
                 index.add({guest, true, settings->grow_pool}, layouts_[guest], settings_.max_stock);
             }
-            unstaged_.erase(guest);
+            owed_.erase(guest);
             index.retry_waiting();
         });
     } catch (const prealloc::Error& error) {

@@ -28,6 +28,9 @@ public:
     [[nodiscard]] bool is_saved() const { return saved_version_ == version_; }
 
 private:
+    /// What a guest is owed. Of two reasons to stage it, the later one here counts.
+    enum class Staging { none, unless_stocked, afresh };
+
     struct Watch {
         std::string guest;
         prealloc::Descriptor process;
@@ -38,10 +41,10 @@ private:
     Task<> watch(Watch guest);
     /// The end of any of them may make room, whether or not it came through the service.
     Task<> watch_running_guests();
-    Task<> keep_all(std::set<std::string> guests, bool replaces_stock);
-    Task<> keep(std::string guest, bool replaces_stock);
+    Task<> keep_all(std::set<std::string> guests, Staging staging);
+    Task<> keep(std::string guest);
     Task<> ask_libvirt(std::string guest);
-    Task<> stage(std::string guest, bool replaces_stock);
+    Task<> stage(std::string guest);
     [[nodiscard]] bool is_due(const std::string& guest) const;
 
     const Settings& settings_;
@@ -52,10 +55,10 @@ private:
     unsigned version_ = 0;
     unsigned saved_version_ = 0;
     std::list<Watch> watches_;
-    std::set<std::string> unplanned_; ///< whose layout is to come from libvirt
-    std::set<std::string> unstaged_;  ///< due, and neither staged nor drained since
-    std::set<std::string> postponed_; ///< over the cap when last tried
-    std::set<std::string> drained_;   ///< since the last review began; "" is all
+    std::map<std::string, Staging> owed_; ///< until the guest is staged or drained
+    std::set<std::string> unplanned_;     ///< whose layout is to come from libvirt
+    std::set<std::string> postponed_;     ///< over the cap when last tried
+    std::set<std::string> drained_;       ///< since the last review began; "" is all
 };
 
 } // namespace service
