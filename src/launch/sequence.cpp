@@ -101,6 +101,9 @@ void Launch::replan() {
 }
 
 void Launch::learn(Setback setback, const prealloc::Error& error) {
+    if (held_.service_fill) { // its copies of the files would keep their pages from the next plan
+        held_.service_fill->stop();
+    }
     held_ = {};
     outcome_ = {{}, outcome_.phases};
     plan::FailedSteps& failed = planner_.facts().failed;

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 from harness import MIB, PAGE, eventually, helpers, memory, pool, proc
-from served import huge_inodes
+from served import huge_inodes, slowed
 
 BACKGROUND = ["--background-fill", "--threads", "1"]
 
@@ -69,3 +69,14 @@ def test_a_guest_that_fills_the_pool_restarts_in_mid_fill(serve, start):
         assert "in the background" in guest.stderr()
         guest.stop()
     eventually(service.files, set())
+
+
+def test_a_launch_that_cannot_start_its_filler_gets_the_stocks_pages_back(serve, start):
+    service, pages = serve(), pool("free")
+    service.stop()
+    service.prefix = slowed("close", "/memfd:qemu-prealloc")
+    service.start().warm("--size", f"{pages * PAGE // MIB // 2}M")
+    no_fork = ["strace", "--daemonize", "--output=/dev/null", "--inject=clone:error=EAGAIN:when=1"]
+    line = ["-S", *memory(mib=pages * PAGE // MIB)]
+    guest = start(line, [*service.options, *BACKGROUND], no_fork)
+    assert "prealloc-filler" in guest.stderr() and pages_in_file(guest) == pages
