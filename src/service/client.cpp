@@ -46,7 +46,8 @@ void check_files(const Delivery& delivery, const Order& order, bool must_be_full
 
 /// Tells a service that works from one that only says so. Stock that makes way shows in the pools.
 prealloc::ProgressSink stall_check(const prealloc::PoolCounts& growth) {
-    const auto limit = growth.empty() ? stall_limit : prealloc::PoolLoan::patience;
+    // The service gives up on its keeper first, so that the error names the one that is stuck.
+    const auto limit = growth.empty() ? stall_limit : stall_limit + prealloc::PoolLoan::patience;
     return [=, work = prealloc::ProgressDeadline(limit),
             freeing = prealloc::ProgressDeadline(stall_limit)](
                const prealloc::FillProgress& progress) mutable {
