@@ -12,7 +12,8 @@ namespace prealloc {
 /// Pages that were added to the host's pools and are to be taken out again.
 ///
 /// Every change is relative and read back, because the kernel may grant less than is written and
-/// its figure includes surplus pages. Loans take turns at that, so none loses another's update.
+/// its figure includes surplus pages. Loans take turns at that, so none loses another's update,
+/// except on a kernel without NUMA or compaction, which has no file to take turns on.
 /// Hold the `PoolLock` all the same, or a launch may count on pages that are about to go.
 class PoolLoan {
 public:
