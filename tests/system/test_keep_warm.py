@@ -171,6 +171,27 @@ def test_libvirts_late_answer_corrects_what_was_staged(
     service.await_stock(("g", "ready", 4))
 
 
+def test_a_question_that_libvirt_failed_is_asked_again(serve, start, wrapper):
+    service = serve(f"keep-warm = true\n[service]\nguest-group = {GROUP}\n")
+    service.answer_as_virsh("exit 1")
+    start(["-S", "-name", "g", *memory()], service.options).stop()
+    service.await_stock(("g", "ready", 32))
+    start(["-S", "-name", "g", *memory(mib=8)], service.options, as_user(GROUP)).stop()
+    service.await_stock(("g", "ready", 32))
+    define(service, g=(wrapper, 8))
+    service.reload(service.config.read_text())
+    service.await_stock(("g", "ready", 4))
+
+
+def test_libvirts_first_answer_leaves_what_an_operator_staged(serve, wrapper):
+    service = serve()
+    service.warm("-name", "g", *memory())
+    define(service, g=(wrapper, 8), z=(wrapper, 2))
+    service.reload("keep-warm = true\n")
+    eventually(lambda: ("z", "ready", 1) in service.stock())
+    service.expect(("g", "ready", 32), ("z", "ready", 1))
+
+
 def test_libvirt_is_asked_once_about_each_of_many_guests_that_stop(serve, start, tmp_path):
     service, names = serve("keep-warm = true\n"), list("abcd")
     guests = [start(["-S", "-name", name, *memory(mib=2)], service.options) for name in names]

@@ -163,10 +163,7 @@ Task<> KeepWarm::keep(std::string guest) {
 Task<> KeepWarm::ask_libvirt(std::string guest) {
     const qemu::Argv line = co_await domain_command_line(guest);
     const auto settings = settings_.kept(guest);
-    // While libvirt answers or the plan is made, a launch may say the layout, or a drain forget it.
-    const auto settle = [&] { return is_due(guest) && unplanned_.erase(guest) > 0; };
     if (line.empty() || !settings) {
-        settle();
         co_return;
     }
     // Plain QEMU cannot take stock, and would find its pages gone. A script may run the launcher.
@@ -184,14 +181,15 @@ Task<> KeepWarm::ask_libvirt(std::string guest) {
         try {
             const auto files =
                 co_await on_worker([&] { return layout_of(line, guest, *settings, stock); });
-            if (settle()) {
-                if (std::exchange(layouts_[guest], files) != files && stock_.index().has(is_its)) {
+            // Meanwhile a launch may have said the layout, or a drain forgotten the guest.
+            if (is_due(guest) && unplanned_.erase(guest) > 0) {
+                const auto before = std::exchange(layouts_[guest], files);
+                if (!before.empty() && before != files && stock_.index().has(is_its)) {
                     owed_[guest] = Staging::afresh;
                 }
                 ++version_;
             }
         } catch (const std::exception& error) {
-            settle();
             log_(fmt::format("cannot keep '{}' warm before its next start: {}", guest,
                              error.what()));
         }
