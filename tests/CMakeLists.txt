@@ -27,7 +27,7 @@ add_suite(lab)
 add_suite(installed ${PROJECT_SOURCE_DIR}/tools/with-hugepages 1024
           ${CMAKE_CURRENT_SOURCE_DIR}/installed/sandbox)
 
-# For tools/test-sanitized. Only the server's own sources are built again.
+# For tools/test-sanitized. Most of the layers below the server are not built again.
 file(GLOB server_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/service/server/*.cpp)
 function(add_sanitized_service name sanitizers)
   add_executable(${name} EXCLUDE_FROM_ALL ${server_sources})
@@ -40,3 +40,10 @@ function(add_sanitized_service name sanitizers)
 endfunction()
 add_sanitized_service(service-asan address,undefined)
 add_sanitized_service(service-tsan thread)
+# Workers read command lines at the same time, and TSan sees the guard of a function's static
+# variable only in code that was built for it.
+get_target_property(qemu_sources qemu SOURCES)
+add_library(qemu-tsan OBJECT EXCLUDE_FROM_ALL ${qemu_sources})
+target_compile_options(qemu-tsan PRIVATE -O0 -g1 -fsanitize=thread)
+target_link_libraries(qemu-tsan PRIVATE qemu)
+target_link_libraries(service-tsan PRIVATE qemu-tsan)
