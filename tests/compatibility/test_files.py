@@ -1,7 +1,6 @@
 """Configuration files and layouts.json that were written for the release, or by it."""
 import json
 import re
-from pathlib import Path
 
 import pytest
 from harness import eventually, mapped_pages, memory
@@ -104,10 +103,8 @@ def test_the_service_stages_every_layout_that_the_other_stored(both, serve, star
         lines["cells"] += ["-object", backend, "-numa", f"node,memdev=m{cell}"]
     for name, line in lines.items():
         start(first, ["-S", "-name", name, *line], service.options).stop()
-    layouts = Path(service.folder.name) / "layouts.json"
-    eventually(
-        lambda: layouts.exists() and set(json.loads(layouts.read_text())["guests"]), {*lines}
-    )
+    layouts = service.layouts_file
+    eventually(lambda: layouts.exists() and set(service.layouts()), {*lines})
     stored = json.loads(layouts.read_text())
     service.stop()
 

@@ -49,6 +49,7 @@ class Service:
         self.socket = f"{self.folder.name}/socket"
         self.config = Path(self.folder.name) / "config"
         self.config.write_text(config)
+        self.layouts_file = Path(self.folder.name) / "layouts.json"
         self.options = ["--socket", self.socket, "--config", self.config]
         self.process = None
         self.prefix, self.passed = [], []
@@ -103,7 +104,7 @@ class Service:
         ]
 
     def layouts(self):
-        return json.loads((Path(self.folder.name) / "layouts.json").read_text())["guests"]
+        return json.loads(self.layouts_file.read_text())["guests"]
 
     def files(self):
         """The inodes of the hugetlb files that the service holds, by the kernel's account."""

@@ -189,7 +189,7 @@ def test_libvirts_first_answer_leaves_what_an_operator_staged(serve, wrapper):
     define(service, g=(wrapper, 8), z=(wrapper, 2))
     service.reload("keep-warm = true\n")
     eventually(lambda: ("z", "ready", 1) in service.stock())
-    eventually(lambda: "layouts.json" in os.listdir(service.folder.name))
+    eventually(service.layouts_file.exists)
     eventually(lambda: "g" in service.layouts())
     service.expect(("g", "ready", 32), ("z", "ready", 1))
 

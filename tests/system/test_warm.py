@@ -210,8 +210,7 @@ def test_a_named_drain_makes_the_service_forget_a_kept_guest(serve, start):
     service.warm("-name", "g", *memory())
     assert "kept warm" in service.run("status").stdout
     service.run("drain", "g")
-    layouts = Path(service.folder.name) / "layouts.json"
-    eventually(lambda: json.loads(layouts.read_text())["guests"], {})
+    eventually(service.layouts, {})
 
 
 def test_drain_and_the_cap(serve):
@@ -291,7 +290,7 @@ def test_a_guest_is_kept_warm_after_it_stops_and_after_a_restart(serve, start, t
 def test_stored_layouts_of_format_1_are_staged(serve):
     service = serve("keep-warm = true\n")
     service.stop()
-    (Path(service.folder.name) / "layouts.json").write_text(
+    service.layouts_file.write_text(
         json.dumps(
             {
                 "format": 1,
