@@ -156,6 +156,8 @@ def stop_mid_fill(start):
         while pages_in_use() < before + 32 and process.poll() is None:
             pass
         process.send_signal(signal.SIGSTOP)
+        if process.returncode is None:  # a worker goes on faulting until its system call returns
+            os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
         if (
             process.poll() is None
             and len(os.listdir(f"/proc/{process.pid}/task")) > 1
