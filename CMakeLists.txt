@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
 project(qemu-prealloc VERSION 0.1.0 LANGUAGES CXX
-        DESCRIPTION "Starts QEMU guests with their hugepages filled in parallel, node by node")
+        DESCRIPTION "Starts QEMU guests with their memory filled in parallel, node by node")
 
 option(PREALLOC_TESTS "Build the tests" OFF)
 option(PREALLOC_WERROR "Treat warnings as errors" OFF)
@@ -37,6 +37,7 @@ find_package(nlohmann_json 3.10 REQUIRED)
 find_package(CLI11 2 REQUIRED)
 find_package(tomlplusplus 3 REQUIRED)
 find_package(LibXml2 REQUIRED)
+find_library(NUMA_LIBRARY numa REQUIRED)
 find_library(LIBVIRT_LIBRARY virt REQUIRED)
 find_library(SYSTEMD_LIBRARY systemd REQUIRED)
 

@@ -2,32 +2,39 @@
 
 #include "prealloc/error.hpp"
 
+#include <numa.h>
 #include <sched.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <climits>
 #include <thread>
 
 namespace prealloc {
 
+namespace {
+
+/// libnuma's view of a mask.
+bitmask view_of(std::vector<unsigned long>& words) {
+    return {words.size() * sizeof(words[0]) * CHAR_BIT, words.data()};
+}
+
+} // namespace
+
 IdSet get_affinity(pid_t thread) {
-    // The kernel refuses a mask shorter than its own and does not say how long that is.
-    for (std::size_t words = 16; words <= largest_id; words *= 2) {
-        std::vector<unsigned long> mask(words);
-        if (::sched_getaffinity(thread, words * sizeof(mask[0]),
-                                reinterpret_cast<cpu_set_t*>(mask.data())) == 0) {
-            return IdSet::from_mask(mask);
-        }
-        if (errno != EINVAL) {
-            break;
-        }
+    std::vector<unsigned long> words = IdSet{::numa_num_possible_cpus()}.to_mask();
+    std::ranges::fill(words, 0);
+    bitmask mask = view_of(words);
+    if (::numa_sched_getaffinity(thread, &mask) < 0) {
+        throw_errno("read the CPU mask of thread", std::to_string(thread));
     }
-    throw_errno("read the CPU mask of thread", std::to_string(thread));
+    return IdSet::from_mask(words);
 }
 
 IdSet set_affinity(pid_t thread, const IdSet& cpus) {
-    const auto mask = cpus.to_mask();
-    if (::sched_setaffinity(thread, mask.size() * sizeof(mask[0]),
-                            reinterpret_cast<const cpu_set_t*>(mask.data())) != 0) {
+    std::vector<unsigned long> words = cpus.to_mask();
+    bitmask mask = view_of(words);
+    if (::numa_sched_setaffinity(thread, &mask) != 0) {
         throw_errno("bind a thread to", name_ids("CPU", cpus));
     }
     return get_affinity(thread);

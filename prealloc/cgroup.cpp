@@ -56,6 +56,12 @@ std::optional<std::uint64_t> number_in(const Sysroot& root, const std::string& f
     return parse_number(trim(root.text_or_empty(file)));
 }
 
+/// A counter that has run below zero says nothing.
+std::optional<std::uint64_t> usage_in(const Sysroot& root, const std::string& file) {
+    const auto bytes = number_in(root, file);
+    return bytes < unlimited ? bytes : std::nullopt;
+}
+
 std::vector<MemoryLimit> memory_limits_of(const Sysroot& root, const Cgroup& cgroup) {
     std::vector<MemoryLimit> limits;
     for (const auto& directory : cgroup.lineage) {
@@ -66,8 +72,8 @@ std::vector<MemoryLimit> memory_limits_of(const Sysroot& root, const Cgroup& cgr
             continue;
         }
         const std::string stat = root.text_or_empty(directory + "/memory.stat");
-        auto used = number_in(root, directory + (cgroup.version1 ? "/memory.usage_in_bytes"
-                                                                 : "/memory.current"))
+        auto used = usage_in(root, directory + (cgroup.version1 ? "/memory.usage_in_bytes"
+                                                                : "/memory.current"))
                         .value_or(0);
         for (const std::string cache : {"active_file ", "inactive_file ", "slab_reclaimable "}) {
             used =
@@ -125,13 +131,13 @@ std::vector<HugetlbLimit> read_hugetlb_limits(const Sysroot& root, const std::ve
     for (const auto& directory : cgroup.lineage) {
         for (const auto page_size : page_sizes) {
             for (const bool reservations : {false, true}) {
-                const std::string stem = directory + "/hugetlb." + size_label(page_size) +
-                                         (reservations ? ".rsvd." : ".");
+                const std::string pool = directory + "/hugetlb." + size_label(page_size);
+                const std::string stem = pool + (reservations ? ".rsvd." : ".");
                 const auto limit = number_in(root, stem + limit_name).value_or(unlimited);
                 if (limit < unlimited) {
                     limits.push_back({stem + limit_name, page_size, limit,
-                                      number_in(root, stem + usage_name).value_or(0),
-                                      reservations});
+                                      usage_in(root, stem + usage_name).value_or(0), reservations,
+                                      usage_in(root, pool + ".rsvd." + usage_name)});
                 }
             }
         }

@@ -34,6 +34,8 @@ struct HugetlbLimit {
     std::uint64_t limit_bytes = 0;
     std::uint64_t used_bytes = 0;
     bool on_reservations = false;
+    /// What the cgroup has reserved, touched or not, if it counts that.
+    std::optional<std::uint64_t> reserved_bytes = {};
 
     [[nodiscard]] std::uint64_t free_pages() const;
 };

@@ -1,6 +1,6 @@
 // The kernel zeroes a hugepage on the CPU that faults it in, and takes it from the node that the
 // faulting thread's policy names. So each crew of workers is bound to a node's CPUs and faults in
-// only that node's pages, under a per-thread policy. The pages of all files are cut into small
+// only that node's pages, under a per-thread policy. The pages of all jobs are cut into small
 // chunks, which oneTBB shares out within the crew: a worker on a busy CPU simply does fewer.
 //
 // The threads are our own and join the arena as guests. oneTBB's pool would cap their number,
@@ -13,6 +13,7 @@
 #include "prealloc/memory_policy.hpp"
 #include "prealloc/sizes.hpp"
 
+#include <fmt/core.h>
 #include <oneapi/tbb/collaborative_call_once.h>
 #include <oneapi/tbb/parallel_for.h>
 #include <oneapi/tbb/task_arena.h>
@@ -30,18 +31,24 @@
 namespace prealloc {
 namespace {
 
-/// Under a millisecond of zeroing, so that workers end together, yet far more than a system call.
-constexpr std::uint64_t chunk_bytes = 8 * MiB;
+/// About a millisecond of zeroing, so that workers end together, yet far more than a system call.
+constexpr std::uint64_t chunk_bytes = 16 * MiB;
 
 struct Stopped {};
 
-void aim_at(int node) {
-    thread_local int current = unknown_node;
-    if (current != node && node != unknown_node) {
-        // If this is refused, as in some containers, the worker's CPU still steers the page.
-        bind_thread_memory({node});
+/// If this is refused, as in some containers, the worker's CPU still steers the page.
+void aim(const MemoryPolicy& policy) {
+    thread_local MemoryPolicy current;
+    if (std::exchange(current, policy) != policy) {
+        set_thread_policy(policy);
     }
-    current = node;
+}
+
+/// A binding to one node would turn a spill into an out-of-memory kill.
+MemoryPolicy ordinary_policy(int node, const IdSet& spill_nodes) {
+    thread_local const IdSet allowed = allowed_nodes();
+    return spill_nodes.includes(allowed) ? MemoryPolicy{Policy::preferred, {node}}
+                                         : MemoryPolicy{Policy::bind, spill_nodes};
 }
 
 void bind_worker(const IdSet& cpus) {
@@ -93,7 +100,9 @@ public:
         : jobs_(std::move(jobs)), found_(jobs_.size()) {
         for (std::size_t index = 0; index < jobs_.size(); ++index) {
             const FillJob& job = jobs_[index];
-            mappings_.emplace_back(job.fd, job.size, job.page_size, job.reserve);
+            if (!job.foreign) {
+                mappings_.try_emplace(index, job.fd, job.size, job.page_size, job.reserve);
+            }
             for (const Extent& extent : job.extents) {
                 add_stretch(team_of(crews.at(extent.node)), index, extent);
             }
@@ -159,7 +168,7 @@ public:
 private:
     Team& team_of(const Crew& crew) {
         if (crew.cpus.empty() || crew.workers == 0) {
-            throw Error("cannot fill hugepages: a node has no worker");
+            throw Error("cannot fill memory: a node has no worker");
         }
         const auto known = std::find_if(teams_.begin(), teams_.end(),
                                         [&](const Team& team) { return team.crew == crew; });
@@ -173,7 +182,7 @@ private:
         const auto per_chunk = std::max<std::uint64_t>(1, chunk_bytes / page_size);
         team.stretches.push_back({job, extent, team.chunks, per_chunk});
         team.chunks += (extent.count + per_chunk - 1) / per_chunk;
-        progress_[extent.node].total_bytes += extent.count * page_size;
+        progress_[extent.node].total_bytes += jobs_[job].bytes_in(extent);
     }
 
     bool add_worker(Team& team, unsigned number, Priority priority) {
@@ -240,6 +249,16 @@ private:
             tbb::simple_partitioner());
     }
 
+    /// Where the pages are; nothing if the kernel ran out.
+    [[nodiscard]] std::optional<PageCounts> populate(std::size_t index, const Extent& pages) const {
+        const FillJob& job = jobs_[index];
+        if (job.foreign) {
+            return job.foreign->populate(pages, job.page_size, job.size);
+        }
+        const Mapping& mapping = mappings_.at(index);
+        return mapping.populate(pages) ? std::optional(mapping.locate(pages)) : std::nullopt;
+    }
+
     void fill_chunk(const Team& team, std::uint64_t chunk) {
         if (stop_) {
             throw Stopped{};
@@ -253,29 +272,32 @@ private:
         pages.count = std::min(stretch.pages_per_chunk, pages.count - skipped);
 
         const FillJob& job = jobs_[stretch.job];
-        const Mapping& mapping = mappings_[stretch.job];
-        aim_at(pages.node);
+        const bool is_ordinary = job.foreign && !job.foreign->is_hugetlb;
+        aim(is_ordinary ? ordinary_policy(pages.node, job.spill_nodes)
+                        : MemoryPolicy{Policy::bind, {pages.node}});
         const auto off_cpu = time_off_cpu();
-        if (!mapping.populate(pages)) {
-            aim_at(unknown_node);
-            bind_thread_memory(job.spill_nodes | IdSet{pages.node});
-            if (!mapping.populate(pages)) {
-                throw OutOfPages("node " + std::to_string(pages.node) + " ran out of " +
-                                 format_size(job.page_size) + " pages during the fill");
-            }
+        auto found = populate(stretch.job, pages);
+        if (!found) {
+            aim({Policy::bind, job.spill_nodes | IdSet{pages.node}});
+            found = populate(stretch.job, pages);
         }
-        const PageCounts found = mapping.locate(pages);
+        if (!found) {
+            throw OutOfPages(
+                fmt::format("node {} ran out of {} during the fill{}", pages.node,
+                            is_ordinary ? "ordinary memory" : format_size(job.page_size) + " pages",
+                            job.foreign ? " of " + job.foreign->name : ""));
+        }
         leave_if_crowded(time_off_cpu() - off_cpu, team.crew.cpus);
 
         const std::scoped_lock lock(mutex_);
-        for (const auto& [node, count] : found) {
+        for (const auto& [node, count] : *found) {
             found_[stretch.job][node] += count;
         }
-        progress_[pages.node].done_bytes += pages.count * job.page_size;
+        progress_[pages.node].done_bytes += job.bytes_in(pages);
     }
 
     std::vector<FillJob> jobs_;
-    std::deque<Mapping> mappings_;
+    std::map<std::size_t, Mapping> mappings_; ///< by job
     std::deque<Team> teams_;
     std::vector<std::thread> threads_;
     std::atomic<bool> stop_ = false;
@@ -289,6 +311,11 @@ private:
     FillProgress progress_;
     std::vector<PageCounts> found_;
 };
+
+std::uint64_t FillJob::bytes_in(const Extent& pages) const {
+    const auto end = (pages.first + (pages.count - 1) * pages.stride + 1) * page_size;
+    return pages.count == 0 ? 0 : pages.count * page_size - left_after(end, size);
+}
 
 std::uint64_t done_bytes(const FillProgress& progress) {
     std::uint64_t bytes = 0;

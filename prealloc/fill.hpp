@@ -1,6 +1,6 @@
 #pragma once
 
-#include "prealloc/mapping.hpp"
+#include "prealloc/foreign_memory.hpp"
 
 #include <chrono>
 #include <functional>
@@ -8,7 +8,7 @@
 
 namespace prealloc {
 
-/// One hugetlb file to fill.
+/// One hugetlb file to fill, or one mapping of another process.
 struct FillJob {
     int fd = -1;
     std::uint64_t size = 0;
@@ -17,7 +17,11 @@ struct FillJob {
     IdSet spill_nodes; ///< where a page may go if its own node turns out to be dry
     /// Turn off to use overcommit: a reservation would take its pages on the caller's node.
     bool reserve = true;
+    /// In the place of `fd`. For ordinary memory, `page_size` is the size of a transparent huge
+    /// page, `size` need not be a multiple of it, and the result counts ordinary pages.
+    std::optional<ForeignMemory> foreign = {};
 
+    [[nodiscard]] std::uint64_t bytes_in(const Extent& pages) const;
     bool operator==(const FillJob&) const = default;
 };
 
@@ -49,7 +53,7 @@ public:
     Fill(std::vector<FillJob> jobs, const Crews& crews, Priority priority = Priority::normal);
     Fill(const Fill&) = delete;
     Fill& operator=(const Fill&) = delete;
-    /// Stops the workers. Pages filled so far stay in their files.
+    /// Stops the workers. Pages filled so far stay.
     ~Fill();
 
     /// True once the fill has ended, well or not.

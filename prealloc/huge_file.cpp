@@ -4,10 +4,8 @@
 #include "prealloc/sizes.hpp"
 
 #include <fcntl.h>
-#include <linux/mount.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -22,26 +20,6 @@ Descriptor create_unnamed_file(const std::string& directory, std::uint64_t size,
     }
     resize_file(file.get(), size);
     return file;
-}
-
-Descriptor create_reserved_file(std::uint64_t page_size, std::uint64_t size) {
-    // C libraries before 2022 have no wrappers for these calls.
-    const auto call = [](long number, auto... arguments) {
-        const long result = ::syscall(number, arguments...);
-        if (result < 0) {
-            throw_errno("mount a hugetlbfs");
-        }
-        return static_cast<int>(result);
-    };
-    const Descriptor context(call(SYS_fsopen, "hugetlbfs", FSOPEN_CLOEXEC));
-    for (const auto& [key, bytes] :
-         {std::pair("pagesize", page_size), std::pair("min_size", size)}) {
-        call(SYS_fsconfig, context.get(), FSCONFIG_SET_STRING, key, std::to_string(bytes).c_str(),
-             0);
-    }
-    call(SYS_fsconfig, context.get(), FSCONFIG_CMD_CREATE, nullptr, nullptr, 0);
-    const Descriptor mount(call(SYS_fsmount, context.get(), FSMOUNT_CLOEXEC, 0));
-    return create_unnamed_file(descriptor_path(mount.get()), size);
 }
 
 Descriptor create_huge_memfd(std::uint64_t page_size, std::uint64_t size) {
@@ -84,12 +62,6 @@ void check_reopening(int fd, int flags) {
 void resize_file(int fd, std::uint64_t size) {
     if (::ftruncate(fd, static_cast<off_t>(size)) != 0) {
         throw_errno("size a hugetlb file to", format_size(size));
-    }
-}
-
-void seal_size(int fd) {
-    if (::fcntl(fd, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) != 0) {
-        throw_errno("seal a memfd");
     }
 }
 

@@ -10,10 +10,6 @@ namespace prealloc {
 [[nodiscard]] Descriptor create_unnamed_file(const std::string& directory, std::uint64_t size,
                                              unsigned mode = 0600);
 
-/// An empty file on a hugetlbfs mount of its own, which nobody else can reach and which ends with
-/// the file. The mount keeps `size` reserved, whatever holes are punched. Needs CAP_SYS_ADMIN.
-[[nodiscard]] Descriptor create_reserved_file(std::uint64_t page_size, std::uint64_t size);
-
 /// An empty hugetlb memfd of `size` bytes, which can be sealed.
 [[nodiscard]] Descriptor create_huge_memfd(std::uint64_t page_size, std::uint64_t size);
 
@@ -28,9 +24,6 @@ namespace prealloc {
 void check_reopening(int fd, int flags);
 
 void resize_file(int fd, std::uint64_t size);
-
-/// Fixes a memfd's size for good.
-void seal_size(int fd);
 
 /// Gives an unnamed file the name `path`, which must be free.
 void name_file(int fd, const std::string& path);

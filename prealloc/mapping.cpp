@@ -3,10 +3,9 @@
 #include "prealloc/error.hpp"
 #include "prealloc/sizes.hpp"
 
+#include <numa.h>
 #include <pthread.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -75,7 +74,7 @@ PageCounts Mapping::locate(const Extent& pages) const {
             addresses[at] = page(pages.first + (done + at) * pages.stride);
         }
         const bool told =
-            ::syscall(SYS_move_pages, 0, asked, addresses.data(), nullptr, nodes.data(), 0) == 0;
+            ::numa_move_pages(0, asked, addresses.data(), nullptr, nodes.data(), 0) == 0;
         for (std::uint64_t at = 0; at < asked; ++at) {
             ++counts[told && nodes[at] >= 0 ? nodes[at] : unknown_node];
         }

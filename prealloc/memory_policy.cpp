@@ -1,10 +1,6 @@
-// These are bare system calls, because loading libnuma reads every node's memory on each start.
-
 #include "prealloc/memory_policy.hpp"
 
-#include <linux/mempolicy.h>
-#include <sys/syscall.h>
-#include <unistd.h>
+#include <numaif.h>
 
 #include <climits>
 
@@ -55,7 +51,7 @@ std::string_view policy_name(Policy policy) {
 MemoryPolicy inherited_policy(const IdSet& allowed_nodes) {
     std::vector<unsigned long> mask(64);
     int mode = MPOL_DEFAULT;
-    if (::syscall(SYS_get_mempolicy, &mode, mask.data(), mask_bits(mask), nullptr, 0UL) != 0) {
+    if (::get_mempolicy(&mode, mask.data(), mask_bits(mask), nullptr, 0UL) != 0) {
         return {};
     }
     IdSet nodes = IdSet::from_mask(mask);
@@ -74,13 +70,20 @@ MemoryPolicy inherited_policy(const IdSet& allowed_nodes) {
 }
 
 bool may_bind_memory() {
-    return ::syscall(SYS_mbind, nullptr, 0UL, MPOL_DEFAULT, nullptr, 0UL, 0U) == 0;
+    return ::mbind(nullptr, 0UL, MPOL_DEFAULT, nullptr, 0UL, 0U) == 0;
 }
 
-bool bind_thread_memory(const IdSet& nodes) {
-    const auto mask = nodes.to_mask();
+IdSet allowed_nodes() {
+    std::vector<unsigned long> mask(64);
+    ::get_mempolicy(nullptr, mask.data(), mask_bits(mask), nullptr, MPOL_F_MEMS_ALLOWED);
+    return IdSet::from_mask(mask);
+}
+
+bool set_thread_policy(const MemoryPolicy& policy) {
+    const auto mask = policy.nodes.to_mask();
     // The kernel reads one bit fewer than it is told.
-    return ::syscall(SYS_set_mempolicy, MPOL_BIND, mask.data(), mask_bits(mask) + 1) == 0;
+    return ::set_mempolicy(policy.mode == Policy::bind ? MPOL_BIND : MPOL_PREFERRED, mask.data(),
+                           mask_bits(mask) + 1) == 0;
 }
 
 } // namespace prealloc

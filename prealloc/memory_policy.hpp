@@ -12,6 +12,8 @@ enum class Policy { none, preferred, bind, interleave };
 struct MemoryPolicy {
     Policy mode = Policy::none;
     IdSet nodes;
+
+    bool operator==(const MemoryPolicy&) const = default;
 };
 
 /// The calling thread's policy; none if the kernel will not say.
@@ -20,7 +22,10 @@ struct MemoryPolicy {
 /// False if `mbind` is forbidden, as in many containers, or the kernel has no NUMA.
 [[nodiscard]] bool may_bind_memory();
 
-/// Confines the calling thread's new pages to `nodes`. False if the kernel refuses.
-bool bind_thread_memory(const IdSet& nodes);
+/// The nodes that the calling thread's cpuset allows; none if the kernel will not say.
+[[nodiscard]] IdSet allowed_nodes();
+
+/// Gives the calling thread a `bind` or a `preferred` policy. False if the kernel refuses.
+bool set_thread_policy(const MemoryPolicy& policy);
 
 } // namespace prealloc

@@ -34,6 +34,7 @@ void examine_file_system(const Host& host, const std::string& existing, PathFact
     facts.mount_point = mount != nullptr ? mount->point : existing;
     const auto block_bytes = static_cast<std::uint64_t>(system.f_bsize);
     if (type == TMPFS_MAGIC) {
+        facts.is_on_tmpfs = true;
         if (system.f_blocks > 0) {
             facts.tmpfs_bytes = system.f_blocks * block_bytes;
             facts.tmpfs_room = system.f_bavail * block_bytes;
@@ -65,6 +66,9 @@ PathFacts examine_live_path(const Host& host, const std::string& path) {
             facts.present_pages = status.st_blocks * stat_block_bytes / facts.page_size;
         } else if (S_ISREG(status.st_mode) && facts.tmpfs_bytes) {
             facts.tmpfs_room += status.st_blocks * stat_block_bytes;
+        } else if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode)) {
+            facts.is_on_tmpfs = false; // a device's memory is not that of /dev
+            facts.tmpfs_bytes.reset();
         }
         return facts;
     }
@@ -108,6 +112,7 @@ PathFacts examine_path(const Sysroot& root, const Host& host, const std::string&
         local.kind =
             local.kind == PathFacts::Kind::unusable ? PathFacts::Kind::directory : local.kind;
         local.mount_point = mount->point;
+        local.is_on_tmpfs = true;
         local.tmpfs_bytes = size_option(*mount, "size");
         local.tmpfs_room = local.tmpfs_bytes.value_or(0);
     }

@@ -13,14 +13,6 @@
 namespace prealloc {
 namespace {
 
-std::map<std::uint64_t, std::uint64_t> by_page_size(const PoolCounts& pages) {
-    std::map<std::uint64_t, std::uint64_t> totals;
-    for (const auto& [id, count] : pages) {
-        totals[id.page_size] += count;
-    }
-    return totals;
-}
-
 std::string compact_file(int node) {
     return fmt::format("/sys/devices/system/node/node{}/compact", node);
 }
@@ -35,65 +27,6 @@ Descriptor take_turn(const Sysroot& root, int node) {
 }
 
 } // namespace
-
-OvercommitWindow::OvercommitWindow(const PoolCounts& pages) {
-    for (const auto& [page_size, count] : by_page_size(pages)) {
-        raises_.emplace_back(page_size, count);
-    }
-}
-
-OvercommitWindow::Raise::Raise(std::uint64_t size, std::uint64_t count)
-    : file(host_pool_directory(size) + "/nr_overcommit_hugepages"), pages(count),
-      turn(Descriptor::open(host_pool_directory(size), O_RDONLY | O_DIRECTORY)) {
-    if (::flock(turn.get(), LOCK_EX | LOCK_NB) != 0) {
-        throw_errno("lock", host_pool_directory(size));
-    }
-    const Pool pool = read_pool({}, size);
-    if (std::any_of(pool.nodes.begin(), pool.nodes.end(),
-                    [](const auto& node) { return node.second.surplus > 0; })) {
-        throw Error("the pool has surplus pages, which could not be told from new ones");
-    }
-    Sysroot().write(file, std::to_string(pool.overcommit + pages));
-}
-
-OvercommitWindow::Raise::~Raise() {
-    try {
-        Sysroot().write(file,
-                        std::to_string(left_after(Sysroot().number(file).value_or(0), pages)));
-    } catch (const Error&) { // it could be written a moment ago, and nothing else can be tried
-    }
-}
-
-void PoolLoan::adopt_surplus(const PoolCounts& pages) {
-    for (const auto& [page_size, count] : by_page_size(pages)) {
-        std::vector<Descriptor> turns;
-        for (const auto& [node, counts] : read_pool(root_, page_size).nodes) {
-            turns.push_back(take_turn(root_, node));
-        }
-        const Pool before = read_pool(root_, page_size);
-        PageCounts surplus;
-        std::uint64_t persistent = 0;
-        for (const auto& [node, counts] : before.nodes) {
-            surplus[node] = counts.surplus;
-            persistent += counts.persistent();
-        }
-        const auto adopted = std::min(count, total_pages(surplus));
-        // Older kernels add the other nodes' surplus to a node's figure, and allocate as many.
-        if (const IdSet nodes = nodes_of(surplus); nodes.size() == 1) {
-            set_persistent({page_size, nodes.front()},
-                           before.on(nodes.front()).persistent() + adopted);
-        } else if (nodes.size() > 1) {
-            root_.write(host_pool_directory(page_size) + "/nr_hugepages",
-                        std::to_string(persistent + adopted));
-        }
-        for (const auto& [node, counts] : read_pool(root_, page_size).nodes) {
-            if (const auto rise = std::min(
-                    surplus[node], left_after(counts.persistent(), before.on(node).persistent()))) {
-                owed_[{page_size, node}] += rise;
-            }
-        }
-    }
-}
 
 void PoolLoan::grow(const PoolCounts& pages) {
     grow_until(pages, [] { return false; });
@@ -113,9 +46,9 @@ void PoolLoan::grow_until(const PoolCounts& pages, const std::function<bool()>& 
     }
 }
 
-void PoolLoan::repay() {
+void PoolLoan::repay(const PoolCounts& spoken_for) {
     for (const auto& [id, count] : PoolCounts(owed_)) {
-        shrink_pool(id, count);
+        shrink_pool(id, count, spoken_for.contains(id) ? spoken_for.at(id) : 0);
     }
 }
 
@@ -153,11 +86,12 @@ std::uint64_t PoolLoan::add_pages(PoolId id, std::uint64_t pages) {
     return left_after(after.total, before.total);
 }
 
-void PoolLoan::shrink_pool(PoolId id, std::uint64_t pages) {
+void PoolLoan::shrink_pool(PoolId id, std::uint64_t pages, std::uint64_t spoken_for) {
     const Descriptor turn = take_turn(root_, id.node);
     const Pool pool = read_pool(root_, id.page_size);
     const NodePool before = pool.on(id.node);
-    const auto removable = std::min({pages, before.free, before.persistent(), pool.unreserved()});
+    const auto spare = left_after(before.free, std::min(spoken_for, pool.reserved));
+    const auto removable = std::min({pages, spare, before.persistent(), pool.unreserved()});
     if (removable > 0) {
         set_persistent(id, before.persistent() - removable);
         // Someone who takes no lock may have got to some of them first.

@@ -5,7 +5,6 @@
 
 #include <chrono>
 #include <functional>
-#include <list>
 
 namespace prealloc {
 
@@ -27,13 +26,10 @@ public:
     /// The same, but returns early once `is_cancelled` says so. What it has added is then owed.
     void grow_until(const PoolCounts& pages, const std::function<bool()>& is_cancelled);
 
-    /// Makes up to `pages` surplus pages persistent, as if they had been grown. If they are on
-    /// several nodes this writes the host-wide figure: hold the lock on all pools of that size.
-    void adopt_surplus(const PoolCounts& pages);
-
     /// Takes out as many as are free. A page in use stays: removing it would make it a surplus
-    /// page, which a guest loses for good when it discards it.
-    void repay();
+    /// page, which a guest loses for good when it discards it. So do the free pages that
+    /// are `spoken_for`: the kernel's own reservations hold no node.
+    void repay(const PoolCounts& spoken_for = {});
 
     [[nodiscard]] const PoolCounts& owed() const { return owed_; }
 
@@ -41,36 +37,12 @@ private:
     void grow_pool(PoolId id, std::uint64_t pages, const std::function<bool()>& is_cancelled);
     /// Returns how many the kernel granted.
     std::uint64_t add_pages(PoolId id, std::uint64_t pages);
-    void shrink_pool(PoolId id, std::uint64_t pages);
+    void shrink_pool(PoolId id, std::uint64_t pages, std::uint64_t spoken_for = 0);
     void set_persistent(PoolId id, std::uint64_t pages) const;
     void compact(int node) const;
 
     Sysroot root_;
     PoolCounts owed_;
-};
-
-/// Raises `nr_overcommit_hugepages` while it exists, so that page faults grow the pools: on every
-/// node at once, and with one zeroing, where writing `nr_hugepages` is serial.
-class OvercommitWindow {
-public:
-    /// Throws where that cannot be done safely: another window is open, a pool has surplus pages
-    /// already, or the kernel does not overcommit that page size.
-    explicit OvercommitWindow(const PoolCounts& pages);
-
-private:
-    /// One page size's raise, which is undone with it.
-    struct Raise {
-        Raise(std::uint64_t size, std::uint64_t count);
-        Raise(const Raise&) = delete;
-        Raise& operator=(const Raise&) = delete;
-        ~Raise();
-
-        std::string file;
-        std::uint64_t pages;
-        Descriptor turn;
-    };
-
-    std::list<Raise> raises_;
 };
 
 } // namespace prealloc

@@ -117,6 +117,9 @@ Pool read_pool(const Sysroot& root, std::uint64_t page_size) {
     // trying, and the kernel has the last word.
     const std::string directory = host_pool_directory(page_size);
     pool.reserved = root.number(directory + "/resv_hugepages").value_or(0);
+    // No host has so many: the counter has run below zero.
+    pool.is_miscounted = pool.reserved > (std::uint64_t{1} << 56) / page_size;
+    pool.reserved = pool.is_miscounted ? 0 : pool.reserved;
     pool.overcommit = root.number(directory + "/nr_overcommit_hugepages").value_or(0);
     return pool;
 }

@@ -29,6 +29,7 @@ struct Pool {
     std::map<int, NodePool> nodes;
     std::uint64_t reserved = 0;
     std::uint64_t overcommit = 0;
+    bool is_miscounted = false; ///< the kernel's count of reservations is impossible, and left out
 
     [[nodiscard]] NodePool on(int node) const;
     [[nodiscard]] std::uint64_t free() const;

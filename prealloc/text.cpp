@@ -1,5 +1,7 @@
 #include "prealloc/text.hpp"
 
+#include <algorithm>
+#include <cctype>
 #include <charconv>
 
 namespace prealloc {
@@ -62,6 +64,30 @@ std::string_view labelled_value(std::string_view text, std::string_view label) {
 std::uint64_t labelled_number(std::string_view text, std::string_view label) {
     const auto value = labelled_value(text, label);
     return parse_number(value.substr(0, value.find(' '))).value_or(0);
+}
+
+std::optional<std::uint64_t> stat_number(std::string_view stat, std::size_t field) {
+    const auto fields = split(stat.substr(stat.rfind(')') + 1), " ");
+    return fields.size() > field ? parse_number(fields[field]) : std::nullopt;
+}
+
+std::string lower_case(std::string_view text) {
+    std::string lower(text);
+    std::ranges::transform(lower, lower.begin(),
+                           [](unsigned char letter) { return std::tolower(letter); });
+    return lower;
+}
+
+std::string shell_word(std::string_view text) {
+    std::string word;
+    for (const char letter : text) {
+        const auto byte = static_cast<unsigned char>(letter);
+        const bool is_plain =
+            byte >= 0x80 || std::isalnum(byte) != 0 || contains("_-+=,./:@%", {&letter, 1});
+        word += is_plain || letter == '\n' ? "" : "\\";
+        word += letter == '\n' ? std::string("$'\\n'") : std::string(1, letter);
+    }
+    return word;
 }
 
 std::string_view base_name(std::string_view path) {

@@ -28,6 +28,14 @@ namespace prealloc {
 /// The number that follows `label`, or 0.
 [[nodiscard]] std::uint64_t labelled_number(std::string_view text, std::string_view label);
 
+/// A number in the text of a /proc/PID/stat, by its place after the name. The state is field 0.
+[[nodiscard]] std::optional<std::uint64_t> stat_number(std::string_view stat, std::size_t field);
+
+[[nodiscard]] std::string lower_case(std::string_view text);
+
+/// `text` as one word of a shell's command. It has no quotes of its own, so a message may add them.
+[[nodiscard]] std::string shell_word(std::string_view text);
+
 [[nodiscard]] std::string_view base_name(std::string_view path);
 [[nodiscard]] std::string parent_directory(std::string_view path);
 

@@ -14,7 +14,7 @@ add_layer(service plan)
 add_layer(launch service status)
 add_layer(libvirt launch)
 add_layer(gateway libvirt ${LIBVIRT_LIBRARY} LibXml2::LibXml2)
-add_layer(server launch ${SYSTEMD_LIBRARY})
+add_layer(server libvirt ${SYSTEMD_LIBRARY})
 # In a unity build, GCC warns falsely about every lambda in a coroutine.
 target_compile_options(server PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 add_layer(doctor config libvirt)

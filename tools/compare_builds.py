@@ -56,6 +56,8 @@ class Build:
 
     def time_start(self, case: str, mib: int) -> float:
         guest = command_line(mib, prealloc=case != "pass-through")
+        if case == "warm":
+            guest = command_line(mib, True, f"file,mem-path={os.environ['HUGETLBFS']},share=on")
         before = pool()
         with contextlib.ExitStack() as stack:
             if case == "warm":

@@ -15,8 +15,8 @@ class PausedGuest:
     start_ms: float  # from the spawn to the first reply to query-status
 
 
-def command_line(mib: int, prealloc: bool) -> list[str]:
-    backend = f"memory-backend-memfd,id=m,size={mib}M,hugetlb=on"
+def command_line(mib: int, prealloc: bool, source: str = "memfd,hugetlb=on") -> list[str]:
+    backend = f"memory-backend-{source},id=m,size={mib}M"
     return [
         *f"{QEMU} -S -nodefaults -display none -accel tcg -m {mib} -M memory-backend=m".split(),
         *["-object", f"{backend},prealloc={'on' if prealloc else 'off'}"],

@@ -2,6 +2,7 @@
 """Launch guests of every kind, also failing and killed, four at a time; check that nothing is left.
 
 Run it as: tools/with-hugepages 512 tools/soak.py build/qemu-prealloc
+With --lab it needs no hugepages, and has guests compete for two nodes and a cgroup's limit.
 """
 import argparse
 import json
@@ -17,6 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from initramfs import QEMU
+from lab_soak import soak_in_lab
 
 # What shows that a launch of each kind really was one, and did not fall back.
 SIGNS = {
@@ -103,6 +105,9 @@ class Soak:
             str(mib),
             *(["-device", "no-such-device"] if kind == "rejected" else []),
         ]
+        if kind in ("warm", "grown"):
+            backend = f"id=m,size={mib}M,mem-path={os.environ['HUGETLBFS']},share=on,prealloc=on"
+            guest += ["-object", f"memory-backend-file,{backend}", "-machine", "memory-backend=m"]
         options = ["--hugepages", "2M", *([] if kind == "short" else ["--grow-pool"])]
         if kind == "warm":
             subprocess.run(self.command("warm", *options, *guest), capture_output=True, check=False)
@@ -121,7 +126,7 @@ class Soak:
             stderr=subprocess.STDOUT,
         ) as process:
             early = b""
-            if kind == "background-killed" and process.stdout:  # not before it has a filler
+            if kind == "background-killed" and process.stdout:  # not before it has a companion
                 early = os.read(process.stdout.fileno(), 4096)
             if kind.endswith("killed"):
                 time.sleep(rng.uniform(0, 0.05))
@@ -141,7 +146,10 @@ def main() -> int:
     parser.add_argument("launcher")
     parser.add_argument("--launches", type=int, default=500)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--lab", action="store_true")
     args = parser.parse_args()
+    if args.lab:
+        return soak_in_lab(args.launcher, args.launches, args.seed)
     with tempfile.TemporaryDirectory() as folder:
         soak = Soak(args.launcher, folder)
         try:

@@ -9,6 +9,9 @@
 #include "qemu/option_table.hpp"
 
 #include <fmt/core.h>
+#include <linux/mount.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -19,6 +22,19 @@ using qemu::Backend;
 
 void append(qemu::Argv& argv, const qemu::Argv& more) {
     argv.insert(argv.end(), more.begin(), more.end());
+}
+
+/// One that is attached nowhere, and ends with its descriptor. Empty for any user but root.
+prealloc::Descriptor mount_hugetlbfs(std::uint64_t page_size) {
+    // C libraries before 2022 have no wrappers for these calls.
+    const auto call = [](auto... words) { return static_cast<int>(::syscall(words...)); };
+    const prealloc::Descriptor context(call(SYS_fsopen, "hugetlbfs", FSOPEN_CLOEXEC));
+    const std::string size = std::to_string(page_size);
+    const bool is_made =
+        call(SYS_fsconfig, context.get(), FSCONFIG_SET_STRING, "pagesize", size.c_str(), 0) == 0 &&
+        call(SYS_fsconfig, context.get(), FSCONFIG_CMD_CREATE, nullptr, nullptr, 0) == 0;
+    return prealloc::Descriptor(is_made ? call(SYS_fsmount, context.get(), FSMOUNT_CLOEXEC, 0)
+                                        : -1);
 }
 
 plan::Plan plan_of(const qemu::Guest& guest, prealloc::Host& host) {
@@ -33,7 +49,8 @@ plan::Plan plan_of(const qemu::Guest& guest, prealloc::Host& host) {
 
 } // namespace
 
-StandIn::StandIn(const qemu::Argv& original) : program_(original.at(0)) {
+StandIn::StandIn(const qemu::Argv& original, bool is_made_up)
+    : program_(original.at(0)), is_made_up_(is_made_up) {
     // More would not change QEMU's number of threads, and TCG could not start many more.
     constexpr std::size_t most_vcpus = 32;
     const qemu::Guest guest = launch::read_guest_or_explain(original);
@@ -57,6 +74,9 @@ StandIn::StandIn(const qemu::Argv& original) : program_(original.at(0)) {
             throw prealloc::Error("backend " + item.backend.id + ": " + item.reason +
                                   "; mount or create it first");
         }
+        if (item.page_size != 0 && !directories_.contains(item.page_size)) {
+            provide_directory(item.page_size);
+        }
     }
     const plan::Plan plan = plan_of(qemu::read_guest(command_line(Prealloc::by_default, 0)), host_);
     if (!plan.problems.empty()) {
@@ -78,16 +98,47 @@ StandIn::StandIn(const qemu::Argv& original) : program_(original.at(0)) {
     }
 }
 
+void StandIn::provide_directory(std::uint64_t page_size) {
+    if (prealloc::Descriptor mount = mount_hugetlbfs(page_size)) {
+        directories_[page_size] = fmt::format("/proc/{}/fd/{}", ::getpid(), mount.get());
+        mounts_.push_back(std::move(mount));
+        return;
+    }
+    for (const prealloc::Mount& mount : host_.mounts) {
+        if (mount.type == "hugetlbfs" && ::eaccess(mount.point.c_str(), W_OK) == 0 &&
+            prealloc::examine_path({}, host_, mount.point).page_size == page_size) {
+            directories_.emplace(page_size, mount.point);
+        }
+    }
+}
+
+bool StandIn::is_shared_file(const plan::BackendPlan& item, Prealloc prealloc) const {
+    const bool is_one = item.backend.type == Backend::Type::file && item.backend.share;
+    return directories_.contains(item.page_size) &&
+           (is_one || (is_made_up_ && prealloc == Prealloc::for_warmth));
+}
+
+std::uint64_t StandIn::warm_bytes() const {
+    std::uint64_t total = 0;
+    for (const auto& item : backends_) {
+        total += is_shared_file(item, Prealloc::for_warmth) ? item.backend.size : 0;
+    }
+    return total;
+}
+
 void StandIn::add_backend(std::size_t index, Prealloc prealloc, qemu::Argv& argv) const {
     const plan::BackendPlan& item = backends_[index];
     const prealloc::MemoryPolicy& policy = item.backend.policy;
-    const bool is_memfd = item.page_size != 0 || item.backend.share;
-    qemu::Edits object{
-        {"qom-type", std::string(is_memfd ? "memory-backend-memfd" : "memory-backend-ram")},
-        {"id", fmt::format("m{}", index)},
-        {"size", item.backend.size},
-        {"prealloc", prealloc != Prealloc::none}};
-    if (item.page_size != 0) {
+    const bool is_file = is_shared_file(item, prealloc);
+    const char* other = item.page_size != 0 || item.backend.share ? "memfd" : "ram";
+    qemu::Edits object{{"qom-type", fmt::format("memory-backend-{}", is_file ? "file" : other)},
+                       {"share", item.backend.share || is_file},
+                       {"id", fmt::format("m{}", index)},
+                       {"size", item.backend.size},
+                       {"prealloc", prealloc != Prealloc::none}};
+    if (is_file) {
+        object.push_back({"mem-path", directories_.at(item.page_size)});
+    } else if (item.page_size != 0) {
         object.insert(object.end(), {{"hugetlb", true}, {"hugetlbsize", item.page_size}});
     }
     if (!policy.nodes.empty()) {

@@ -43,10 +43,9 @@ public:
                    {"qemu-default", Prealloc::by_default, {}},
                    {"qemu-tuned", Prealloc::tuned, {}},
                    {"cold", Prealloc::by_default, qemu::Argv{}}};
-        if (guest.huge_bytes() > 0) {
-            recipes.push_back(
-                {"background", Prealloc::by_default, qemu::Argv{"--background-fill"}});
-            recipes.push_back({"warm", Prealloc::by_default, {{"--socket", socket_}}});
+        recipes.push_back({"background", Prealloc::by_default, qemu::Argv{"--background-fill"}});
+        if (guest.warm_bytes() > 0) {
+            recipes.push_back({"warm", Prealloc::for_warmth, {{"--socket", socket_}}});
             start_service();
         }
         if (settings.with_pass_through) {
@@ -96,8 +95,7 @@ public:
         const double in_launcher = recipe.options ? read_report(recipe, result) : 0;
         result.phases["qemu"].push_back(result.milliseconds.back() - in_launcher);
         const auto seen = status::examine_guest({}, {qemu.pid(), "", argv});
-        result.pages = seen.background_fill ? seen.background_fill->found
-                                            : seen.pages.value_or(prealloc::PoolCounts{});
+        result.pages = seen.pages.value_or(prealloc::PoolCounts{});
     }
 
     std::vector<Recipe> recipes;
@@ -132,15 +130,17 @@ private:
                         [](const auto& backend) { return backend.at("action") == "leave"; });
         const bool as_meant =
             (recipe.prealloc == Prealloc::none || (!backends.empty() && !left_some)) &&
-            (recipe.name != "warm" || report.at("warm_bytes") == guest_.huge_bytes());
+            (recipe.name != "warm" || report.at("warm_bytes") == guest_.warm_bytes());
         if (!as_meant) {
             throw prealloc::Error("case " + recipe.name + " fell back to a plain start: " +
                                   report.at("backends").dump() + report.at("warnings").dump());
         }
         double total = 0;
         for (const auto& [phase, milliseconds] : report.at("timings_ms").items()) {
-            result.phases[phase].push_back(milliseconds.get<double>());
-            total += milliseconds.get<double>();
+            if (phase != "map") { // that is QEMU's own time
+                result.phases[phase].push_back(milliseconds.get<double>());
+                total += milliseconds.get<double>();
+            }
         }
         return total;
     }

@@ -86,7 +86,7 @@ std::optional<Arguments> parse_arguments(const Syntax& syntax, const Words& word
 
 std::string socket_of(const config::Configuration& configuration, const Arguments& arguments) {
     const std::string socket = arguments.text("socket", configuration.choices_for("").socket);
-    return socket == "none" ? "" : socket;
+    return prealloc::lower_case(socket) == "none" ? "" : socket;
 }
 
 } // namespace cli

@@ -49,7 +49,7 @@ void apply_flags(const config::Options<Target>& options, const Arguments& argume
                  Target& target) {
     for (const auto& option : options) {
         static_cast<void>(arguments.read(option.flag.name, false, [&](const std::string& text) {
-            option.apply(target, text);
+            option.apply(target, config::as_spelled(option.flag, text));
             return true;
         }));
     }

@@ -88,8 +88,9 @@ Words guest_of(const Arguments& arguments) {
     if (argv.size() == 1) {
         const auto [size, page_size] =
             sizes_of(arguments, prealloc::read_host(), 8 * GiB, Pages::any);
-        const auto type =
-            page_size == 0 ? "ram" : fmt::format("memfd,hugetlb=on,hugetlbsize={}", page_size);
+        const auto type = page_size == 0
+                              ? "ram"
+                              : fmt::format("memfd,share=off,hugetlb=on,hugetlbsize={}", page_size);
         argv.insert(argv.end(),
                     {"-object", fmt::format("memory-backend-{},id=m,size={}", type, size),
                      "-machine", "memory-backend=m"});
@@ -106,7 +107,8 @@ int bench_start(const Arguments& arguments, const std::vector<DomainSource>& sou
         settings.with_options.emplace_back(word);
     }
     const bench::StandIn guest(sources.empty() ? guest_of(arguments)
-                                               : enter_domain(sources, arguments, settings));
+                                               : enter_domain(sources, arguments, settings),
+                               sources.empty() && arguments.rest.size() <= 1);
     return publish(arguments,
                    report::start_report(
                        guest, bench::time_starts(guest, settings, round_counter(settings.runs))));
@@ -151,7 +153,8 @@ int bench_command(const Words& words) {
     if (which != "start" && which != "memory") {
         throw UsageError("say 'bench start' or 'bench memory'; see 'bench --help'");
     }
-    const Words options(words.begin() + 1, words.end());
+    const Words typed(words.begin() + 1, words.end());
+    const Words options = which == "start" ? with_domain_flags(start, typed) : typed;
     const auto arguments = parse_arguments(which == "start" ? start : memory, options);
     if (!arguments) {
         return 0;

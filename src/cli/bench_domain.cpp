@@ -41,7 +41,7 @@ Words enter_domain(const std::vector<DomainSource>& sources, const Arguments& ar
         configured.pin = plan::PinMode::numa;
     }
     if (!limits.nodes.empty()) {
-        prealloc::bind_thread_memory(limits.nodes);
+        prealloc::set_thread_policy({prealloc::Policy::bind, limits.nodes});
     }
     const Words options = options_for(configured);
     settings.with_options.insert(settings.with_options.begin(), options.begin(), options.end());

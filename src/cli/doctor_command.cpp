@@ -38,9 +38,9 @@ int doctor_command(const Words& words) {
     doctor::Findings findings;
     for (const auto check : {doctor::check_configuration, doctor::check_kernel, doctor::check_qemu,
                              doctor::check_pools, doctor::check_mounts, doctor::check_permissions,
-                             doctor::check_cgroups, doctor::check_service, doctor::check_domains,
-                             doctor::check_proxmox, doctor::check_apparmor, doctor::check_selinux,
-                             doctor::check_capability_cache}) {
+                             doctor::check_cgroups, doctor::check_tracing, doctor::check_service,
+                             doctor::check_domains, doctor::check_proxmox, doctor::check_apparmor,
+                             doctor::check_selinux, doctor::check_capability_cache}) {
         const doctor::Findings more = check(context);
         findings.insert(findings.end(), more.begin(), more.end());
     }

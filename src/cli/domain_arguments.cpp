@@ -2,6 +2,9 @@
 
 #include "config/file_text.hpp"
 #include "libvirt/limits.hpp"
+#include "prealloc/sizes.hpp"
+#include "prealloc/text.hpp"
+#include "qemu/option_table.hpp"
 
 #include <algorithm>
 
@@ -55,6 +58,11 @@ Words options_first(const Syntax& syntax, const Words& words) {
             names.insert(names.end(), word + 1, words.end());
             break;
         }
+        const std::string flag = "--domain";
+        if (word->starts_with(flag + "=") || (*word == flag && word + 1 != words.end())) {
+            names.push_back(*word == flag ? *++word : word->substr(flag.size() + 1));
+            continue;
+        }
         (word->starts_with('-') ? options : names).push_back(*word);
         if (is_followed_by_value(syntax, *word)) {
             if (word + 1 == words.end()) {
@@ -65,6 +73,26 @@ Words options_first(const Syntax& syntax, const Words& words) {
     }
     options.insert(options.end(), names.begin(), names.end());
     return options;
+}
+
+Words with_domain_flags(const Syntax& syntax, const Words& words) {
+    Words flagged;
+    for (auto word = words.begin(); word != words.end(); ++word) {
+        const bool is_ours = std::ranges::any_of(syntax.flags, [&](const Flag& flag) {
+            return word->substr(0, word->find('=')) == "--" + flag.name ||
+                   *word == std::string{'-', flag.letter};
+        });
+        const bool is_name = !word->starts_with('-') && !prealloc::contains(*word, "/") &&
+                             !qemu::is_named_like_qemu(*word) && !prealloc::parse_size(*word);
+        if (!is_ours && !is_name) {
+            return words;
+        }
+        flagged.push_back(is_name ? "--domain=" + *word : *word);
+        if (is_followed_by_value(syntax, *word) && word + 1 != words.end()) {
+            flagged.push_back(*++word);
+        }
+    }
+    return flagged;
 }
 
 libvirt::Start start_in_file(libvirt::Connection& connection, const std::string& path) {

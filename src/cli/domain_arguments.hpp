@@ -22,7 +22,11 @@ struct DomainSource {
                                                        const Arguments& arguments);
 
 /// The same words with the options first and then `--`, so that options may follow names.
+/// A name may also be given as `--domain NAME`.
 [[nodiscard]] Words options_first(const Syntax& syntax, const Words& words);
+
+/// The same words with `--domain` before each bare name, unless they hold a QEMU command line.
+[[nodiscard]] Words with_domain_flags(const Syntax& syntax, const Words& words);
 
 /// The start of the domain in a file. An error names the file.
 [[nodiscard]] libvirt::Start start_in_file(libvirt::Connection& connection,

@@ -1,7 +1,9 @@
 #include "cli/commands.hpp"
 #include "cli/domain_arguments.hpp"
+#include "prealloc/sizes.hpp"
 #include "report/output.hpp"
 #include "report/rollout_report.hpp"
+#include "service/client.hpp"
 
 #include <fmt/core.h>
 
@@ -32,6 +34,20 @@ bool has_failed(const libvirt::Switched& switched, bool was_named, bool wraps) {
            });
 }
 
+/// Plain QEMU cannot take it, and would find its pages gone.
+void give_back_stock(const std::string& domain, const std::string& socket) {
+    try {
+        service::Client client(socket);
+        if (std::ranges::count(client.stock().value_or(std::vector<service::StockEntry>{}), domain,
+                               &service::StockEntry::guest) > 0) {
+            report::print(fmt::format("{}: gave back {} of stock\n", report::printable(domain),
+                                      prealloc::format_size(client.drain(domain, {}))));
+        }
+    } catch (const prealloc::Error& error) {
+        report::say(domain + ": the service may still hold stock for it: " + error.what());
+    }
+}
+
 int switch_emulators(const std::string& command, const std::string& summary, bool wraps,
                      const Words& words) {
     const Syntax syntax{command + " [OPTIONS] (--all | [--] DOMAIN...)",
@@ -51,10 +67,14 @@ int switch_emulators(const std::string& command, const std::string& summary, boo
     const libvirt::Rollout rollout{wraps, arguments->has("dry-run"), qemu_in_environment};
     libvirt::Connection connection(arguments->text("connect"), libvirt::Connection::Access::write);
     const auto domains = are_named ? connection.domains(arguments->rest) : connection.domains();
+    const std::string socket = socket_of(config::load_configuration(), *arguments);
     std::size_t failures = 0;
     for (const libvirt::Domain& domain : domains) {
         const libvirt::Switched switched = libvirt::switch_emulator(connection, domain, rollout);
         report::print(report::rollout_text(domain, switched, rollout));
+        if (!wraps && !rollout.is_dry_run && !has_failed(switched, are_named, wraps)) {
+            give_back_stock(domain.name, socket);
+        }
         failures += has_failed(switched, are_named, wraps) ? 1 : 0;
     }
     if (domains.empty()) {

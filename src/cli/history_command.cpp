@@ -1,4 +1,5 @@
 #include "cli/commands.hpp"
+#include "cli/domain_arguments.hpp"
 #include "prealloc/error.hpp"
 #include "prealloc/text.hpp"
 #include "report/history_view.hpp"
@@ -31,14 +32,14 @@ std::string user_match(const std::string& name) {
 } // namespace
 
 int history_command(const Words& words) {
-    const auto arguments = parse_arguments(
-        {"history [OPTIONS] [--] [GUEST]",
-         "Show past starts on this host, oldest first, from systemd's journal.",
-         {{"json", "", "print JSON"},
-          {"last", "COUNT", "show only this many of the newest; default 1000"},
-          {"user", "NAME", "show only this user's records, as any user can write some"}},
-         Syntax::Rest::one_word},
-        words);
+    const Syntax syntax{
+        "history [OPTIONS] [--] [GUEST]",
+        "Show past starts on this host, oldest first, from systemd's journal.",
+        {{"json", "", "print JSON"},
+         {"last", "COUNT", "show only this many of the newest; default 1000"},
+         {"user", "NAME", "show only this user's records, as any user can write some"}},
+        Syntax::Rest::one_word};
+    const auto arguments = parse_arguments(syntax, options_first(syntax, words));
     if (!arguments) {
         return 0;
     }

@@ -54,7 +54,7 @@ plan::Plan preview_of_domain(const NamedDomain& domain, const Arguments& argumen
 
 } // namespace
 
-int plan_command(const Words& words) {
+int plan_command(const Words& typed) {
     const Syntax syntax{
         "plan [OPTIONS] (--domain NAME... | --xml FILE... | --all | [--] QEMU [ARGS...])",
         "Show what 'run' would do, and change nothing. Of several libvirt domains, show\n"
@@ -69,6 +69,7 @@ int plan_command(const Words& words) {
              {"json", "", "print the plan as JSON"},
              {"sysroot", "DIR", "plan for the host whose /sys and /proc are under DIR"}}),
         Syntax::Rest::command};
+    const Words words = with_domain_flags(syntax, typed);
     const auto arguments = parse_arguments(syntax, words);
     if (!arguments) {
         return 0;

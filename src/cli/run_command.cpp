@@ -62,7 +62,7 @@ int run_command(const Words& words) {
     const launch::ProcessState state;
     const auto arguments = parse_arguments(
         {"[run] [OPTIONS] [--] QEMU [ARGS...]",
-         "Fill the guest's hugepages node by node, pin its vCPUs, and become QEMU.",
+         "Fill the guest's memory node by node, pin its vCPUs, and become QEMU.",
          config::flags_of(config::launch_options(), {config::config_flag}), Syntax::Rest::command},
         words);
     if (!arguments) {

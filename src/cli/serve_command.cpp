@@ -5,26 +5,9 @@
 #include "config/service_options.hpp"
 #include "launch/program.hpp"
 
-#include <algorithm>
 #include <filesystem>
 
 namespace cli {
-namespace {
-
-bool keeps_any(const config::Configuration& configuration) {
-    const auto keeps = [](const config::Assignments& assignments) {
-        return std::any_of(assignments.begin(), assignments.end(),
-                           [](const config::Assignment& each) {
-                               return each.key == "keep-warm" && each.value == "true";
-                           });
-    };
-    return keeps(configuration.defaults) ||
-           std::any_of(
-               configuration.guests.begin(), configuration.guests.end(),
-               [&](const config::GuestSection& section) { return keeps(section.assignments); });
-}
-
-} // namespace
 
 std::optional<Arguments> parse_serve_arguments(const Words& words) {
     return parse_arguments(
@@ -48,10 +31,14 @@ service::Settings read_service_settings(const Arguments& arguments, bool is_relo
     config::apply_assignments(config::service_options(), configuration.service, settings);
     apply_flags(config::service_options(), arguments, settings);
     settings.socket = socket_of(configuration, arguments);
-    settings.keeps_any = keeps_any(configuration);
+    settings.keeps_any = configuration.keeps_any_warm();
+    for (const config::GuestSection& section : configuration.guests) {
+        settings.named_guests.insert(section.pattern);
+    }
     settings.kept = [configuration](const std::string& guest) {
         const config::Choices choices = configuration.choices_for(guest);
-        const bool is_kept = choices.keep_warm && choices.enabled && choices.settings.handover;
+        const bool is_kept =
+            choices.settings.keep_warm && choices.enabled && choices.settings.handover;
         return is_kept ? std::optional(choices.settings) : std::nullopt;
     };
     return settings;

@@ -1,4 +1,5 @@
 #include "cli/commands.hpp"
+#include "cli/domain_arguments.hpp"
 #include "config/configuration.hpp"
 #include "config/service_options.hpp"
 #include "config/values.hpp"
@@ -95,18 +96,18 @@ std::string as_frame(const std::string& text) {
 } // namespace
 
 int status_command(const Words& words) {
-    const auto arguments = parse_arguments(
-        {"status [OPTIONS] [GUEST | PID]",
-         "Show the pools, and every QEMU's pages, vCPUs and steal, as the kernel reports them.",
-         {{"json", "", "print JSON"},
-          {"prometheus", "", "print metrics for node_exporter's text-file collector"},
-          {"watch", "", "keep showing it, until Ctrl-C"},
-          {"sample", "SECONDS", "measure steal over this long; default 0.5, and 1 with --watch"},
-          {"sysroot", "DIR", "read /sys and /proc under DIR"},
-          config::socket_flag,
-          config::config_flag},
-         Syntax::Rest::one_word},
-        words);
+    const Syntax syntax{
+        "status [OPTIONS] [GUEST | PID]",
+        "Show the pools, and every QEMU's pages, vCPUs and steal, as the kernel reports them.",
+        {{"json", "", "print JSON"},
+         {"prometheus", "", "print metrics for node_exporter's text-file collector"},
+         {"watch", "", "keep showing it, until Ctrl-C"},
+         {"sample", "SECONDS", "measure steal over this long; default 0.5, and 1 with --watch"},
+         {"sysroot", "DIR", "read /sys and /proc under DIR"},
+         config::socket_flag,
+         config::config_flag},
+        Syntax::Rest::one_word};
+    const auto arguments = parse_arguments(syntax, options_first(syntax, words));
     if (!arguments) {
         return 0;
     }

@@ -3,7 +3,9 @@
 #include "config/service_options.hpp"
 #include "config/values.hpp"
 #include "launch/files_to_stage.hpp"
+#include "launch/reading.hpp"
 #include "libvirt/wrapper.hpp"
+#include "plan/warmth.hpp"
 #include "prealloc/sizes.hpp"
 #include "qemu/rewrite.hpp"
 #include "report/output.hpp"
@@ -94,11 +96,12 @@ service::StockPart part_to_drain(const Arguments& arguments) {
 
 } // namespace
 
-int warm_command(const Words& words) {
+int warm_command(const Words& typed) {
     const Syntax syntax{
         "warm [OPTIONS] (--domain NAME | --xml FILE | --size SIZE | [--] QEMU [ARGS...])",
         "Have the service zero a guest's memory now, so that its start does not have to.",
         warm_flags(), Syntax::Rest::command};
+    const Words words = with_domain_flags(syntax, typed);
     auto arguments = parse_arguments(syntax, words);
     if (!arguments) {
         return 0;
@@ -120,7 +123,13 @@ int warm_command(const Words& words) {
     }
     service::Client client(choices.socket);
     const auto files =
-        launch::files_to_stage(arguments->rest, choices.settings, stock_of(client, choices.socket));
+        launch::files_to_stage(arguments->rest, choices.settings, stock_of(client, choices.socket),
+                               by_size ? launch::Staged::size : launch::Staged::guest);
+    for (const auto& advice :
+         by_size ? plan::Notices{}
+                 : plan::advice_for_warmth(launch::read_guest_or_explain(arguments->rest))) {
+        report::say(advice.line());
+    }
 
     report::ProgressBars bars;
     launch::Phases clock;
@@ -151,16 +160,15 @@ int warm_command(const Words& words) {
 }
 
 int drain_command(const Words& words) {
-    const auto arguments =
-        parse_arguments({"drain [OPTIONS] [GUEST]",
-                         "Give the service's stock, or one guest's, back to the pools.",
-                         {{"size", "SIZE", "give back only this much"},
-                          {"node", "NODES", "only from these nodes"},
-                          {"page-size", "SIZE", "only pages of this size"},
-                          config::socket_flag,
-                          config::config_flag},
-                         Syntax::Rest::one_word},
-                        words);
+    const Syntax syntax{"drain [OPTIONS] [GUEST]",
+                        "Give the service's stock, or one guest's, back to the pools.",
+                        {{"size", "SIZE", "give back only this much"},
+                         {"node", "NODES", "only from these nodes"},
+                         {"page-size", "SIZE", "only pages of this size"},
+                         config::socket_flag,
+                         config::config_flag},
+                        Syntax::Rest::one_word};
+    const auto arguments = parse_arguments(syntax, options_first(syntax, words));
     if (!arguments) {
         return 0;
     }

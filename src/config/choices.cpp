@@ -67,12 +67,12 @@ const Options<Choices>& launch_options() {
          check_hugepages},
         {{"grow-pool", "", "add missing hugepages, and give them back after the guest"},
          [](Choices& to, Text text) { to.settings.grow_pool = parse_switch(text); }},
-        {{"background-fill", "", "start QEMU at once, and fill its hugepages behind it"},
+        {{"background-fill", "", "start QEMU at once, and fill its memory behind it"},
          [](Choices& to, Text text) { to.settings.background_fill = parse_switch(text); }},
         {{"threads", "auto|N", "workers per node; auto is one per CPU", "auto"}, set_threads},
         {{"fill-cpus", "auto|all|CPUS", "fill from these CPUs, whatever the CPU mask", "auto"},
          set_fill_cpus},
-        {{"no-handover", "", "let QEMU make and fill its own hugepage files"},
+        {{"no-handover", "", "let QEMU fill all memory itself, and trace nothing"},
          [](Choices& to, Text text) { to.settings.handover = !parse_switch(text); }},
         {{"report", "FILE", "write the plan, timings and placement as JSON"},
          [](Choices& to, Text text) { to.report = text; }},
@@ -97,12 +97,12 @@ const Options<Choices>& guest_options() {
         Options<Choices> all{
             {{"enabled", "", "with false, QEMU starts exactly as it was asked for", "true"},
              [](Choices& to, Text text) { to.enabled = parse_switch(text); }},
-            {{"handover", "",
-              "with false, QEMU makes its own hugepage files, as x-ignore-shared needs", "true"},
+            {{"handover", "", "with false, QEMU fills all memory itself, and nothing is traced",
+              "true"},
              [](Choices& to, Text text) { to.settings.handover = parse_switch(text); }},
             {{"keep-warm", "",
               "have the service zero the guest's memory whenever it is not running"},
-             [](Choices& to, Text text) { to.keep_warm = parse_switch(text); }},
+             [](Choices& to, Text text) { to.settings.keep_warm = parse_switch(text); }},
         };
         all.insert(all.end(), launch_options().begin(), launch_options().end());
         return all;

@@ -10,7 +10,6 @@ namespace config {
 struct Choices {
     plan::Settings settings;
     bool enabled = true;
-    bool keep_warm = false;
     std::string socket = service::default_socket; ///< empty to do without the service
     std::string report;
     bool quiet = false;

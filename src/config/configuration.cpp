@@ -8,22 +8,35 @@
 #include <fnmatch.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 namespace config {
+
+bool GuestSection::matches(const std::string& guest) const {
+    return pattern == guest || ::fnmatch(pattern.c_str(), guest.c_str(), 0) == 0;
+}
 
 Choices Configuration::choices_for(const std::string& guest) const {
     Choices choices;
     apply_assignments(guest_options(), defaults, choices);
     for (const bool exact : {false, true}) {
         for (const GuestSection& section : guests) {
-            const bool same = section.pattern == guest;
-            if (exact ? same : !same && ::fnmatch(section.pattern.c_str(), guest.c_str(), 0) == 0) {
+            if (section.matches(guest) && exact == (section.pattern == guest)) {
                 apply_assignments(guest_options(), section.assignments, choices);
             }
         }
     }
     return choices;
+}
+
+bool Configuration::keeps_any_warm() const {
+    const auto keeps = [](const Assignments& assignments) {
+        return std::ranges::any_of(assignments, [](const Assignment& each) {
+            return each.key == "keep-warm" && each.value == "true";
+        });
+    };
+    return keeps(defaults) || std::ranges::any_of(guests, keeps, &GuestSection::assignments);
 }
 
 void Configuration::require_correct() const {

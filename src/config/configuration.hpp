@@ -12,6 +12,8 @@ inline constexpr std::size_t most_notes = 100;
 struct GuestSection {
     std::string pattern;
     Assignments assignments;
+
+    [[nodiscard]] bool matches(const std::string& guest) const;
 };
 
 struct Configuration {
@@ -27,6 +29,7 @@ struct Configuration {
 
     /// The defaults, then matching globs in order, then the section of exactly that name.
     [[nodiscard]] Choices choices_for(const std::string& guest) const;
+    [[nodiscard]] bool keeps_any_warm() const;
     /// Throws the first mistake as a `UsageError`.
     void require_correct() const;
     void note_mistake(std::size_t line, std::string_view mistake);

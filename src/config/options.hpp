@@ -21,6 +21,9 @@ struct Flag {
     char letter = 0;
 };
 
+/// `text` as the flag spells it, if it is one of the flag's words in another case; else as it is.
+[[nodiscard]] std::string as_spelled(const Flag& flag, const std::string& text);
+
 /// A setting that is both a flag and a key of the configuration.
 template <typename Target>
 struct Option {

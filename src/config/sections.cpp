@@ -3,6 +3,7 @@
 #include "config/govern_options.hpp"
 #include "config/service_options.hpp"
 #include "config/toml_keys.hpp"
+#include "prealloc/text.hpp"
 #include "qemu/option_table.hpp"
 #include "qemu/properties.hpp"
 
@@ -11,6 +12,20 @@
 namespace config {
 namespace {
 
+/// The rest of a section's name, whose dots have made it a table in a table.
+std::string dotted_name(std::string name, const toml::table& table) {
+    for (const toml::table* inner = &table; !inner->empty();) {
+        const Item first = in_file_order(*inner).front();
+        inner = first.second->as_table();
+        if (inner == nullptr) {
+            break;
+        }
+        name += "." + first.first;
+    }
+    constexpr std::size_t longest = 253; // of a name in the DNS
+    return name.substr(0, longest);
+}
+
 class SectionReader {
 public:
     explicit SectionReader(Configuration& configuration) : out_(configuration) {}
@@ -18,13 +33,14 @@ public:
     void read_top(const toml::table& top) {
         std::vector<Item> seen;
         each(top, [&](const std::string& key, const toml::node& node) {
-            if (key == "qemu") {
+            const std::string word = prealloc::lower_case(key);
+            if (word == "qemu") {
                 read_qemu(node);
-            } else if (key == "guest") {
+            } else if (word == "guest") {
                 read_guests(node);
-            } else if (key == "service") {
+            } else if (word == "service") {
                 read_section(service_options(), node, out_.service);
-            } else if (key == "govern") {
+            } else if (word == "govern") {
                 read_section(govern_options(), node, out_.govern);
             } else {
                 out_.defaults.push_back(
@@ -101,7 +117,7 @@ private:
                 if (value.is_table()) {
                     throw UsageError(
                         fmt::format("a name with a dot needs quotes: [guest.\"{}.{}\"]",
-                                    qemu::excerpt(pattern), qemu::excerpt(key)));
+                                    qemu::excerpt(pattern), dotted_name(key, *value.as_table())));
                 }
                 guest.assignments.push_back(checked(guest_options(), {key, &value}));
                 compare(seen, {key, &value});

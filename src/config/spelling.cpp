@@ -1,10 +1,20 @@
 #include "config/spelling.hpp"
 
+#include "config/options.hpp"
+#include "prealloc/text.hpp"
+
 #include <algorithm>
 #include <cctype>
 #include <numeric>
 
 namespace config {
+
+std::string as_spelled(const Flag& flag, const std::string& text) {
+    std::string word = prealloc::lower_case(prealloc::trim(text));
+    std::ranges::replace(word, '_', '-');
+    const std::string words = flag.value_name.empty() ? "true|false" : flag.value_name;
+    return std::ranges::count(prealloc::split(words, "|"), word) > 0 ? word : text;
+}
 
 std::size_t edit_distance(const std::string& typed, const std::string& known) {
     std::vector<std::size_t> row(known.size() + 1);

@@ -1,5 +1,8 @@
 #include "config/toml_keys.hpp"
 
+#include "config/choices.hpp"
+#include "config/govern_options.hpp"
+#include "config/service_options.hpp"
 #include "config/spelling.hpp"
 #include "prealloc/text.hpp"
 
@@ -13,7 +16,12 @@ namespace {
 
 std::string with_dashes(std::string key) {
     std::replace(key.begin(), key.end(), '_', '-');
-    return key;
+    return prealloc::lower_case(key);
+}
+
+template <typename Target>
+bool has_key(const Options<Target>& options, const std::string& key) {
+    return std::ranges::any_of(options, [&](const auto& each) { return each.flag.name == key; });
 }
 
 } // namespace
@@ -58,7 +66,9 @@ std::string value_text(const toml::node& node) {
 
 bool contradict(const Item& earlier, const Item& later) {
     const std::set keys{with_dashes(earlier.first), with_dashes(later.first)};
-    const auto is_on = [](const Item& item) { return value_text(*item.second) == "true"; };
+    const auto is_on = [](const Item& item) {
+        return prealloc::lower_case(value_text(*item.second)) == "true";
+    };
     if (keys == std::set<std::string>{"handover", "no-handover"}) {
         return is_on(earlier) == is_on(later);
     }
@@ -82,6 +92,14 @@ std::size_t find_key(const std::vector<Flag>& flags, const Item& item, Words oth
             return index;
         }
         other_keys.push_back(flag.name);
+    }
+    if (has_key(service_options(), key) || has_key(govern_options(), key)) {
+        throw UsageError(fmt::format("this key belongs under [{}]",
+                                     has_key(service_options(), key) ? "service" : "govern"));
+    }
+    if (has_key(guest_options(), key)) {
+        throw UsageError("this key belongs at the top of the file, above all sections, or under "
+                         "[guest.\"NAME\"]");
     }
     throw UsageError("this is not a key here; the nearest valid one is '" +
                      nearest_word(key, other_keys) + "'");

@@ -28,7 +28,7 @@ template <typename Target>
 [[nodiscard]] Assignment checked(const Options<Target>& options, const Item& item,
                                  const Words& other_keys = {}) {
     const Option<Target>& option = options[find_key(flags_of(options, {}), item, other_keys)];
-    const std::string text = value_text(*item.second);
+    const std::string text = as_spelled(option.flag, value_text(*item.second));
     Target scratch;
     option.apply(scratch, text);
     if (option.check_key) {

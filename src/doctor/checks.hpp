@@ -43,6 +43,7 @@ struct CheckContext {
 [[nodiscard]] Findings check_mounts(const CheckContext& context);
 [[nodiscard]] Findings check_cgroups(const CheckContext& context);
 [[nodiscard]] Findings check_permissions(const CheckContext& context);
+[[nodiscard]] Findings check_tracing(const CheckContext& context);
 [[nodiscard]] Findings check_service(const CheckContext& context);
 [[nodiscard]] Findings check_domains(const CheckContext& context);
 [[nodiscard]] Findings check_proxmox(const CheckContext& context);

@@ -81,7 +81,8 @@ Findings check_qemu(const CheckContext& context) {
         const auto named =
             fmt::format("{} is QEMU {}.{}", program, *version / 1000000, *version / 1000 % 1000);
         if (*version < oldest) {
-            return {{"qemu", Level::warning, named + ", which lacks thread contexts; 7.2 has them",
+            return {{"qemu", Level::warning,
+                     named + ", which fills its memory itself; the launcher needs 7.2 for that",
                      install}};
         }
         return {{"qemu", Level::ok, named}};

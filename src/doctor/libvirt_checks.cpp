@@ -69,12 +69,17 @@ Findings check_apparmor(const CheckContext& context) {
         return {{"apparmor", Level::ok, "AppArmor does not confine libvirt's guests here"}};
     }
     Findings findings;
-    if (root.text_or_empty(policy_root + drop_in).empty()) {
-        const std::string prefix =
-            prealloc::parent_directory(prealloc::parent_directory(context.launcher));
+    const std::string prefix =
+        prealloc::parent_directory(prealloc::parent_directory(context.launcher));
+    const Remedy install{Cure::install_drop_in, {prefix, policy_root + drop_in}};
+    if (const std::string rules = root.text_or_empty(policy_root + drop_in); rules.empty()) {
         findings.push_back({"apparmor", Level::problem,
                             "the drop-in is missing, so libvirt's guests may not run the launcher",
-                            Remedy{Cure::install_drop_in, {prefix, policy_root + drop_in}}});
+                            install});
+    } else if (!prealloc::contains(rules, "\nptrace ")) {
+        findings.push_back({"apparmor", Level::warning,
+                            "the drop-in has no rule for ptrace, so QEMU fills its memory itself",
+                            install});
     }
     const std::string local = "local/abstractions/libvirt-qemu";
     if (!includes("abstractions/libvirt-qemu", "abstractions/libvirt-qemu.d") &&

@@ -17,7 +17,7 @@ constexpr const char* proxmox_module = "/usr/share/perl5/PVE/QemuServer.pm";
 bool keeps_a_guest_warm(const config::Configuration& configuration) {
     const auto keeps = [&](const config::GuestSection& section) {
         const config::Choices choices = configuration.choices_for(section.pattern);
-        return choices.keep_warm && choices.enabled && choices.settings.handover;
+        return choices.settings.keep_warm && choices.enabled && choices.settings.handover;
     };
     return keeps({}) ||
            std::any_of(configuration.guests.begin(), configuration.guests.end(), keeps);

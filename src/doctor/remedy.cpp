@@ -39,12 +39,18 @@ std::string_view pattern_of(Cure cure) {
         return "chmod o+r{0} {1}";
     case Cure::admit_guests:
         return "editor {0} && systemctl restart qemu-prealloc";
+    case Cure::start_service:
+        return "systemctl enable --now qemu-prealloc";
     case Cure::restart_service:
         return "systemctl restart qemu-prealloc";
     case Cure::stop_keeping_warm:
         return "editor {0} && systemctl restart qemu-prealloc && qemu-prealloc drain --socket {1}";
     case Cure::drain_stock:
         return "qemu-prealloc drain --socket {0}";
+    case Cure::lower_ptrace_scope:
+        return "sysctl -w kernel.yama.ptrace_scope=1";
+    case Cure::allow_ptrace:
+        return "setsebool -P deny_ptrace off";
     case Cure::install_drop_in:
         return "install -D -m 644 {0}/share/qemu-prealloc/apparmor {1}";
     case Cure::include_drop_in:
@@ -62,6 +68,8 @@ std::string_view pattern_of(Cure cure) {
         return "touch {0}";
     case Cure::enable_domains:
         return "qemu-prealloc enable";
+    case Cure::bind_domain:
+        return "virsh numatune --config --mode strict --nodeset {0} --domain {1}";
     }
     throw std::logic_error("a remedy has no words");
 }

@@ -19,9 +19,12 @@ enum class Cure {
     open_to_group,
     open_file,
     admit_guests,
+    start_service,
     restart_service,
     stop_keeping_warm,
     drain_stock,
+    lower_ptrace_scope,
+    allow_ptrace,
     install_drop_in,
     include_drop_in,
     load_policy_module,
@@ -30,6 +33,7 @@ enum class Cure {
     replace_service,
     touch_wrapper,
     enable_domains,
+    bind_domain,
 };
 
 struct Remedy {

@@ -25,6 +25,7 @@ std::vector<std::pair<std::string, std::string>> wanted_types(const CheckContext
     return {
         {context.launcher, launcher_type},
         {prefix + "/libexec/qemu-prealloc/qemu-prealloc-service", "qemu_prealloc_service_exec_t"},
+        {prefix + "/libexec/qemu-prealloc/qemu-prealloc-libvirt", "qemu_prealloc_libvirt_exec_t"},
         {"/etc/qemu-prealloc", "etc_t"},
         {"/etc/qemu-prealloc/config.toml", "etc_t"},
         {state, "qemu_prealloc_var_lib_t"},

@@ -57,6 +57,11 @@ Findings check_service(const CheckContext& context) {
     const bool is_another = account && ::geteuid() == 0 && account->uid != 0;
     try {
         const auto stock = service::Client(context.socket).stock();
+        if (!stock && context.configuration.keeps_any_warm()) {
+            return {{"service", Level::warning,
+                     "keep-warm is set, but the service is not running, so every start is cold",
+                     Remedy{Cure::start_service}}};
+        }
         if (!stock) {
             const bool would_bar =
                 is_another && account->is_libvirts && !admits_a_group(context.configuration);

@@ -47,8 +47,8 @@ bool has_traces(const Sysroot& root, const QemuProcess& process) {
 /// When the process began, in microseconds of uptime, rounded down to a clock tick.
 std::optional<std::uint64_t> birth_of(const Sysroot& root, int pid) {
     const std::string stat = root.text_or_empty(fmt::format("/proc/{}/stat", pid));
-    const auto fields = prealloc::split(std::string_view(stat).substr(stat.rfind(')') + 1), " ");
-    const auto ticks = fields.size() > 19 ? prealloc::parse_number(fields[19]) : std::nullopt;
+    constexpr std::size_t start_time = 19;
+    const auto ticks = prealloc::stat_number(stat, start_time);
     return ticks ? std::optional(*ticks * 1000000 / ::sysconf(_SC_CLK_TCK)) : std::nullopt;
 }
 
@@ -68,7 +68,7 @@ const status::StartRecord* record_of(const Sysroot& root, const QemuProcess& pro
             return false;
         }
         const bool is_same_line = start.fingerprint == fingerprint;
-        if (daemonizes && is_same_line && start.uptime < birth + tick) { // it has another PID now
+        if (daemonizes && is_same_line && start.began < birth + tick) { // it has another PID now
             return start.uptime + time_to_daemonize > birth;
         }
         // An earlier process may have had the PID.

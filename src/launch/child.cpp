@@ -20,7 +20,6 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <filesystem>
 
 namespace launch {
 namespace {
@@ -38,14 +37,16 @@ void close_between(unsigned first, unsigned last) {
     }
 }
 
-void silence_standard_streams() {
-    const int null = ::open("/dev/null", O_RDWR);
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
-        if (null < 0) {
-            ::close(fd);
-        } else if (fd != null) {
-            ::dup2(null, fd);
-        }
+/// Or `pgrep -f` would take a helper for its guest.
+void replace_arguments(std::string_view name) {
+    const std::string stat = prealloc::Sysroot().text_or_empty("/proc/self/stat");
+    constexpr std::size_t arg_start = 45;
+    if (const auto end = prealloc::stat_number(stat, arg_start + 1)) {
+        const auto length =
+            prealloc::left_after(*end, prealloc::stat_number(stat, arg_start).value_or(0));
+        std::fill_n(program_invocation_name, length, '\0');
+        program_invocation_short_name = program_invocation_name; // syslog's tag
+        name.copy(program_invocation_name, prealloc::left_after(length, 1));
     }
 }
 
@@ -69,7 +70,45 @@ int wait_for_child(pid_t child) {
     return status;
 }
 
+/// Returns in a new child. This process stays behind with the child's exit status, and kills the
+/// child with all its descendants if `parent` ends first.
+void go_on_under_a_watcher(pid_t parent) {
+    sigset_t endings{};
+    ::sigaddset(&endings, SIGCHLD);
+    ::sigaddset(&endings, SIGHUP);
+    ::sigprocmask(SIG_SETMASK, &endings, nullptr);
+    static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
+    ::setsid();
+    ::prctl(PR_SET_PDEATHSIG, SIGHUP);
+    const pid_t child = ::getppid() == parent ? ::fork() : -1; // else it ended before the prctl
+    if (child == 0) {
+        ::sigprocmask(SIG_UNBLOCK, &endings, nullptr);
+        return;
+    }
+    int status = 1;
+    while (child > 0 && ::waitpid(child, &status, WNOHANG) == 0) {
+        if (::sigwaitinfo(&endings, nullptr) == SIGHUP) {
+            ::kill(0, SIGKILL);
+        }
+    }
+    ::_exit(status == 0 ? 0 : 1);
+}
+
 } // namespace
+
+void silence_standard_streams() {
+    const int null = ::open("/dev/null", O_RDWR);
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
+        if (null < 0) {
+            ::close(fd);
+        } else if (fd != null) {
+            ::dup2(null, fd);
+        }
+    }
+    if (null > STDERR_FILENO) {
+        ::close(null);
+    }
+}
 
 void run_detached(const char* name, std::vector<int> kept, const std::function<void()>& work) {
     const pid_t go_between = ::fork();
@@ -88,6 +127,7 @@ void run_detached(const char* name, std::vector<int> kept, const std::function<v
         silence_standard_streams();
         close_all_but(std::move(kept));
         ::prctl(PR_SET_NAME, name);
+        replace_arguments(name);
         // A second fork, or the process would end as a zombie under QEMU.
         if (const pid_t worker = ::fork(); worker != 0) {
             ::_exit(worker < 0 ? 1 : 0);
@@ -124,19 +164,17 @@ std::optional<std::string> output_of(const std::vector<std::string>& argv,
     using Clock = std::chrono::steady_clock;
     Pipe pipe = make_pipe();
     const auto arguments = exec_array(argv);
+    const pid_t parent = ::getpid();
     const pid_t child = ::fork();
     if (child < 0) {
         return std::nullopt;
     }
     if (child == 0) {
-        ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-        ::setsid();
-        const sigset_t none{};
-        ::sigprocmask(SIG_SETMASK, &none, nullptr);
         silence_standard_streams();
         ::dup2(pipe.write_end.get(), STDOUT_FILENO);
         std::ranges::for_each(passed, [](int fd) { ::fcntl(fd, F_SETFD, 0); });
         close_all_but(std::move(passed));
+        go_on_under_a_watcher(parent);
         ::execvp(file != nullptr ? file : arguments[0], arguments.data());
         ::_exit(1);
     }
@@ -174,11 +212,6 @@ std::pair<Descriptor, Descriptor> make_socket_pair() {
         prealloc::throw_errno("make a socket pair");
     }
     return {Descriptor(ends[0]), Descriptor(ends[1])};
-}
-
-std::string own_proc_directory() {
-    std::error_code unmounted;
-    return "/proc/" + std::filesystem::read_symlink("/proc/self", unmounted).string();
 }
 
 Descriptor watch_process(int pid) {

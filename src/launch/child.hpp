@@ -9,8 +9,14 @@
 
 namespace launch {
 
-/// Runs `work` in a process that is nobody's child, has a session of its own, and holds no
-/// descriptor but `kept`. Its standard streams are /dev/null, and its failures go to syslog.
+inline constexpr const char* companion_name = "prealloc-companion";
+
+/// Points the three at /dev/null.
+void silence_standard_streams();
+
+/// Runs `work` in a process that is nobody's child, has a session of its own, shows `name` in the
+/// place of its arguments, and holds no descriptor but `kept`. Its standard streams are /dev/null,
+/// and its failures go to syslog.
 void run_detached(const char* name, std::vector<int> kept, const std::function<void()>& work);
 
 /// Gives up root as QEMU's `-runas` does. `user` is a name or UID:GID; an empty one changes
@@ -18,7 +24,8 @@ void run_detached(const char* name, std::vector<int> kept, const std::function<v
 void become_user(const std::string& user);
 
 /// What a program prints on its standard output; nothing if it fails or takes longer than `limit`.
-/// It inherits `passed`, and is killed if the calling thread ends. It is `file`, or else `argv[0]`.
+/// It inherits `passed`, and is killed with its children if the calling thread ends. It is `file`,
+/// or else `argv[0]`.
 [[nodiscard]] std::optional<std::string> output_of(const std::vector<std::string>& argv,
                                                    std::chrono::milliseconds limit,
                                                    std::vector<int> passed = {},
@@ -32,9 +39,6 @@ struct Pipe {
 
 /// Two connected stream sockets.
 [[nodiscard]] std::pair<prealloc::Descriptor, prealloc::Descriptor> make_socket_pair();
-
-/// This process's directory in /proc, which in a PID namespace may not be named after `getpid`.
-[[nodiscard]] std::string own_proc_directory();
 
 /// Becomes readable when the process ends. Empty if it has, or the kernel is too old.
 [[nodiscard]] prealloc::Descriptor watch_process(int pid);

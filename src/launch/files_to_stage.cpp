@@ -1,17 +1,23 @@
 #include "launch/files_to_stage.hpp"
 
-#include "launch/backing.hpp"
 #include "launch/planner.hpp"
 #include "launch/reading.hpp"
+#include "plan/warmth.hpp"
 
 namespace launch {
 
 using prealloc::Error;
 
-std::vector<prealloc::FillJob> files_to_stage(const qemu::Argv& argv,
-                                              const plan::Settings& settings,
-                                              const std::vector<service::StockEntry>& stock) {
+std::vector<prealloc::FillJob> files_to_stage(const qemu::Argv& argv, const plan::Settings& asked,
+                                              const std::vector<service::StockEntry>& stock,
+                                              Staged staged) {
     qemu::Guest guest = read_guest_or_explain(argv);
+    if (const auto advice = plan::advice_for_warmth(guest);
+        staged == Staged::guest && !advice.empty() && !plan::may_start_warm(guest)) {
+        throw Error(advice.front().line());
+    }
+    plan::Settings settings = asked;
+    settings.background_fill = false;
     for (auto& backend : guest.backends) { // so that a shortage is a problem, and not a warning
         backend.prealloc = backend.hugetlb || !backend.mem_path.empty()
                                ? backend.prealloc.value_or(true)
@@ -34,8 +40,8 @@ std::vector<prealloc::FillJob> files_to_stage(const qemu::Argv& argv,
     }
     std::vector<prealloc::FillJob> files;
     for (const auto& item : plan.backends) {
-        if (item.is_handed_over()) {
-            files.push_back(fill_job(item, -1));
+        if (item.is_handed_over() || (staged == Staged::size && !item.shares.empty())) {
+            files.push_back(item.fill_job());
         }
     }
     if (files.empty()) {
@@ -44,7 +50,7 @@ std::vector<prealloc::FillJob> files_to_stage(const qemu::Argv& argv,
                          ? "the line has no memory backend"
                          : "backend " + plan.backends[0].backend.id + " is not handed over (" +
                                plan.backends[0].reason + ")") +
-                    "; give the guest unnamed hugepages, or use --hugepages");
+                    "; give its mem-path a directory on hugetlbfs");
     }
     return files;
 }

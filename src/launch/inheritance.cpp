@@ -2,6 +2,7 @@
 
 #include "launch/child.hpp"
 #include "launch/program.hpp"
+#include "launch/tracing.hpp"
 #include "prealloc/error.hpp"
 
 #include <fcntl.h>
@@ -21,8 +22,8 @@ void leave_open(Inheritance& inheritance) {
     // First out of the way, as a file may now have the number that another is to get.
     const auto& numbered = inheritance.numbered;
     const int above = numbered.empty() ? STDERR_FILENO + 1 : numbered.rbegin()->first + 1;
-    if (inheritance.until_exec) {
-        move_to_or_above(inheritance.until_exec, above);
+    if (inheritance.tracer) {
+        move_to_or_above(inheritance.tracer, above);
     }
     for (auto& file : inheritance.held) {
         move_to_or_above(file, above);
@@ -46,7 +47,13 @@ void become(const std::string& program, const qemu::Argv& argv, Inheritance inhe
     leave_open(inheritance);
     state.restore();
     ::execvp(program.c_str(), arguments.data());
-    refuse_program(program, errno);
+    if (!inheritance.tracer || (errno != EPERM && errno != EACCES)) {
+        refuse_program(program, errno);
+    }
+    dismiss_tracer(inheritance.tracer.get());
+    for (const auto& [number, file] : inheritance.numbered) {
+        ::fcntl(number, F_SETFD, FD_CLOEXEC); // another of our objects may own that number
+    }
 }
 
 } // namespace launch

@@ -10,15 +10,16 @@ namespace launch {
 struct Inheritance {
     std::map<int, prealloc::Descriptor> numbered; ///< by the number that the command line names
     std::vector<prealloc::Descriptor> held;       ///< need only stay open while QEMU lives
-    prealloc::Descriptor until_exec; ///< its closing tells a helper that QEMU is starting
+    prealloc::Descriptor tracer; ///< leads to the companion, if that traces us; not inherited
 
     void hold(std::vector<prealloc::Descriptor> files) {
         std::move(files.begin(), files.end(), std::back_inserter(held));
     }
 };
 
-/// Becomes `program`, or throws a `Refusal`.
-[[noreturn]] void become(const std::string& program, const qemu::Argv& argv,
-                         Inheritance inheritance, const ProcessState& state);
+/// Becomes `program`, or throws a `Refusal`. It returns only if a security policy forbids that
+/// while we are traced; the companion has then let go, and nothing of `inheritance` is left.
+void become(const std::string& program, const qemu::Argv& argv, Inheritance inheritance,
+            const ProcessState& state);
 
 } // namespace launch

@@ -85,16 +85,19 @@ Inheritance prepare(const Request& request, Observer& observer, Outcome& outcome
 } // namespace
 
 void run(const Request& request, const ProcessState& state, Observer& observer) {
-    if (qemu::is_query(request.argv)) {
-        become(request.program, request.argv, {}, state);
+    if (!qemu::is_query(request.argv)) {
+        Outcome outcome;
+        Inheritance inheritance = prepare(request, observer, outcome);
+        observer.settled(outcome);
+        if (!outcome.plan.problems.empty()) {
+            throw Refusal(outcome.plan.problems.back().line());
+        }
+        become(request.program, outcome.plan.argv, std::move(inheritance), state);
+        observer.settled(
+            {fallback_plan(request, "a security policy forbids tracing QEMU"), outcome.phases});
     }
-    Outcome outcome;
-    Inheritance inheritance = prepare(request, observer, outcome);
-    observer.settled(outcome);
-    if (!outcome.plan.problems.empty()) {
-        throw Refusal(outcome.plan.problems.back().line());
-    }
-    become(request.program, outcome.plan.argv, std::move(inheritance), state);
+    become(request.program, request.argv, {}, state);
+    std::terminate(); // it returns only to a launcher that was traced
 }
 
 plan::Plan preview(const Request& request, const prealloc::Sysroot& root) {

@@ -1,13 +1,16 @@
 #include "launch/lock_holder.hpp"
 
 #include "launch/child.hpp"
+#include "launch/qemu_process.hpp"
 #include "prealloc/progress_deadline.hpp"
 #include "prealloc/text.hpp"
 #include "status/running_guest.hpp"
 
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <thread>
 
 namespace launch {
 namespace {
@@ -36,19 +39,34 @@ plan::QemuDemand pages_of_process(const std::string& process, const plan::QemuDe
 }
 
 /// Under -daemonize, the work is done by a grandchild with the same command line.
-std::string worker_of(const std::string& parent, const qemu::Argv& argv) {
+pid_t worker_of(pid_t parent, const qemu::Argv& argv) {
     for (const auto& process : status::find_qemu_processes({})) {
-        std::string directory = "/proc/" + std::to_string(process.pid);
-        const std::string status = prealloc::Sysroot().text_or_empty(directory + "/status");
-        if (process.argv == argv && directory != parent &&
+        const auto status =
+            prealloc::Sysroot().text_or_empty(fmt::format("/proc/{}/status", process.pid));
+        if (process.argv == argv && process.pid != parent &&
             prealloc::labelled_number(status, "Threads:") > 1) {
-            return directory;
+            return process.pid;
         }
     }
     return parent;
 }
 
 } // namespace
+
+void wait_for_qemus_pages(prealloc::PoolLock& lock, const plan::QemuDemand& demand,
+                          const std::function<std::optional<pid_t>()>& find_qemu) {
+    prealloc::ProgressDeadline stuck(prealloc::PoolLock::patience);
+    while (const auto pid = find_qemu()) {
+        const auto has = pages_of_process(QemuProcess(*pid).directory(), demand);
+        const auto done = has.resident_bytes + has.mapped_bytes;
+        lock.show_progress(done);
+        if (stuck.has_passed(done) || (has.resident_bytes >= demand.resident_bytes &&
+                                       has.mapped_bytes >= demand.mapped_bytes)) {
+            return;
+        }
+        std::this_thread::sleep_for(10ms);
+    }
+}
 
 void hold_lock_for_qemu(prealloc::PoolLock& lock, const plan::QemuDemand& demand,
                         const qemu::Argv& argv) {
@@ -57,27 +75,20 @@ void hold_lock_for_qemu(prealloc::PoolLock& lock, const plan::QemuDemand& demand
         return;
     }
     // Under -daemonize this process ends when the real one is ready, which serves as well.
-    const prealloc::Descriptor qemu = watch_process(::getpid());
-    const std::string self = own_proc_directory();
+    const pid_t launcher = ::getpid();
+    const prealloc::Descriptor ended = watch_process(launcher);
     const bool daemonizes = std::ranges::any_of(
         argv, [](const std::string& word) { return word.ends_with("-daemonize"); });
-    kept.push_back(qemu.get());
-    run_detached("prealloc-lock", kept, [&] {
-        std::string worker = self;
-        prealloc::ProgressDeadline stuck(prealloc::PoolLock::patience);
+    kept.push_back(ended.get());
+    run_detached(companion_name, kept, [&] {
+        pid_t worker = launcher;
         prealloc::ProgressDeadline idle(1s);
-        while (!wait_readable(qemu.get(), 10ms)) {
-            const auto has = pages_of_process(worker, demand);
-            const auto done = has.resident_bytes + has.mapped_bytes;
-            lock.show_progress(done);
-            if (stuck.has_passed(done) || (has.resident_bytes >= demand.resident_bytes &&
-                                           has.mapped_bytes >= demand.mapped_bytes)) {
-                return;
+        wait_for_qemus_pages(lock, demand, [&] {
+            if (daemonizes && worker == launcher && idle.has_passed(0)) {
+                worker = worker_of(launcher, argv);
             }
-            if (daemonizes && worker == self && idle.has_passed(done)) {
-                worker = worker_of(self, argv);
-            }
-        }
+            return wait_readable(ended.get(), {}) ? std::nullopt : std::optional(worker);
+        });
     });
 }
 

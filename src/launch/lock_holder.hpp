@@ -3,10 +3,16 @@
 #include "plan/plan.hpp"
 #include "prealloc/pool_lock.hpp"
 
+#include <sys/types.h>
+
 namespace launch {
 
-/// Starts `prealloc-lock`, which keeps `lock` held past our `exec`, until the QEMU that runs `argv`
-/// has its hugepages, has ended, or has stopped taking any.
+/// Shows QEMU's progress on `lock`, and returns when it has its hugepages, has ended, or has
+/// stopped taking any. `find_qemu` gives its process, or nothing once there is no need to wait.
+void wait_for_qemus_pages(prealloc::PoolLock& lock, const plan::QemuDemand& demand,
+                          const std::function<std::optional<pid_t>()>& find_qemu);
+
+/// Starts a companion that does only that, for a QEMU that is given no monitor.
 void hold_lock_for_qemu(prealloc::PoolLock& lock, const plan::QemuDemand& demand,
                         const qemu::Argv& argv);
 

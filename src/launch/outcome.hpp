@@ -54,15 +54,19 @@ public:
     Observer& operator=(const Observer&) = delete;
     virtual ~Observer() = default;
 
-    /// When a fill starts, and then about ten times a second.
+    /// When a fill starts, and then ten times a second or more.
     virtual void progress(const prealloc::FillProgress& progress) = 0;
-    /// Before a wait that an operator would wonder at.
-    virtual void waiting(const plan::Notice& notice) = 0;
+    /// What cannot wait for the outcome, or comes after it.
+    virtual void warn(const plan::Notice& notice) = 0;
 
-    /// Once, before QEMU starts or the plan's problems are refused.
+    /// Before QEMU starts or the plan's problems are refused.
     virtual void settled(const Outcome& outcome) = 0;
 
-    /// In the filler's process, when a background fill has ended.
+    /// Before the companion is started. Returns a descriptor that it must keep, or -1.
+    virtual int open_report(const plan::Plan& plan) = 0;
+    /// In the companion, before it lets a held QEMU go on, or ends it for the plan's problem.
+    virtual void concluded(const Outcome& outcome) = 0;
+    /// In the companion, when a background fill has ended.
     virtual void filled_behind(const Outcome& outcome) = 0;
 };
 

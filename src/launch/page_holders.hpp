@@ -2,9 +2,10 @@
 
 #include "prealloc/descriptor.hpp"
 
-// A helper that has a guest's memory open frees it a moment after the guest ends. So that a restart
-// is not refused in that moment, each such helper is entered in the host's register twice: through
-// a file that QEMU holds, and through one of its own. One entry alone means that pages are coming.
+// A companion that is touching a guest's memory frees it a moment after the guest ends. So that a
+// restart is not refused in that moment, each such helper is entered in the host's register twice:
+// through a file that QEMU holds, and through one of its own. One entry alone means that pages are
+// coming.
 namespace launch {
 
 struct HolderEntry {

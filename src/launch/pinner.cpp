@@ -1,11 +1,9 @@
 #include "launch/pinner.hpp"
 
-#include "launch/child.hpp"
 #include "prealloc/affinity.hpp"
 #include "prealloc/error.hpp"
 
 #include <syslog.h>
-#include <unistd.h>
 
 namespace launch {
 namespace {
@@ -32,18 +30,9 @@ bool apply(pid_t thread, const IdSet& cpus) {
 
 } // namespace
 
-std::vector<pid_t> sibling_threads(pid_t thread) {
-    // The /proc of another PID namespace has other processes under these numbers.
-    if (own_proc_directory() != "/proc/" + std::to_string(::getpid())) {
-        return {};
-    }
-    const auto ids = prealloc::Sysroot().numbered("/proc/" + std::to_string(thread) + "/task", "");
-    return {ids.begin(), ids.end()};
-}
-
 Pinner::Pinner(const plan::Plan& plan, const qemu::Guest& guest, const prealloc::Host& host,
-               prealloc::CpuClaims* claims)
-    : plan_(plan), guest_(guest), host_(host), claims_(claims) {}
+               const QemuProcess& qemu, prealloc::CpuClaims* claims)
+    : plan_(plan), guest_(guest), host_(host), qemu_(qemu), claims_(claims) {}
 
 plan::PinRequest Pinner::request_of(const qemu::VcpuThread& thread) const {
     const IdSet mask = prealloc::get_affinity(thread.thread);
@@ -115,7 +104,7 @@ void Pinner::pin_helpers(const std::vector<qemu::VcpuThread>& vcpus) {
     helper_mask_ = plan::helper_mask(pins_, plan_.pin_rules.inherited_mask, host_, taken);
     // The second pass finds threads that were born, with the old mask, during the first.
     for (int pass = 0; pass < 2; ++pass) {
-        for (const pid_t thread : sibling_threads(vcpus.at(0).thread)) {
+        for (const auto& [its_id, thread] : qemu_.threads()) {
             try {
                 const IdSet mask = prealloc::get_affinity(thread);
                 const IdSet narrowed = plan::helper_mask(pins_, mask, host_, taken);

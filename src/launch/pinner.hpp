@@ -1,5 +1,6 @@
 #pragma once
 
+#include "launch/qemu_process.hpp"
 #include "plan/plan.hpp"
 #include "prealloc/cpu_claims.hpp"
 #include "qemu/qmp.hpp"
@@ -11,7 +12,7 @@ class Pinner {
 public:
     /// `claims` holds the plan's dedicated CPUs, and QEMU holds it too. It may be null.
     Pinner(const plan::Plan& plan, const qemu::Guest& guest, const prealloc::Host& host,
-           prealloc::CpuClaims* claims);
+           const QemuProcess& qemu, prealloc::CpuClaims* claims);
 
     /// Pins the vCPUs that the guest starts with, then QEMU's other threads.
     void pin_all(const std::vector<qemu::VcpuThread>& threads);
@@ -30,19 +31,11 @@ private:
     const plan::Plan& plan_;
     const qemu::Guest& guest_;
     const prealloc::Host& host_;
+    const QemuProcess& qemu_;
     prealloc::CpuClaims* claims_;
 
     plan::Pins pins_;
     plan::IdSet helper_mask_; ///< what we gave the main loop, and so what a new thread inherits
 };
-
-/// Starts `prealloc-pinner`, and returns QEMU's end of its monitor. It only asks and listens, so
-/// nothing that happens to it can harm the guest.
-[[nodiscard]] prealloc::Descriptor start_pinner(const plan::Plan& plan, const qemu::Guest& guest,
-                                                const prealloc::Host& host,
-                                                prealloc::CpuClaims* claims);
-
-/// The threads of the process that `thread` belongs to; none if /proc cannot tell.
-[[nodiscard]] std::vector<pid_t> sibling_threads(pid_t thread);
 
 } // namespace launch

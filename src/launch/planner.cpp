@@ -3,8 +3,10 @@
 #include "launch/owed_pages.hpp"
 #include "launch/pool_keeper.hpp"
 #include "launch/probe.hpp"
+#include "launch/program.hpp"
 #include "launch/reading.hpp"
 #include "launch/restrictions.hpp"
+#include "launch/tracing.hpp"
 #include "plan/headroom.hpp"
 #include "prealloc/affinity.hpp"
 #include "prealloc/text.hpp"
@@ -68,6 +70,7 @@ Planner::Planner(const qemu::Guest& guest, const plan::Settings& settings, std::
     } else {
         facts_.restrictions = read_restrictions(root_, facts_.host, guest, settings);
     }
+    facts_.restrictions.runs_a_script = root_.is_live() && is_script(program_);
     facts_.is_running = root_.is_live() && is_cpr_exec();
     if (facts_.is_running) {
         claims_ = prealloc::CpuClaims::inherited();
@@ -96,7 +99,12 @@ Planner::Planner(const qemu::Guest& guest, const plan::Settings& settings, std::
     const bool uses_pools =
         !facts_.is_running && plan::may_use_hugepages({guest, facts_, settings});
     require_whole_view(root_, facts_.host, uses_pools);
-    if (root_.is_live() && (settings.dedicates_cpus() || uses_pools)) {
+    const prealloc::Host& host = facts_.host;
+    const bool wants_more_cpus =
+        guest.run_by_libvirt &&
+        !host.self.cpu_mask.includes(host.online_cpus - host.isolated_cpus) &&
+        guest.has_resident_ram();
+    if (root_.is_live() && (settings.dedicates_cpus() || uses_pools || wants_more_cpus)) {
         service_ = service;
     }
     if (root_.is_live() && settings.grow_pool && !settings.domain) {
@@ -200,6 +208,13 @@ bool Planner::check_assumptions(const plan::Plan& plan) {
         facts_.failed.growth = why_cannot_grow_;
         return true;
     }
+    if (root_.is_live() && plan.fills_in_place() && !std::exchange(has_probed_tracing_, true)) {
+        read_tracing_limits(program_, guest_, settings_, facts_.restrictions);
+        if (!facts_.restrictions.why_untraceable.empty() ||
+            !facts_.restrictions.why_out_of_reach.empty()) {
+            return true;
+        }
+    }
     const qemu::Features assumed = facts_.features;
     if (!program_.empty() && (plan.needs.modern_backends || plan.needs.thread_contexts) &&
         !std::exchange(has_probed_backends_, true)) {
@@ -209,11 +224,7 @@ bool Planner::check_assumptions(const plan::Plan& plan) {
     if (!program_.empty() && plan.monitor_fd >= 0 && !std::exchange(has_probed_monitor_, true)) {
         facts_.features.monitor_objects = has_monitor_objects(program_);
     }
-    const bool adds_tasks =
-        plan.added_threads > 0 || plan.monitor_fd >= 0 || plan.qemu_takes_pages ||
-        std::any_of(plan.backends.begin(), plan.backends.end(), [](const auto& item) {
-            return item.keeps_reservation && item.is_handed_over();
-        });
+    const bool adds_tasks = plan.added_threads > 0 || plan.monitor_fd >= 0 || plan.qemu_takes_pages;
     const auto wanted =
         plan::threads_under_load(guest_) + plan::most_helper_tasks + plan.added_threads;
     auto& spare = facts_.restrictions.spare_threads;

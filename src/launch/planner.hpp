@@ -47,6 +47,7 @@ private:
     bool foresees_directories_ = false;
     bool has_probed_backends_ = false;
     bool has_probed_monitor_ = false;
+    bool has_probed_tracing_ = false;
     std::uint64_t threads_counted_ = 0;
     ServiceSession* service_ = nullptr; ///< null if the guest has no use for it
     std::string why_cannot_grow_;

@@ -1,6 +1,7 @@
 #include "launch/pool_keeper.hpp"
 
 #include "launch/child.hpp"
+#include "launch/owed_pages.hpp"
 #include "prealloc/error.hpp"
 #include "prealloc/progress_deadline.hpp"
 #include "prealloc/sizes.hpp"
@@ -53,7 +54,7 @@ void repay_in_full(prealloc::PoolLoan& loan) {
     for (auto pause = 5ms; !loan.owed().empty(); pause = std::min(2 * pause, 500ms)) {
         std::this_thread::sleep_for(pause);
         const prealloc::PoolLock lock(prealloc::pools_in(loan.owed()));
-        loan.repay();
+        loan.repay(read_owed_pages());
     }
 }
 

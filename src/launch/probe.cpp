@@ -4,67 +4,84 @@
 #include "launch/probe.hpp"
 
 #include "launch/child.hpp"
+#include "prealloc/huge_file.hpp"
 #include "prealloc/text.hpp"
 #include "qemu/option_table.hpp"
 
 #include <fcntl.h>
 #include <link.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 
 namespace launch {
 namespace {
 
 constexpr std::string_view context_property = "prealloc-context";
 
-/// Looks only in the segment that holds the string constants: the last one that is read-only.
-bool constants_mention(std::string_view image, std::string_view word) {
+/// The section that holds the string constants; all of `image` if it has no table of sections.
+std::string_view constants_of(std::string_view image) {
+    const auto part = [&](std::uint64_t offset) {
+        return image.substr(std::min<std::uint64_t>(offset, image.size()));
+    };
     ElfW(Ehdr) header{};
-    if (image.size() < sizeof(header) || !image.starts_with(ELFMAG)) {
-        return false;
-    }
-    std::memcpy(&header, image.data(), sizeof(header));
-    std::string_view constants;
-    for (std::size_t index = 0; index < header.e_phnum && header.e_phoff < image.size(); ++index) {
-        ElfW(Phdr) segment{};
-        const auto at =
-            std::min<std::size_t>(header.e_phoff + index * sizeof(segment), image.size());
-        image.copy(reinterpret_cast<char*>(&segment), sizeof(segment), at);
-        if (segment.p_type == PT_LOAD && (segment.p_flags & PF_W) == 0 &&
-            segment.p_offset < image.size()) {
-            constants = image.substr(segment.p_offset, segment.p_filesz);
+    image.copy(reinterpret_cast<char*>(&header), sizeof(header));
+    const auto section = [&](std::size_t index) {
+        ElfW(Shdr) entry{};
+        part(header.e_shoff + index * sizeof(entry))
+            .copy(reinterpret_cast<char*>(&entry), sizeof(entry));
+        return entry;
+    };
+    const auto names = section(header.e_shstrndx).sh_offset;
+    for (std::size_t index = 0; index < header.e_shnum; ++index) {
+        if (const auto entry = section(index); part(names + entry.sh_name).starts_with(".rodata")) {
+            return part(entry.sh_offset).substr(0, entry.sh_size);
         }
     }
-    return !constants.empty() &&
-           ::memmem(constants.data(), constants.size(), word.data(), word.size()) != nullptr;
+    return image;
 }
 
+struct Mentions {
+    bool thread_contexts = false;
+    bool monitor_objects = false;
+};
+
 /// Nothing if the program is no binary that can be read.
-std::optional<bool> binary_mentions(const std::string& program, std::string_view word) {
+std::optional<Mentions> read_mentions(const std::string& program) {
     const prealloc::Descriptor file(::open(program.c_str(), O_RDONLY | O_CLOEXEC));
-    struct stat status {};
-    if (!file || ::fstat(file.get(), &status) != 0) {
-        return std::nullopt;
-    }
-    const auto size = static_cast<std::size_t>(status.st_size);
+    const std::size_t size = prealloc::file_size(file.get());
     void* image = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
     if (image == MAP_FAILED) {
         return std::nullopt;
     }
-    const std::string_view bytes(static_cast<const char*>(image), size);
-    const auto found =
-        bytes.starts_with(ELFMAG) ? std::optional(constants_mention(bytes, word)) : std::nullopt;
+    std::optional<Mentions> mentions;
+    if (const std::string_view bytes(static_cast<const char*>(image), size);
+        bytes.starts_with(ELFMAG)) {
+        const auto has = [constants = constants_of(bytes)](std::string_view word) {
+            return ::memmem(constants.data(), constants.size(), word.data(), word.size()) !=
+                   nullptr;
+        };
+        mentions = {has(context_property), has("monitor-qmp")};
+    }
     ::munmap(image, size);
-    return found;
+    return mentions;
+}
+
+const std::optional<Mentions>& mentions_in(const std::string& program) {
+    static std::map<std::string, std::optional<Mentions>> known;
+    return known.contains(program) ? known.at(program) : known[program] = read_mentions(program);
 }
 
 } // namespace
 
+bool is_recent_qemu(const std::string& program) {
+    return mentions_in(program).value_or(Mentions{}).thread_contexts;
+}
+
 qemu::Features probe_features(const std::string& program) {
-    if (binary_mentions(program, context_property) == true) {
+    if (is_recent_qemu(program)) {
         return {};
     }
     // Anything else may be a script that starts a guest whatever it is asked.
@@ -80,8 +97,8 @@ qemu::Features probe_features(const std::string& program) {
 }
 
 bool has_monitor_objects(const std::string& program) {
-    if (const auto mentioned = binary_mentions(program, "monitor-qmp")) {
-        return *mentioned;
+    if (const auto mentions = mentions_in(program)) {
+        return mentions->monitor_objects;
     }
     return qemu::is_named_like_qemu(program) &&
            prealloc::contains(

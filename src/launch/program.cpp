@@ -114,9 +114,13 @@ void become_own_program(const std::string& name, std::vector<std::string> words)
                   code == ENOENT ? status_not_found : status_cannot_run);
 }
 
+bool is_script(const std::string& path) {
+    const std::string start = first_block(path);
+    return !start.empty() && !start.starts_with("\177ELF");
+}
+
 void leave_trail(const std::string& program) {
-    if (const std::string start = first_block(program);
-        !start.empty() && !start.starts_with("\177ELF")) {
+    if (is_script(program)) {
         ::setenv(trail_variable, (trail() + resolved_path(program) + "\n").c_str(), 1);
     }
 }

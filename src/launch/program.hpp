@@ -13,6 +13,9 @@ namespace launch {
 /// True for the launcher and for any copy of it.
 [[nodiscard]] bool is_launcher(const std::string& path);
 
+/// True for a program that can be read, and is no binary.
+[[nodiscard]] bool is_script(const std::string& path);
+
 /// The name of the QEMU that emulates this host, such as qemu-system-x86_64.
 [[nodiscard]] std::string native_qemu_name();
 

@@ -1,6 +1,7 @@
 #include "launch/restrictions.hpp"
 
 #include "launch/pool_keeper.hpp"
+#include "launch/syscall_filter.hpp"
 #include "prealloc/error.hpp"
 #include "prealloc/sizes.hpp"
 #include "prealloc/text.hpp"
@@ -26,16 +27,6 @@ rlim_t soft_limit(Resource resource) {
     rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
     ::getrlimit(resource, &limit);
     return limit.rlim_cur;
-}
-
-std::optional<std::uint64_t> lockable_bytes() {
-    const std::string status = Sysroot().text_or_empty("/proc/self/status");
-    const auto capabilities =
-        prealloc::parse_number(prealloc::labelled_value(status, "CapEff:"), 16);
-    if ((capabilities.value_or(0) & CAP_TO_MASK(CAP_IPC_LOCK)) != 0) {
-        return std::nullopt;
-    }
-    return soft_limit(RLIMIT_MEMLOCK);
 }
 
 /// Nothing if the cgroup's files are hidden.
@@ -93,22 +84,27 @@ std::uint64_t spare_in_address_space(const qemu::Guest& guest) {
 
 } // namespace
 
+bool has_capability(int capability) {
+    const std::string status = Sysroot().text_or_empty("/proc/self/status");
+    const auto held = prealloc::parse_number(prealloc::labelled_value(status, "CapEff:"), 16);
+    return (held.value_or(0) >> capability & 1) != 0;
+}
+
 plan::Restrictions read_restrictions(const Sysroot& root, const prealloc::Host& host,
                                      const qemu::Guest& guest, const plan::Settings& settings) {
     plan::Restrictions restrictions;
     const bool locks = guest.pins_for_dma || guest.locks_memory || guest.locks_on_fault;
-    if (locks ||
-        std::any_of(guest.backends.begin(), guest.backends.end(), [](const qemu::Backend& backend) {
-            return backend.prealloc.value_or(false) && !backend.hugetlb;
-        })) {
+    if (locks || guest.has_resident_ram()) {
         restrictions.memory_limits = prealloc::read_memory_limits(root, host.mounts);
     }
     if (root.is_live()) {
-
+        restrictions.why_untraceable = settings.is_forecast ? "" : why_filter_forbids_tracing();
         restrictions.may_bind_memory =
             !(settings.assigns_nodes() || settings.background_fill) || prealloc::may_bind_memory();
         restrictions.largest_file = soft_limit(RLIMIT_FSIZE);
-        restrictions.lockable_bytes = locks ? lockable_bytes() : std::nullopt;
+        restrictions.lockable_bytes = locks && !has_capability(CAP_IPC_LOCK)
+                                          ? std::optional(soft_limit(RLIMIT_MEMLOCK))
+                                          : std::nullopt;
         restrictions.helpers_die_with = settings.grow_pool ? what_kills_the_keeper(host) : "";
     }
     return restrictions;

@@ -6,7 +6,9 @@
 // What the surroundings that we share with QEMU allow: limits, filters and masked files.
 namespace launch {
 
-/// All but `spare_threads`, and only what bears on this guest.
+[[nodiscard]] bool has_capability(int capability);
+
+/// All but `spare_threads` and most of what bears on tracing, and only what bears on this guest.
 [[nodiscard]] plan::Restrictions read_restrictions(const prealloc::Sysroot& root,
                                                    const prealloc::Host& host,
                                                    const qemu::Guest& guest,

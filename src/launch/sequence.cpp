@@ -3,8 +3,11 @@
 
 #include "launch/steps.hpp"
 
+#include "launch/companion.hpp"
 #include "launch/page_holders.hpp"
+#include "launch/tracing.hpp"
 
+#include <algorithm>
 #include <utility>
 
 namespace launch {
@@ -29,11 +32,8 @@ bool Launch::take_steps() {
         {&Launch::grow_pools, Setback::growth_failed},
         {&Launch::take_from_service, Setback::service_lost},
         {&Launch::fill, Setback::fill_failed},
-        {&Launch::verify, Setback::unforeseen},
-        {&Launch::guard_reservations, Setback::guard_failed},
-        {&Launch::start_pinner, Setback::pinner_failed},
-        {&Launch::start_filler, Setback::filler_failed},
-        {&Launch::hand_over, Setback::unforeseen},
+        {&Launch::hand_over, Setback::companion_failed},
+        {&Launch::start_companion, Setback::companion_failed},
     };
     const auto* step = steps.begin();
     try {
@@ -45,6 +45,10 @@ bool Launch::take_steps() {
         learn(Setback::growth_failed, error);
     } catch (const prealloc::OutOfPages& error) {
         learn(Setback::pages_short, error);
+    } catch (const CannotFillBehind& error) {
+        learn(Setback::background_failed, error);
+    } catch (const CannotTrace& error) {
+        learn(Setback::tracing_failed, error);
     } catch (const prealloc::Error& error) {
         learn(step->second, error);
     }
@@ -59,6 +63,14 @@ void Launch::plan_under_lock() {
         auto pools = plan_.problems.empty() ? plan_.pools() : std::set<prealloc::PoolId>{};
         if (planner_.facts().has_service) { // its staging may be why they seem short
             pools.insert(plan_.short_pools.begin(), plan_.short_pools.end());
+        }
+        for (const auto& limit : planner_.facts().ledger.cgroup_limits) { // it spans the nodes
+            const auto is_limited = [&](auto pool) { return pool.page_size == limit.page_size; };
+            for (const int node : std::ranges::any_of(pools, is_limited)
+                                      ? planner_.facts().host.memory_nodes()
+                                      : prealloc::IdSet{}) {
+                pools.insert({limit.page_size, node});
+            }
         }
         if (!lock_.covers(pools)) {
             // A plan that comes back to a pool that it had left settles only if all are held.
@@ -101,14 +113,11 @@ void Launch::replan() {
 }
 
 void Launch::learn(Setback setback, const prealloc::Error& error) {
-    if (held_.service_fill) { // its copies of the files would keep their pages from the next plan
-        held_.service_fill->stop();
-    }
     held_ = {};
     outcome_ = {{}, outcome_.phases};
     plan::FailedSteps& failed = planner_.facts().failed;
     const plan::FailedSteps before = failed;
-    switch (std::exchange(grows_by_filling_, false) ? Setback::parallel_growth_failed : setback) {
+    switch (setback) {
     case Setback::cpus_taken: // each time is another launch's gain, so there are no more than CPUs
         if (++claims_lost_ <= planner_.facts().host.online_cpus.size() + 100) {
             return;
@@ -120,26 +129,20 @@ void Launch::learn(Setback setback, const prealloc::Error& error) {
     case Setback::growth_failed:
         failed.growth = error.what();
         break;
-    case Setback::parallel_growth_failed:
-        failed.parallel_growth = true;
-        break;
-    case Setback::pages_short: // a more careful plan says what is short; if nothing is, QEMU may
-                               // try
+    case Setback::pages_short: // a warier plan says what is short; if nothing is, QEMU may try
         failed.fill = std::exchange(failed.reservation, true) ? error.what() : failed.fill;
         break;
     case Setback::fill_failed:
         failed.fill = error.what();
         break;
-    case Setback::guard_failed:
-        failed.guard = error.what();
-        break;
-    case Setback::pinner_failed:
-        failed.pinner = true;
-        break;
-    case Setback::filler_failed:
+    case Setback::background_failed:
         failed.background = error.what();
         break;
-    case Setback::unforeseen:
+    case Setback::tracing_failed:
+        failed.tracing = error.what();
+        break;
+    case Setback::companion_failed:
+        failed.companion = error.what();
         break;
     }
     if (failed == before) { // the plan cannot do without the step

@@ -28,7 +28,7 @@ bool ServiceSession::wait_for_recovery(Observer& observer) {
         for_its_pages_.emplace(2s);
     } else if (is_stalled() && !for_an_answer_) {
         for_an_answer_.emplace(patience);
-        observer.waiting(
+        observer.warn(
             {plan::Kind::waiting_for_service, {failure->what(), std::uint64_t{patience.count()}}});
     }
     if (is_dead ? for_its_pages_->has_passed(prealloc::unreserved_bytes())

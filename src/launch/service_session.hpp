@@ -1,6 +1,7 @@
 #pragma once
 
 #include "launch/outcome.hpp"
+#include "prealloc/progress_deadline.hpp"
 #include "service/client.hpp"
 
 namespace launch {

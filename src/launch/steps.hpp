@@ -1,9 +1,9 @@
 #pragma once
 
 #include "launch/backing.hpp"
-#include "launch/growth_by_filling.hpp"
 #include "launch/inheritance.hpp"
 #include "launch/planner.hpp"
+#include "prealloc/pool_lock.hpp"
 
 namespace launch {
 
@@ -12,13 +12,11 @@ enum class Setback {
     cpus_taken,
     service_lost,
     growth_failed,
-    parallel_growth_failed,
     pages_short,
     fill_failed,
-    guard_failed,
-    filler_failed,
-    pinner_failed,
-    unforeseen
+    background_failed,
+    tracing_failed,
+    companion_failed
 };
 
 /// Takes a guest from its command line to the moment before `exec`.
@@ -34,8 +32,6 @@ private:
     /// What one attempt has got so far. A setback lets go of it all.
     struct Holdings {
         std::vector<Backing> backings;
-        std::unique_ptr<GrowthByFilling> growth;
-        std::optional<service::PendingFill> service_fill;
         Inheritance inheritance;
     };
 
@@ -49,11 +45,8 @@ private:
     void grow_pools();
     void take_from_service();
     void fill();
-    void verify();
-    void guard_reservations();
-    void start_pinner();
-    void start_filler();
     void hand_over();
+    void start_companion();
 
     void show(const prealloc::FillProgress& progress);
     void warn(plan::Notice notice);
@@ -68,7 +61,6 @@ private:
     prealloc::PoolLock lock_;
     std::set<prealloc::PoolId> ever_locked_;
     Holdings held_;
-    bool grows_by_filling_ = false; ///< and so any failure is put down to that
     plan::Notices warnings_;
     bool has_waited_for_pages_ = false;
     std::size_t claims_lost_ = 0;

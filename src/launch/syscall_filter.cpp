@@ -21,10 +21,12 @@ namespace launch {
 namespace {
 
 bool has_forked = false;
+bool may_trace = false;
 
 /// The fork is itself a call that QEMU may not make, so a launch that needs none goes without.
 bool may_need_more_calls(const qemu::Guest& guest, const plan::Settings& settings) {
-    return settings.changes_the_guest() || !guest.line.configs.empty() ||
+    return settings.changes_the_guest() || settings.background_fill ||
+           !guest.line.configs.empty() ||
            std::any_of(guest.backends.begin(), guest.backends.end(),
                        [](const qemu::Backend& backend) {
                            return backend.hugetlb || !backend.mem_path.empty() ||
@@ -44,6 +46,14 @@ bool has_forked_under_filter() {
     return has_forked;
 }
 
+std::string why_filter_forbids_tracing() {
+    if (!has_syscall_filter() || may_trace) {
+        return {};
+    }
+    return has_forked ? "a seccomp filter kills for tracing"
+                      : "a seccomp filter may forbid tracing, which gains nothing on one node";
+}
+
 void require_harmless_filter(const qemu::Guest& guest, const plan::Settings& settings) {
     if (!has_syscall_filter() || !may_need_more_calls(guest, settings)) {
         return;
@@ -59,16 +69,21 @@ void require_harmless_filter(const qemu::Guest& guest, const plan::Settings& set
         for (const long call :
              {SYS_sched_setaffinity, SYS_get_mempolicy, SYS_set_mempolicy, SYS_mbind,
               SYS_move_pages, SYS_flock, SYS_memfd_create, SYS_ftruncate, SYS_linkat,
-              SYS_pidfd_open, SYS_inotify_init1, SYS_socketpair, SYS_statfs}) {
+              SYS_pidfd_open, SYS_socketpair, SYS_statfs}) {
+            ::syscall(call, -1L, -1L, -1L, -1L, -1L, -1L);
+        }
+        [[maybe_unused]] const auto told = ::write(survived.write_end.get(), "y", 1);
+        for (const long call : {SYS_ptrace, SYS_process_vm_writev, SYS_getxattr, SYS_waitid}) {
             ::syscall(call, -1L, -1L, -1L, -1L, -1L, -1L);
         }
         ::_exit(::write(survived.write_end.get(), "y", 1) == 1 ? 0 : 1);
     }
     has_forked = true;
     survived.write_end.reset();
-    const bool has_survived = !prealloc::read_all(survived.read_end.get(), "a pipe", 1).empty();
+    const auto trials = prealloc::read_all(survived.read_end.get(), "a pipe", 2).size();
     ::waitpid(child, nullptr, 0);
-    if (!has_survived) {
+    may_trace = trials == 2;
+    if (trials == 0) {
         throw prealloc::Error("a seccomp filter would kill the launcher for placing memory or "
                               "threads; allow systemd's "
                               "@resources, or set SystemCallErrorNumber=EPERM");

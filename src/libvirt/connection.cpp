@@ -8,6 +8,7 @@
 
 #include <fmt/core.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -53,9 +54,9 @@ std::string last_line_of(int file) {
 
 Connection::Connection(std::string uri, Access access, std::chrono::seconds patience)
     : uri_(uri_or_default(std::move(uri))), patience_(patience) {
-    spawn();
+    spawn(access);
     try {
-        ask({{"do", "open"}, {"uri", uri_}, {"write", access == Access::write}});
+        ask({{"do", "open"}, {"uri", uri_}, {"write", access != Access::read}});
     } catch (const prealloc::Error& error) {
         reap(2s);
         throw Unreachable(error.what());
@@ -66,7 +67,7 @@ Connection::~Connection() {
     reap(5s);
 }
 
-void Connection::spawn() {
+void Connection::spawn(Access access) {
     auto [ours, theirs] = launch::make_socket_pair();
     // An embedded driver logs there, and the loader names a library that it cannot find.
     child_output_ = prealloc::Descriptor(::memfd_create("libvirt-output", MFD_CLOEXEC));
@@ -78,6 +79,9 @@ void Connection::spawn() {
         prealloc::throw_errno("start", "qemu-prealloc-libvirt");
     }
     if (child_ == 0) {
+        if (access != Access::write) { // a change is finished even if we are killed
+            ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+        }
         become_gateway(theirs.get(), child_output_.get());
     }
     socket_ = std::move(ours);
@@ -138,6 +142,11 @@ std::vector<DomainId> Connection::ids() {
 
 std::optional<Domain> Connection::describe(const DomainId& id) {
     const Message answer = ask({{"do", "describe"}, {"uuid", id.uuid}});
+    return answer.is_null() ? std::nullopt : std::optional(answer.get<Domain>());
+}
+
+std::optional<Domain> Connection::find(const std::string& name) {
+    const Message answer = ask({{"do", "find"}, {"name", name}});
     return answer.is_null() ? std::nullopt : std::optional(answer.get<Domain>());
 }
 

@@ -21,7 +21,8 @@ public:
 /// neither libvirt nor libxml2. Every failure is a `prealloc::Error` of one line with a remedy.
 class Connection {
 public:
-    enum class Access { read, write };
+    /// To `convert` a domain to a command line needs the right to write, but changes nothing.
+    enum class Access { read, convert, write };
     /// For each answer. libvirt probes a QEMU that is new to it, which can take most of a minute.
     static constexpr std::chrono::seconds usual_patience{120};
 
@@ -36,7 +37,11 @@ public:
     /// These, in this order and each once. A UUID will do for a name.
     [[nodiscard]] std::vector<Domain> domains(const std::vector<std::string>& names);
 
-    /// Its next start, which is from its managed save if it has one. These two need `write`.
+    [[nodiscard]] std::optional<Domain> find(const std::string& name);
+    /// Those of all domains, by name.
+    [[nodiscard]] std::vector<DomainId> ids();
+
+    /// Its next start, which is from its managed save if it has one. These two need `convert`.
     [[nodiscard]] Start start_of(const Domain& domain);
     [[nodiscard]] Start start_of_xml(const std::string& xml);
 
@@ -48,9 +53,8 @@ public:
 
 private:
     nlohmann::json ask(const nlohmann::json& request);
-    [[nodiscard]] std::vector<DomainId> ids();
     [[nodiscard]] std::optional<Domain> describe(const DomainId& id);
-    void spawn();
+    void spawn(Access access);
     /// Returns the child's wait status.
     int reap(std::chrono::seconds grace);
 

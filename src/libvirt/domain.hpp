@@ -20,7 +20,9 @@ struct Domain {
     std::string saved_emulator;   ///< in its managed save
     std::string unreadable_save;  ///< why libvirt cannot read its managed save
     bool uses_hugepages = false;
-    bool preallocates = false; ///< <allocation mode='immediate'/>
+    bool preallocates = false; ///< by <allocation mode='immediate'/>, <locked/> or VFIO
+    /// Where all its vCPUs are pinned, if they are and its memory is bound to no node.
+    std::vector<std::string> cpus_without_numatune;
 
     [[nodiscard]] bool is_running() const { return !running_emulator.empty(); }
     [[nodiscard]] bool is_persistent() const { return !emulator.empty(); }

@@ -28,14 +28,13 @@ void count_as_free(const std::optional<status::RunningGuest>& guest, plan::Facts
             facts.claimed_cpus = facts.claimed_cpus - vcpu.cpus;
         }
     }
-    // QEMU has mapped only those pages of a background fill that its guest has touched.
+    // A background fill has reserved pages that are on no node yet.
     if (!guest || !guest->pages ||
-        (guest->background_fill && guest->background_fill->found.empty())) {
+        (guest->background_fill && guest->background_fill->state != "full")) {
         facts.ledger = facts.ledger.with_used_pages_as_stock();
         return;
     }
-    for (const auto& [id, pages] :
-         guest->background_fill ? guest->background_fill->found : *guest->pages) {
+    for (const auto& [id, pages] : *guest->pages) {
         if (const auto pool = facts.ledger.pools.find(id.page_size);
             pool != facts.ledger.pools.end()) {
             pool->second.nodes[id.node].free += pages;
@@ -86,8 +85,7 @@ void note_reliance_on_stock(std::vector<Member>& members, const plan::Ledger& le
             relies = relies || (taken[id] > pages.free && pages.available() > pages.free);
         }
         if (relies && !member.is_wrapped) {
-            member.notes.emplace_back("it needs pages that the service holds, which plain QEMU "
-                                      "cannot take; first use 'qemu-prealloc enable' or 'drain'");
+            member.admission->problems.push_back({plan::Kind::stock_out_of_reach});
         }
     }
 }
@@ -131,7 +129,8 @@ Forecast forecast(std::vector<Member> members, const std::string& socket,
         }
     }
     note_reliance_on_stock(members, ledger);
-    return {std::move(members), std::move(fleet.pools), std::move(fleet.cpu_shortages)};
+    return {std::move(members), std::move(fleet.pools), std::move(fleet.cpu_shortages),
+            std::move(fleet.excess)};
 }
 
 } // namespace libvirt

@@ -26,6 +26,7 @@ struct Forecast {
     std::vector<Member> members;
     std::vector<plan::PoolBalance> pools;
     std::vector<plan::CpuShortage> cpu_shortages;
+    prealloc::PageCounts excess; ///< as in `plan::Fleet`
 
     [[nodiscard]] std::size_t misfits() const;
 };

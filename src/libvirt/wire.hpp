@@ -14,7 +14,8 @@ using Message = nlohmann::json;
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DomainId, name, uuid)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Domain, name, uuid, emulator, running_emulator, saved_emulator,
-                                   unreadable_save, uses_hugepages, preallocates)
+                                   unreadable_save, uses_hugepages, preallocates,
+                                   cpus_without_numatune)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Start, name, uuid, argv, environment, emulator_cpus, vcpu_cpus,
                                    vcpu_pins, memory_mode, memory_nodes, cell_nodes, asks_numad,
                                    runs_as_root)

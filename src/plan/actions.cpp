@@ -25,6 +25,11 @@ bool is_named(const Backend& backend, const Facts& facts) {
                                (path->kind == PathFacts::Kind::new_file && backend.share));
 }
 
+bool is_shared_file(const BackendPlan& item) {
+    return item.backend.share &&
+           (item.store == Store::directory || item.store == Store::named_file);
+}
+
 void find_store(const Facts& facts, BackendPlan& item) {
     const Backend& backend = item.backend;
     const PathFacts* path = path_of(backend, facts);
@@ -89,40 +94,6 @@ std::string why_hands_off(const Inputs& inputs, const Backend& backend) {
     return {};
 }
 
-/// Why QEMU must make this guest's hugepage files itself; empty if we may.
-std::string why_no_handover(const Inputs& inputs, const BackendPlan& item) {
-    const auto& backends = inputs.guest.backends;
-    const auto is_named_shared = [&](const Backend& other) {
-        return other.is_guest_ram() && other.share && is_named(other, inputs.facts);
-    };
-    if (!inputs.settings.handover) {
-        return "the hand-over is turned off";
-    }
-    if (item.store == Store::named_file) {
-        return {};
-    }
-    // Such a migration skips every shared block, and ours would be one that nobody else can open.
-    if (inputs.guest.ignores_shared ||
-        std::any_of(backends.begin(), backends.end(), is_named_shared)) {
-        return "the guest may be meant for an x-ignore-shared migration";
-    }
-    if (inputs.facts.free_descriptors.size() < most_descriptors(inputs.guest)) {
-        return "the limit on open files leaves no room for a hand-over";
-    }
-    // The guard follows each discard with a short gap, and such a guest discards all the time.
-    if (item.keeps_reservation && inputs.guest.devices.reports_free_pages &&
-        !item.moved_to_hugepages) {
-        return "with free page reporting, only a private mapping keeps its pages reserved";
-    }
-    if (item.keeps_reservation && !has_room_for_helpers(inputs)) {
-        return "the limit on processes leaves no room for keeping its pages reserved";
-    }
-    if (item.keeps_reservation) {
-        return inputs.facts.failed.guard;
-    }
-    return {};
-}
-
 std::string why_not_movable(const Facts& facts, const Backend& backend) {
     if (is_named(backend, facts)) {
         return "it is a named file, which may hold data";
@@ -154,49 +125,60 @@ void move_to_hugepages(const Inputs& inputs, BackendPlan& item, Plan& plan) {
     }
 }
 
-std::pair<Action, std::string> hugepage_action(const Inputs& inputs, const BackendPlan& item) {
-    if (!inputs.facts.host.pools.contains(item.page_size)) {
-        return {Action::leave, "this host has no pages of " + format_size(item.page_size)};
+/// Why a backend that we may touch is left all the same; empty if it is not.
+std::string why_left(const Facts& facts, const BackendPlan& item) {
+    if (item.page_size != 0) {
+        if (!facts.host.pools.contains(item.page_size)) {
+            return "this host has no pages of " + format_size(item.page_size);
+        }
+        if (item.backend.size % item.page_size != 0) {
+            return "its size is not a multiple of its page size";
+        }
+        return is_shared_file(item) ? facts.failed.fill : "";
     }
-    if (item.backend.size % item.page_size != 0) {
-        return {Action::leave, "its size is not a multiple of its page size"};
+    if (const PathFacts* path = path_of(item.backend, facts);
+        path != nullptr && !path->is_on_tmpfs) {
+        return "it is a device, or a file on a disk";
     }
-    if (const auto& failure = inputs.facts.failed.fill; !failure.empty()) {
-        return {item.moved_to_hugepages ? Action::delegate : Action::leave, failure};
-    }
-    if (auto why = why_no_handover(inputs, item); !why.empty()) {
-        return {Action::delegate, std::move(why)};
-    }
-    if (item.store == Store::named_file) {
-        return {Action::fill, "a named hugetlbfs file, filled in place"};
-    }
-    return {Action::fill, item.moved_to_hugepages ? "moved to hugepages and handed over"
-                                                  : "hugepages, handed over"};
-}
-
-std::pair<Action, std::string> ordinary_action(const Inputs& inputs, const BackendPlan& item) {
-    const IdSet& named = item.backend.policy.nodes;
     if (!item.preallocates) {
-        return {Action::leave, "ordinary memory, and no preallocation is asked for"};
+        return "ordinary memory, and no preallocation is asked for";
     }
-    if (!named.empty() && (named & inputs.facts.host.self.allowed_nodes).empty()) {
-        return {Action::leave, "none of its host-nodes can be used"};
-    }
-    if (!item.backend.prealloc) {
-        return {Action::delegate,
-                fmt::format("ordinary memory, which {} would fault in on one thread",
-                            inputs.guest.pins_for_dma ? "VFIO" : "mem-lock")};
-    }
-    return {Action::delegate, "ordinary memory, which QEMU fills faster in its own address space"};
+    const IdSet& named = item.backend.policy.nodes;
+    return !named.empty() && (named & facts.host.self.allowed_nodes).empty()
+               ? "none of its host-nodes can be used"
+               : "";
 }
 
-/// The service's pages count against neither our cgroup nor a mount, so it must not dodge a limit.
-bool may_be_supplied(const Facts& facts, const BackendPlan& item) {
-    const auto& limits = facts.ledger.cgroup_limits;
+std::string kind_of_memory(const qemu::Guest& guest, const BackendPlan& item) {
+    if (item.page_size != 0) {
+        return item.moved_to_hugepages ? "moved to hugepages" : "hugepages";
+    }
+    return item.backend.prealloc
+               ? "ordinary memory"
+               : fmt::format("ordinary memory that {} would fault in on one thread",
+                             guest.pins_for_dma ? "VFIO" : "mem-lock");
+}
 
-    return facts.has_service && item.is_handed_over() && item.limited_mount.empty() &&
-           std::none_of(limits.begin(), limits.end(),
-                        [&](const auto& limit) { return limit.page_size == item.page_size; });
+/// Only a file that is shared already can be filled beforehand, and stay what it is.
+void choose_method(const Inputs& inputs, BackendPlan& item) {
+    const auto fill = [&](Method method, std::string reason) {
+        item.action = Action::fill;
+        item.method = method;
+        item.reason = std::move(reason);
+    };
+    const bool has_descriptors =
+        inputs.facts.free_descriptors.size() >= most_descriptors(inputs.guest);
+    if (inputs.settings.handover && item.store == Store::named_file) {
+        fill(Method::named_file, "a named hugetlbfs file, filled before QEMU starts");
+    } else if (inputs.settings.handover && is_shared_file(item) && has_descriptors &&
+               !inputs.facts.restrictions.runs_a_script) {
+        fill(Method::handover, "shared hugepages, handed over");
+    } else if (auto why = why_not_in_place(inputs); !why.empty()) {
+        item.action = Action::delegate;
+        item.reason = std::move(why);
+    } else {
+        fill(Method::in_place, kind_of_memory(inputs.guest, item) + ", filled in place");
+    }
 }
 
 void infer_preallocation(const Inputs& inputs, BackendPlan& item) {
@@ -240,6 +222,39 @@ prealloc::MemoryPolicy binding_of(const Backend& backend, const prealloc::Host& 
 
 } // namespace
 
+bool is_suppliable(const Facts& facts, const BackendPlan& item) {
+    return item.is_handed_over() && item.limited_mount.empty() &&
+           std::ranges::count(facts.ledger.cgroup_limits, item.page_size,
+                              &prealloc::HugetlbLimit::page_size) == 0;
+}
+
+std::string why_not_in_place(const Inputs& inputs) {
+    const qemu::Guest& guest = inputs.guest;
+    const Facts& facts = inputs.facts;
+    if (!inputs.settings.handover) {
+        return "the hand-over is turned off";
+    }
+    if (guest.line.has("preconfig")) {
+        return "under -preconfig, QEMU cannot be held at the right moment";
+    }
+    if (guest.records_or_replays) {
+        return "another monitor would upset record and replay";
+    }
+    if (!has_room_for_helpers(inputs)) {
+        return "the limit on processes leaves no room for the companion";
+    }
+    if (facts.free_descriptors.size() < most_descriptors(guest) - guest.backends.size()) {
+        return "the limit on open files leaves no room for a monitor";
+    }
+    for (const std::string& why :
+         {facts.restrictions.why_untraceable, facts.failed.tracing, facts.failed.companion}) {
+        if (!why.empty()) {
+            return why;
+        }
+    }
+    return {};
+}
+
 bool may_use_hugepages(const Inputs& inputs) {
     const auto& backends = inputs.guest.backends;
     return inputs.settings.hugepages != 0 ||
@@ -255,7 +270,6 @@ void choose_actions(const Inputs& inputs, Plan& plan) {
     for (const Backend& backend : inputs.guest.backends) {
         BackendPlan item;
         item.backend = backend;
-        const qemu::Guest& guest = inputs.guest;
         item.binding = binding_of(backend, inputs.facts.host);
         item.reason = why_hands_off(inputs, backend);
         find_store(inputs.facts, item);
@@ -266,16 +280,19 @@ void choose_actions(const Inputs& inputs, Plan& plan) {
                    item.page_size != inputs.settings.hugepages) {
             plan.warnings.push_back({Kind::keeps_page_size, {backend.id, Bytes{item.page_size}}});
         }
-        item.keeps_reservation = guest.may_discard() && (!backend.share || item.moved_to_hugepages);
+        item.reason = item.reason.empty() ? why_left(inputs.facts, item) : item.reason;
         if (item.reason.empty()) {
-            std::tie(item.action, item.reason) =
-                item.page_size != 0 ? hugepage_action(inputs, item) : ordinary_action(inputs, item);
+            choose_method(inputs, item);
         }
         const FailedSteps& failed = inputs.facts.failed;
-        item.is_fallback = item.reason == failed.fill || item.reason == failed.guard;
-        item.near_nodes = item.action == Action::delegate ? near_nodes_of(inputs, item) : IdSet{};
-        item.supplied = may_be_supplied(inputs.facts, item);
+        item.is_fallback = item.reason == failed.fill || item.reason == failed.tracing ||
+                           item.reason == failed.companion;
+        item.near_nodes = item.action != Action::leave ? near_nodes_of(inputs, item) : IdSet{};
+        item.supplied = inputs.facts.has_service && is_suppliable(inputs.facts, item);
         item.reason += item.supplied ? " from the service" : "";
+        item.reason += item.moved_to_hugepages && inputs.guest.devices.has_balloon
+                           ? "; its balloon no longer returns memory to the host, only to the pool"
+                           : "";
         plan.backends.push_back(std::move(item));
     }
     if (inputs.guest.backends.empty() &&

@@ -28,7 +28,7 @@ public:
         for (BackendPlan& item : plan_.backends) {
             write_backend(item);
         }
-        if (plan_.pin_rules.changes_masks(plan_.pins)) {
+        if (plan_.pins_vcpus() || plan_.fills_in_place() || plan_.checks_libvirts_pins) {
             plan_.monitor_fd = next_fd();
             changes_.config =
                 qemu::monitor_config(plan_.monitor_fd, inputs_.facts.features.monitor_objects);
@@ -70,10 +70,9 @@ private:
             !backend.has_block_naming) {
             edits.push_back({qemu::block_naming_key, false});
         }
-        if (item.in_background) {
+        if (item.is_in_place()) {
             edits.push_back({"prealloc", false});
-        } else if (!backend.prealloc &&
-                   (item.moved_to_hugepages || item.action == Action::delegate)) {
+        } else if (!backend.prealloc && item.action == Action::delegate) {
             edits.push_back({"prealloc", true});
         }
         if (item.touch_policy || item.nodes_assigned) {
@@ -83,7 +82,7 @@ private:
         }
         if (item.action == Action::delegate) {
             append(edits, prealloc_threads(item));
-        } else if (item.is_handed_over() && !item.in_background) {
+        } else if (item.is_handed_over()) {
             append(edits, mapping_threads(item));
         }
 
@@ -96,14 +95,12 @@ private:
 
     Edits hand_over(BackendPlan& item) {
         item.fd = next_fd();
-        return {{"qom-type", std::string("memory-backend-file")},
-                {"mem-path", prealloc::descriptor_path(item.fd)},
-                {"share", true}, // a private mapping would copy every page
-                // QEMU never closes the descriptor, so an unplugged DIMM would keep its pages.
-                {"discard-data", true},
-                {"hugetlb"},
-                {"hugetlbsize"},
-                {"seal"}};
+        Edits edits{{"mem-path", prealloc::descriptor_path(item.fd)}};
+        // QEMU never closes the descriptor, so an unplugged DIMM would keep its pages.
+        if (item.backend.use == Backend::Use::dimm) {
+            edits.push_back({"discard-data", true});
+        }
+        return edits;
     }
 
     static Edits as_huge_memfd(const BackendPlan& item) {
@@ -125,7 +122,7 @@ private:
         constexpr std::uint64_t worth_probing_qemu = 4096; // pages
         const auto cpus = inputs_.facts.host.self.cpu_mask.size();
         if (item.pages() < worth_probing_qemu || item.backend.has_prealloc_threads ||
-            !(item.backend.prealloc.value_or(false) || item.moved_to_hugepages) ||
+            !item.backend.prealloc.value_or(false) ||
             inputs_.guest.processors.at_start.size() >= cpus ||
             !inputs_.facts.features.modern_backends) {
             return {};

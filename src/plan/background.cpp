@@ -34,49 +34,86 @@ std::string why_not_this_guest(const Inputs& inputs) {
     }
     if (facts.restrictions.spare_threads <
         threads_under_load(guest) + most_helper_tasks + most_filler_threads(inputs)) {
-        return "the limit on processes leaves no room for the filler";
+        return "the limit on processes leaves no room for the workers";
     }
-    return facts.failed.background;
+    for (const std::string& why :
+         {why_not_in_place(inputs), facts.restrictions.why_out_of_reach, facts.failed.background}) {
+        if (!why.empty()) {
+            return why;
+        }
+    }
+    return {};
 }
 
-std::string why_not_this_backend(const Facts& facts, const BackendPlan& item) {
-    const IdSet nodes = prealloc::nodes_of(item.shares);
-    if (item.page_size == 0) {
-        return "ordinary RAM is not handed over";
+IdSet nodes_in(const BackendPlan& item) {
+    IdSet nodes;
+    for (const auto& extent : item.extents) {
+        nodes.insert(extent.node);
     }
-    if (!item.is_handed_over()) {
-        return item.action == Action::fill ? "others may open a named file"
-                                           : "it is not handed over";
+    return nodes;
+}
+
+/// Unbound ordinary memory needs none: where the guest touches it first is as good a place.
+bool needs_policy(const prealloc::Host& host, const BackendPlan& item) {
+    return host.memory_nodes().size() > 1 &&
+           (item.page_size != 0 || item.binding.mode != Policy::none ||
+            !item.favoured_nodes.empty());
+}
+
+PageCounts even_shares(const BackendPlan& item) {
+    const auto units = prealloc::pages_for(item.backend.size, item.extent_unit);
+    return interleaved_counts(units - item.present_pages, nodes_in(item));
+}
+
+std::string why_not_this_backend(const Inputs& inputs, const Plan& plan, const BackendPlan& item) {
+    const Facts& facts = inputs.facts;
+    if (item.page_size == 0 && !clearly_fits(inputs, plan)) {
+        return "ordinary memory cannot be reserved, and there is little to spare";
     }
-    if (item.overcommits || nodes.empty()) {
+    if (item.overcommits) {
         return "overcommitted pages cannot be reserved on their nodes";
     }
-    if (item.shares != interleaved_counts(item.pages(), nodes)) {
-        return "no policy would keep its uneven shares of several nodes";
+    if (std::ranges::any_of(facts.ledger.cgroup_limits, [&](const auto& limit) {
+            return limit.page_size == item.page_size && !limit.reserved_bytes;
+        })) {
+        return "its pages cannot be reserved under the cgroup's limit";
     }
-    if (facts.host.memory_nodes().size() > 1 &&
-        (!facts.restrictions.may_bind_memory || nodes.ids().back() >= qemu::host_node_limit)) {
-        return "QEMU cannot be told its nodes";
+    if (item.page_size != 0 && item.shares.empty()) {
+        return "its file is full";
     }
-    // Stock is laid out in one piece for each node, and half of it would be lost to interleaving.
-    const PoolPages& pool = facts.ledger.pools.at(item.page_size);
-    if (item.supplied && nodes.size() > 1 && item.binding.mode != Policy::interleave &&
-        std::all_of(item.shares.begin(), item.shares.end(), [&](const auto& share) {
-            return pool.on(share.first).stock >= share.second;
+    if (item.supplied && std::ranges::all_of(item.shares, [&](const auto& share) {
+            return facts.ledger.pools.at(item.page_size).on(share.first).stock >= share.second;
         })) {
         return "the service has it in stock";
+    }
+    if (!needs_policy(facts.host, item)) {
+        return {};
+    }
+    const PageCounts even = even_shares(item);
+    if (!std::ranges::all_of(item.extents, [&](const auto& extent) {
+            return item.page_size == 0 ? extent.count == count_on(even, extent.node)
+                                       : item.shares == even;
+        })) {
+        return "no policy would keep its uneven shares of several nodes";
+    }
+    if (!facts.restrictions.may_bind_memory ||
+        nodes_in(item).ids().back() >= qemu::host_node_limit) {
+        return "QEMU cannot be told its nodes";
     }
     return {};
 }
 
 void move_to_background(const prealloc::Host& host, BackendPlan& item) {
-    const IdSet nodes = prealloc::nodes_of(item.shares);
+    if (!item.is_in_place()) {
+        item.reason = "shared hugepages, filled in place";
+    }
+    item.method = Method::in_place;
     item.in_background = true;
-    item.reserves = true;
+    item.supplied = false;
     item.spill_nodes = host.self.allowed_nodes;
-    if (host.memory_nodes().size() > 1) {
+    if (const IdSet nodes = nodes_in(item); needs_policy(host, item)) {
         item.touch_policy = {nodes.size() == 1 ? Policy::preferred : Policy::interleave, nodes};
-        item.extents = lay_out(item, nodes);
+        item.extents = lay_out(item, even_shares(item), nodes);
     }
 }
 
@@ -88,16 +125,14 @@ void choose_background(const Inputs& inputs, Plan& plan) {
     }
     const std::string for_all = why_not_this_guest(inputs);
     for (BackendPlan& item : plan.backends) {
-        if (item.action == Action::leave || !plan.problems.empty()) {
+        if (item.action != Action::fill || !plan.problems.empty()) {
             continue;
         }
-        item.why_foreground = item.page_size == 0 || for_all.empty()
-                                  ? why_not_this_backend(inputs.facts, item)
-                                  : for_all;
+        item.why_foreground = for_all.empty() ? why_not_this_backend(inputs, plan, item) : for_all;
         if (item.why_foreground.empty()) {
             move_to_background(inputs.facts.host, item);
         }
-        item.reason += item.in_background ? ", and filled in the background"
+        item.reason += item.in_background ? " and in the background"
                                           : "; not in the background, as " + item.why_foreground;
     }
     plan.added_threads += plan.fills_in_background() ? most_filler_threads(inputs) : 0;

@@ -50,9 +50,15 @@ IdSet thin_out(const IdSet& cpus, unsigned count, const std::vector<prealloc::Co
 void warn_if_confined(const Inputs& inputs, Plan& plan) {
     const prealloc::Host& host = inputs.facts.host;
     IdSet nodes;
+    bool is_our_fill = true;
+    bool could_be_served = !inputs.facts.has_service;
     for (const BackendPlan& item : plan.backends) {
-        if (item.action != Action::leave && !item.supplied) {
+        if (item.action != Action::leave && !item.supplied &&
+            !(item.is_in_place() && plan.borrows_cpus)) {
             nodes |= fill_nodes_of(host, item);
+            is_our_fill = is_our_fill && item.action == Action::fill;
+            could_be_served =
+                could_be_served && (item.is_in_place() || is_suppliable(inputs.facts, item));
         }
     }
     const IdSet& listed = inputs.settings.fill_cpus;
@@ -60,12 +66,21 @@ void warn_if_confined(const Inputs& inputs, Plan& plan) {
     const IdSet wanted = listed.empty() ? spare : spare & listed;
     const IdSet used = fill_cpus_for(inputs, nodes);
     const auto threads = inputs.settings.threads * nodes.size();
-    if (used.size() >= wanted.size() || (threads != 0 && used.size() >= threads)) {
+    const bool is_remote = !wanted.empty() && (used & host.cpus_of(nodes)).empty();
+    if (!is_remote && (used.size() >= wanted.size() || (threads != 0 && used.size() >= threads))) {
         return;
     }
-    plan.warnings.push_back(
-        {host.self.allowed_cpus.includes(wanted) ? Kind::fill_masked : Kind::fill_confined,
-         {Named{"CPU", used}, wanted.to_string()}});
+    Notice& notice = plan.warnings.emplace_back(
+        is_remote ? Notice{Kind::fill_remote,
+                           {Named{"node", nodes}, Named{"node", host.nodes_with(used)}}}
+                  : Notice{Kind::fill_cramped, {Named{"CPU", used}, wanted.to_string()}});
+    if (is_our_fill && host.self.allowed_cpus.includes(wanted)) {
+        notice.sequel.push_back({Kind::fill_masked});
+    } else if (could_be_served) {
+        notice.sequel.push_back({Kind::fill_confined});
+    } else {
+        notice.sequel.push_back({Kind::widen_emulatorpin, {Named{"CPU", wanted}}});
+    }
 }
 
 } // namespace
@@ -107,16 +122,38 @@ Facts beside_running_guests(Facts facts, const IdSet& own_cpus) {
     return facts;
 }
 
+bool lands_as_planned(const prealloc::Host& host, const Plan& plan, const BackendPlan& item,
+                      const prealloc::Extent& extent) {
+    const auto [mode, named] = item.mapping_policy();
+    const IdSet nodes = named & host.self.allowed_nodes;
+    if (!item.is_in_place() || mode == prealloc::Policy::none) { // the worker's policy decides
+        return true;
+    }
+    if (mode == prealloc::Policy::interleave || nodes.size() == 1) {
+        return nodes.ids().at(extent.first % nodes.size()) == extent.node;
+    }
+    // Of several nodes, `bind` takes the toucher's. For `preferred` that depends on QEMU's version.
+    return mode == prealloc::Policy::bind &&
+           host.cpus_of({extent.node}).includes(plan.crews.at(extent.node).cpus);
+}
+
 void choose_crews(const Inputs& inputs, Plan& plan) {
-    const auto beside =
-        plan.fills_in_background() && inputs.settings.fill_cpus.empty()
-            ? std::optional(beside_running_guests(inputs.facts, plan.pins.dedicated))
-            : std::nullopt;
+    Facts facts = inputs.facts;
+    plan.borrows_cpus =
+        facts.has_service && inputs.guest.run_by_libvirt && plan.fills_in_place() &&
+        std::ranges::all_of(plan.backends, [](const BackendPlan& item) {
+            return item.action != Action::fill || item.is_in_place() || item.supplied;
+        });
+    if (plan.borrows_cpus) {
+        facts.host.self.allowed_cpus = facts.host.self.cpu_mask = facts.host.online_cpus;
+    }
+    if (plan.fills_in_background() && inputs.settings.fill_cpus.empty()) {
+        facts = beside_running_guests(std::move(facts), plan.pins.dedicated);
+    }
     for (const BackendPlan& item : plan.backends) {
         for (const auto& extent : item.extents) {
             if (!plan.crews.contains(extent.node)) {
-                plan.crews[extent.node] =
-                    crew_for(beside ? *beside : inputs.facts, inputs.settings, extent.node);
+                plan.crews[extent.node] = crew_for(facts, inputs.settings, extent.node);
             }
         }
     }

@@ -24,25 +24,25 @@ void cut_up(Extent range, const std::vector<int>& nodes, PageCounts& left,
 }
 
 /// The kernel does not say which pages of a file are holes, so the workers go over all of it.
-PageCounts shares_of_whole_file(const BackendPlan& item, const IdSet& nodes) {
+PageCounts shares_of_whole_file(const BackendPlan& item, PageCounts shares, const IdSet& nodes) {
     PageCounts room;
-    for (const int node : item.shares.empty() ? nodes : prealloc::nodes_of(item.shares)) {
+    for (const int node : shares.empty() ? nodes : prealloc::nodes_of(shares)) {
         room[node] = item.present_pages;
     }
-    PageCounts shares = item.shares;
     add_to(shares, spread(item.present_pages, room));
     return shares;
 }
 
 } // namespace
 
-std::vector<Extent> lay_out(const BackendPlan& item, const IdSet& nodes) {
-    PageCounts left = shares_of_whole_file(item, nodes);
+std::vector<Extent> lay_out(const BackendPlan& item, const PageCounts& shares, const IdSet& nodes) {
+    PageCounts left = shares_of_whole_file(item, shares, nodes);
+    const auto pages = prealloc::total_pages(left);
     std::vector<Extent> extents;
     std::vector<Extent> homeless;
     if (item.touch_policy.value_or(item.binding).mode == prealloc::Policy::interleave) {
         std::uint64_t position = 0;
-        for (const auto& [node, count] : interleaved_counts(item.pages(), nodes)) {
+        for (const auto& [node, count] : interleaved_counts(pages, nodes)) {
             const Extent stripe{node, position++, count, nodes.size()};
             const auto at_home = std::min(count, count_on(left, node));
             cut_up(stripe, {node}, left, extents);
@@ -50,7 +50,7 @@ std::vector<Extent> lay_out(const BackendPlan& item, const IdSet& nodes) {
                 {node, stripe.first + at_home * stripe.stride, count - at_home, stripe.stride});
         }
     } else {
-        homeless.push_back({0, 0, item.pages(), 1});
+        homeless.push_back({0, 0, pages, 1});
     }
     // The named nodes first, so that what spills is the end of the file.
     std::vector<int> order = nodes.ids();

@@ -12,12 +12,11 @@ namespace plan {
 struct FailedSteps {
     /// The kernel had fewer pages than it seemed, so count on nothing uncertain.
     bool reservation = false;
-    bool parallel_growth = false;
     std::string growth;
     std::string fill;
     std::string background;
-    std::string guard;
-    bool pinner = false;
+    std::string tracing;
+    std::string companion;
 
     bool operator==(const FailedSteps&) const = default;
 };
@@ -26,6 +25,11 @@ struct FailedSteps {
 struct Restrictions {
     bool may_set_affinity = true;
     bool may_bind_memory = true;
+    /// Whatever else a script starts would inherit a file that is handed over, and keep it.
+    bool runs_a_script = false;
+    std::string why_untraceable; ///< why QEMU cannot safely be held; looked into only if need be
+    /// Why the companion could not get at QEMU's memory once it has let go of QEMU.
+    std::string why_out_of_reach;
     /// At least this many more threads can be made. It is measured only for a plan that adds some.
     std::uint64_t spare_threads = UINT32_MAX;
     std::optional<std::uint64_t> lockable_bytes;
@@ -51,6 +55,7 @@ struct Facts {
     std::vector<int> free_descriptors; ///< numbers that QEMU may inherit, ascending
     /// Ordinary memory that running guests are bound to, touched or not, by node.
     std::map<int, std::uint64_t> promised_bytes;
+    PageCounts owed_bytes; ///< ordinary memory that background fills are yet to take, by node
     bool has_service = false;
     bool may_have_stock = false; ///< also where there is a service that does not answer
     IdSet stock_nodes;           ///< where its stock for this guest is

@@ -32,8 +32,12 @@ Admission admission_of(const Plan& plan) {
     Admission admission;
     admission.problems = plan.problems;
     for (const Notice& notice : plan.warnings) {
-        (is_about_missing_pages(notice) ? admission.problems : admission.warnings)
-            .push_back(notice);
+        const bool is_fatal = is_about_missing_pages(notice) ||
+                              (notice.kind == Kind::ordinary_memory_short &&
+                               std::ranges::any_of(plan.backends, [](const BackendPlan& item) {
+                                   return item.page_size == 0 && item.is_resident;
+                               }));
+        (is_fatal ? admission.problems : admission.warnings).push_back(notice);
     }
     for (Notice& problem : admission.problems) {
         if (is_about_missing_pages(problem)) { // its remedy would be for this guest alone
@@ -84,8 +88,14 @@ Sizing size_once(const std::vector<Inputs>& guests, const Ledger& ledger) {
     for (const Inputs& guest : guests) {
         Plan plan = turns.plan(guest);
         const bool needs_more = !would_start(plan);
+        PageCounts largest = largest_pools(guest.facts.host);
         if (needs_more) {
-            plan = turns.plan_with_any_growth(guest);
+            plan = turns.plan_with_pools_of(guest, largest);
+        }
+        if (!would_start(plan)) { // to learn by how much the host is too small
+            std::ranges::for_each(largest,
+                                  [](auto& each) { each.second = std::uint64_t{1} << 56; });
+            plan = turns.plan_with_pools_of(guest, largest);
         }
         if (!would_start(plan)) {
             continue;
@@ -144,6 +154,50 @@ std::vector<PoolBalance> balances_of(const Ledger& ledger, Sizing& sizing) {
     return balances;
 }
 
+PageCounts excess_of(const std::vector<PoolBalance>& pools, const prealloc::Host& host) {
+    PageCounts bytes;
+    IdSet enlarged;
+    for (const PoolBalance& each : pools) {
+        bytes[each.pool.node] += (each.total + each.missing) * each.pool.page_size;
+        enlarged |= each.missing > 0 ? IdSet{each.pool.node} : IdSet{};
+    }
+    take_from(bytes, largest_pools(host));
+    return only(bytes, prealloc::nodes_of(bytes) & enlarged);
+}
+
+/// The worst order has those first that may use the most nodes.
+void try_other_orders(const std::vector<Inputs>& guests, const Ledger& ledger, Fleet& fleet) {
+    std::multimap<std::size_t, std::size_t, std::greater<>> by_freedom;
+    for (std::size_t index = 0; index < guests.size(); ++index) {
+        IdSet nodes;
+        for (const qemu::Backend& backend : guests[index].guest.backends) {
+            const IdSet& allowed = guests[index].facts.host.self.allowed_nodes;
+            nodes |= backend.policy.mode == prealloc::Policy::bind ? backend.policy.nodes : allowed;
+        }
+        if (fleet.admissions[index].starts()) {
+            by_freedom.emplace(nodes.size(), index);
+        }
+    }
+    Turns turns(ledger);
+    std::map<prealloc::PoolId, std::string> strays;
+    for (const auto& [freedom, index] : by_freedom) {
+        const Plan plan = turns.plan(guests[index]);
+        Admission& admission = fleet.admissions[index];
+        if (would_start(plan)) {
+            turns.start(guests[index], plan);
+            for (const auto& [pool, count] : pages_taken_by(plan)) {
+                if (!admission.pages.contains(pool) || admission.pages.at(pool) < count) {
+                    strays.emplace(pool, guests[index].guest.name);
+                }
+            }
+        } else if (const auto rival = std::ranges::find_first_of(
+                       strays, plan.short_pools, {}, [](const auto& each) { return each.first; });
+                   rival != strays.end()) {
+            admission.warnings.push_back({Kind::order_matters, {rival->second}});
+        }
+    }
+}
+
 } // namespace
 
 Fleet plan_fleet(const std::vector<Inputs>& guests, const Ledger& present) {
@@ -168,6 +222,10 @@ Fleet plan_fleet(const std::vector<Inputs>& guests, const Ledger& present) {
     Sizing sizing = size_pools(guests, ledger);
     fleet.pools = balances_of(ledger, sizing);
     fleet.cpu_shortages = std::move(sizing.cpu_shortages);
+    if (!guests.empty()) {
+        fleet.excess = excess_of(fleet.pools, guests.front().facts.host);
+        try_other_orders(guests, ledger, fleet);
+    }
     return fleet;
 }
 

@@ -35,6 +35,8 @@ struct Fleet {
     std::vector<Admission> admissions; ///< in the order of the guests
     std::vector<PoolBalance> pools;    ///< of each page size that the host has or a guest wants
     std::vector<CpuShortage> cpu_shortages;
+    /// The bytes by which a node is too small for those pools. No command may then be offered.
+    PageCounts excess;
 };
 
 /// Plans the guests in turn. Each finds `present`, not its own ledger, less what the earlier ones

@@ -15,7 +15,7 @@ inline constexpr std::uint64_t most_helper_tasks = 5;
 [[nodiscard]] std::uint64_t threads_under_load(const qemu::Guest& guest);
 [[nodiscard]] std::uint64_t descriptors_under_load(const qemu::Guest& guest);
 
-/// The background filler's, which count against the guest's limits too.
+/// Those of a background fill, which count against the guest's limits too.
 [[nodiscard]] std::uint64_t most_filler_threads(const Inputs& inputs);
 
 /// True if our helpers will not crowd QEMU out.

@@ -35,9 +35,7 @@ Ledger::Ledger(const prealloc::Host& host, const StockSummary& stock,
     for (const auto& [page_size, pool] : host.pools) {
         PoolPages& entry = pools[page_size];
         entry.reserved = pool.reserved;
-        const auto lent = owed.find({page_size, lent_overcommit});
-        entry.overcommit =
-            left_after(pool.overcommit_room(), lent != owed.end() ? lent->second : 0);
+        entry.overcommit = pool.overcommit_room();
         const PageCounts growable = growth_room(host, page_size);
         for (const auto& [node, counts] : pool.nodes) {
             const auto in =
@@ -52,6 +50,13 @@ Ledger::Ledger(const prealloc::Host& host, const StockSummary& stock,
                                  owed_here,      in(stock.pages),
                                  in(stock.kept), count_on(growable, node)};
         }
+    }
+    // A limit on use meets owed pages only as they are touched. The cgroup's own are those that it
+    // has reserved.
+    for (auto& limit : cgroup_limits) {
+        const auto all = prealloc::total_pages(pools[limit.page_size].by_node(&NodePages::owed));
+        limit.used_bytes += std::min(
+            all * limit.page_size, left_after(limit.reserved_bytes.value_or(0), limit.used_bytes));
     }
 }
 

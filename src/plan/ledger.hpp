@@ -42,9 +42,6 @@ struct StockSummary {
     prealloc::IdSet nodes;      ///< where the stock that suits it best is
 };
 
-/// Among owed pages, the node that stands for overcommit which a launch has raised for itself.
-inline constexpr int lent_overcommit = 1023;
-
 /// Who owns each hugepage of the host, and what limits one process's use of them.
 struct Ledger {
     std::map<std::uint64_t, PoolPages> pools; ///< by page size

@@ -87,6 +87,22 @@ Wording wording_of(Kind kind) {
         return {"; a launch waits for a stalled service where that could help, and pages that the "
                 "service holds come back when it stops"};
     // Memory
+    case Kind::unreserved_short:
+        return {"backend {0} has reserve=off and needs {1} pages of {2}, but {3}, so the guest "
+                "fails when it asks for more",
+                "enlarge the pool"};
+    case Kind::miscounted:
+        return {"the kernel's count of reserved pages of {0} is impossible, so the kernel alone "
+                "decides whether they suffice"};
+    case Kind::stock_out_of_reach:
+        return {"it needs pages that the service holds, which plain QEMU cannot take",
+                "first use 'qemu-prealloc enable' or 'drain'"};
+    case Kind::order_matters:
+        return {"it is refused if {0} starts first and takes its pages",
+                "bind that one to other nodes with <numatune>, or start this one before it"};
+    case Kind::away_from_vcpus:
+        return {"its memory goes to {0}, but its vCPUs are pinned to {1}",
+                "give the domain <numatune><memory nodeset='{2}'/></numatune>"};
     case Kind::spills:
         return {
             "backend {0} has policy={1} on {2}, which is short: {3} of its {4} pages go to {5}"};
@@ -97,7 +113,8 @@ Wording wording_of(Kind kind) {
         return {"{0} {1} of ordinary memory, but the cgroup's limit of {2} leaves {3}",
                 "raise {4}, or make the guest smaller"};
     case Kind::tmpfs_short:
-        return {"{0} {1} of ordinary memory, but the tmpfs {2} has a size of {3} and room for {4}",
+        return {"{0} {1} of ordinary memory, but the tmpfs {2} has a size of {3} and room for {4}, "
+                "and the guest dies when that is full",
                 "raise it with 'mount -o remount,size={5}M' on it"};
     case Kind::lock_limit_short:
         return {"{0} needs over {1} of locked memory, but RLIMIT_MEMLOCK is {2}",
@@ -121,15 +138,36 @@ Wording wording_of(Kind kind) {
                 "not verified"};
     case Kind::misplaced:
         return {"the pages of backend {0} are not where they were planned: {1}"};
+    case Kind::ran_short:
+        return {"{0}, so QEMU is ended before the guest runs: another program has taken pages, or "
+                "a limit such as a cgroup's or a tmpfs's was reached",
+                "'qemu-prealloc plan' with the same line says what is short"};
+    case Kind::fill_failed:
+        return {"the fill has failed, so QEMU is ended before the guest runs: {0}",
+                "with --no-handover, QEMU fills the memory itself"};
+    case Kind::ended_unfilled:
+        return {"QEMU ended before its memory was filled"};
+    case Kind::left_unfilled:
+        return {"{0}; no preallocation is asked for, so the guest starts without the rest"};
+    case Kind::not_held:
+        return {"QEMU did not map its memory as expected, so it was not held, and {0}",
+                "use --no-handover with this QEMU"};
+    case Kind::never_warm:
+        return {"backend {0} cannot start warm, as only a shared file on hugetlbfs can be handed "
+                "over",
+                "{1}"};
     // CPUs
+    case Kind::fill_cramped:
+        return {"<emulatorpin> or the domain's cpuset confines the fill to {0}, of {1}"};
+    case Kind::fill_remote:
+        return {"<emulatorpin> or the domain's cpuset has all pages of {0} zeroed from {1}"};
+    case Kind::widen_emulatorpin:
+        return {"; widen it to {0}"};
     case Kind::fill_confined:
-        return {"<emulatorpin> or the domain's cpuset confines the fill to {0}, of {1}",
-                "widen it, or set guest-group and let the service fill the hugepages: systemctl "
-                "enable --now "
-                "qemu-prealloc"};
+        return {"; widen it, or set guest-group and let the service lift that: systemctl enable "
+                "--now qemu-prealloc"};
     case Kind::fill_masked:
-        return {"<emulatorpin> or the domain's cpuset confines the fill to {0}, of {1}",
-                "set fill-cpus = \"all\" in the configuration"};
+        return {"; set fill-cpus = \"all\" in the configuration"};
     case Kind::fill_unbound:
         return {"pages may be zeroed from other nodes' CPUs, which is slower: this process may not "
                 "call sched_setaffinity"};

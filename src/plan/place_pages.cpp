@@ -12,17 +12,14 @@ namespace {
 using prealloc::Policy;
 using prealloc::total_pages;
 
-/// A backend that we leave counts too, if others must not take its pages or stock must make way.
-bool takes_pages(const Inputs& inputs, const BackendPlan& item) {
-    const Facts& facts = inputs.facts;
-    if (!facts.ledger.pools.contains(item.page_size) || facts.is_running) {
-        return false;
-    }
+/// The pages of a backend that we leave are locked and ordered only if others must not take them,
+/// or stock must make way. Otherwise its start costs no lock and no helper.
+bool is_booked(const Inputs& inputs, const BackendPlan& item) {
     if (!item.backend.reserve) { // it lives on what is free when the guest touches it
-        return item.backend.is_guest_ram() && facts.may_have_stock;
+        return item.backend.is_guest_ram() && inputs.facts.may_have_stock;
     }
     return item.action != Action::leave || item.is_resident || inputs.settings.grow_pool ||
-           inputs.settings.hugepages != 0 || facts.may_have_stock;
+           inputs.settings.hugepages != 0 || inputs.facts.may_have_stock || inputs.settings.domain;
 }
 
 PageDemand demand_of(const Facts& facts, const Plan& plan, const BackendPlan& item) {
@@ -30,6 +27,9 @@ PageDemand demand_of(const Facts& facts, const Plan& plan, const BackendPlan& it
     PageDemand demand{item.page_size, item.pages() - item.present_pages, item.binding};
     demand.need = item.must_fit() ? PageDemand::Need::certain : PageDemand::Need::optional;
     demand.need = backend.reserve ? demand.need : PageDemand::Need::leftover;
+    if (!backend.reserve && backend.plugged_size) {
+        demand.pages = std::min(demand.pages, *backend.plugged_size / item.page_size);
+    }
     demand.home = item.favoured_nodes;
     demand.favoured = facts.device_nodes_under(backend.guest_node);
     demand.favoured = demand.favoured.empty() ? facts.favoured_nodes() : demand.favoured;
@@ -80,7 +80,8 @@ void accept(const prealloc::Host& host, const Grant& grant, BackendPlan& item, P
     // The kernel holds a reservation against the caller's own policy, not the backend's.
     item.reserves = host.self.policy.mode != Policy::bind && !grant.overcommits;
     const IdSet nodes = usable_nodes(item.binding, host);
-    item.extents = lay_out(item, nodes);
+    item.extent_unit = item.page_size;
+    item.extents = lay_out(item, item.shares, nodes);
     warn_of_spill(item, nodes, plan);
 }
 
@@ -92,20 +93,23 @@ void decline(const Inputs& inputs, const Shortage& shortage, const MissingPages&
     const auto notice = [&](const char* outcome) {
         return shortage_notice(inputs.facts, item, shortage, missing, outcome);
     };
-    const bool is_moving =
-        std::any_of(plan.backends.begin(), plan.backends.end(), [&](const BackendPlan& other) {
-            return other.moved_to_hugepages && other.page_size == item.page_size;
-        });
+    const bool is_moving = std::ranges::any_of(plan.backends, &BackendPlan::moved_to_hugepages);
+    // QEMU's own mmap fails for want of these. Of a file with oddities we may misjudge the need,
+    // and before 5.0 a bare -mem-path falls back to ordinary memory.
+    const bool is_certain =
+        shortage.is_host_wide && item.backend.oddity.empty() &&
+        (item.backend.entry || item.preallocates || is_moving || inputs.settings.is_forecast);
     if (item.action == Action::leave) {
         // A guest that CPR takes over brings its pages along.
-        if (inputs.guest.untouchable.empty() && (item.is_resident || is_moving)) {
-            (is_moving && shortage.is_host_wide ? plan.problems : plan.warnings)
+        if (inputs.guest.untouchable.empty() || inputs.guest.is_confidential) {
+            (is_certain ? plan.problems : plan.warnings)
                 .push_back(notice("QEMU takes pages too: "));
         }
-    } else if (item.must_fit() || (item.preallocates && shortage.is_host_wide)) {
+    } else if (item.must_fit() || is_certain) {
         plan.problems.push_back(notice(""));
     } else {
         item.action = Action::leave;
+        item.method = Method::none;
         item.supplied = false;
         item.reason = "it does not fit, and no preallocation is asked for";
         plan.warnings.push_back(notice("not filling: "));
@@ -119,7 +123,7 @@ void place_pages(const Inputs& inputs, Plan& plan) {
     std::vector<BackendPlan*> items;
     std::vector<PageDemand> demands;
     for (BackendPlan& item : plan.backends) {
-        if (takes_pages(inputs, item)) {
+        if (facts.ledger.pools.contains(item.page_size) && !facts.is_running) {
             items.push_back(&item);
             demands.push_back(demand_of(facts, plan, item));
         }
@@ -136,9 +140,49 @@ void place_pages(const Inputs& inputs, Plan& plan) {
     for (std::size_t index = 0; index < items.size(); ++index) {
         if (const Grant& grant = allocation.grants[index]; grant.shortage) {
             decline(inputs, *grant.shortage, missing, *items[index], plan);
-        } else {
+        } else if (is_booked(inputs, *items[index])) {
             accept(facts.host, grant, *items[index], plan);
         }
+        const BackendPlan& item = *items[index];
+        if (const auto free = total_pages(allocation.grants[index].shares) +
+                              facts.ledger.pools.at(item.page_size).overcommit;
+            !item.backend.reserve &&
+            (item.is_resident || item.backend.use != qemu::Backend::Use::none) &&
+            free < demands[index].pages) {
+            plan.warnings.push_back({Kind::unreserved_short,
+                                     {item.backend.id, demands[index].pages, Bytes{item.page_size},
+                                      Counted{free, "is free", "are free"}}});
+        }
+    }
+    for (const auto& [page_size, pool] : facts.host.pools) {
+        if (pool.is_miscounted &&
+            std::ranges::count(demands, page_size, &PageDemand::page_size) > 0) {
+            plan.warnings.push_back({Kind::miscounted, {Bytes{page_size}}});
+        }
+    }
+}
+
+void place_ordinary_memory(const Inputs& inputs, Plan& plan) {
+    const prealloc::Host& host = inputs.facts.host;
+    const IdSet& allowed = host.self.allowed_nodes;
+    // A transparent huge page is what one page of page-table entries maps.
+    const auto unit = plan.base_page_size / sizeof(std::uint64_t) * plan.base_page_size;
+    PageCounts room = growth_room(host, unit);
+    for (BackendPlan& item : plan.backends) {
+        if (item.page_size != 0 || !item.is_in_place()) {
+            continue;
+        }
+        IdSet nodes = fill_nodes_of(host, item) & allowed;
+        nodes = nodes.empty() ? allowed : nodes;
+        const auto units = prealloc::pages_for(item.backend.size, unit);
+        PageCounts shares = item.binding.mode == Policy::interleave
+                                ? PageCounts{}
+                                : spread(units, only(room, nodes));
+        add_to(shares, interleaved_counts(units - total_pages(shares), nodes));
+        take_from(room, shares);
+        item.spill_nodes = item.binding.mode == Policy::bind ? nodes : allowed;
+        item.extent_unit = unit;
+        item.extents = lay_out(item, shares, nodes);
     }
 }
 

@@ -1,7 +1,9 @@
 #include "plan/plan.hpp"
 
 #include "plan/steps.hpp"
+
 #include <algorithm>
+#include <array>
 
 namespace plan {
 
@@ -15,6 +17,22 @@ std::string_view action_name(Action action) {
         break;
     }
     return "leave";
+}
+
+std::string_view method_name(Method method) {
+    constexpr std::array names{"", "in-place", "handover", "named-file"};
+    return names.at(static_cast<std::size_t>(method));
+}
+
+PageCounts BackendPlan::planned_pages(std::uint64_t base_page_size) const {
+    if (page_size != 0) {
+        return shares;
+    }
+    PageCounts counts;
+    for (const auto& extent : extents) {
+        counts[extent.node] += fill_job().bytes_in(extent) / base_page_size;
+    }
+    return counts;
 }
 
 std::set<prealloc::PoolId> Plan::pools() const {
@@ -37,11 +55,10 @@ QemuDemand Plan::qemu_demand() const {
     for (const BackendPlan& item : backends) {
         const auto bytes = item.pages() * item.page_size;
         demand.mapped_bytes += bytes;
-        demand.resident_bytes +=
-            !item.in_background && item.backend.prealloc.value_or(item.moved_to_hugepages ||
-                                                                  item.action == Action::delegate)
-                ? bytes
-                : 0;
+        const bool is_resident =
+            item.is_in_place() ? !item.in_background
+                               : item.backend.prealloc.value_or(item.action == Action::delegate);
+        demand.resident_bytes += is_resident ? bytes : 0;
     }
     return demand;
 }
@@ -51,12 +68,14 @@ bool Plan::fills_in_background() const {
                        [](const BackendPlan& item) { return item.in_background; });
 }
 
-bool Plan::may_grow_by_filling() const {
-    return left_to_qemu.empty() &&
-           std::all_of(backends.begin(), backends.end(), [](const BackendPlan& item) {
-               return item.shares.empty() ||
-                      (item.action == Action::fill && !item.supplied && !item.in_background);
-           });
+bool Plan::fills_in_place() const {
+    return std::ranges::any_of(backends, &BackendPlan::is_in_place);
+}
+
+bool Plan::holds_qemu() const {
+    return std::ranges::any_of(backends, [](const BackendPlan& item) {
+        return item.is_in_place() && !item.in_background;
+    });
 }
 
 Plan make_plan(const Inputs& inputs) {
@@ -70,9 +89,12 @@ Plan make_plan(const Inputs& inputs) {
     }
     assign_nodes(inputs, plan);
     place_pages(inputs, plan);
+    place_ordinary_memory(inputs, plan);
     check_residency(inputs, plan);
     check_intent(inputs, plan);
     plan_pins(inputs, plan);
+    follow_libvirts_pins(inputs, plan);
+    note_warm_layout(inputs, plan);
     choose_background(inputs, plan);
     choose_crews(inputs, plan);
     write_arguments(inputs, plan);

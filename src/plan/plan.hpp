@@ -14,12 +14,19 @@ enum class Action { fill, delegate, leave };
 
 [[nodiscard]] std::string_view action_name(Action action);
 
+/// How a backend is filled: in QEMU's own mapping, or in a file before QEMU starts.
+enum class Method { none, in_place, handover, named_file };
+
+/// Empty for `Method::none`.
+[[nodiscard]] std::string_view method_name(Method method);
+
 /// Where a backend's hugepages live.
 enum class Store { none, directory, memfd, named_file };
 
 struct BackendPlan {
     qemu::Backend backend;
     Action action = Action::leave;
+    Method method = Method::none; ///< for `Action::fill`
     Store store = Store::none;
     std::string reason;
     std::string why_foreground;  ///< if `--background-fill` cannot apply
@@ -34,20 +41,20 @@ struct BackendPlan {
     IdSet favoured_nodes; ///< where unbound pages should go, to be near dedicated CPUs
     IdSet near_nodes;     ///< where unbound ordinary RAM is best zeroed from
 
-    prealloc::PageCounts shares; ///< new pages by node
+    prealloc::PageCounts shares; ///< new hugepages by node
     std::uint64_t present_pages = 0;
     std::vector<prealloc::Extent> extents;
+    std::uint64_t extent_unit = 0; ///< what they count in: hugepages, or transparent huge pages
     IdSet spill_nodes;
     int fd = -1; ///< the number that QEMU inherits the file under
 
-    bool is_resident = false;       ///< from the start, by preallocation, VFIO or `mem-lock`
-    bool preallocates = false;      ///< as written, or because it will be resident anyway
-    bool tolerates_holes = false;   ///< `mem-lock` alone asks for it, and lives with missing pages
-    bool keeps_reservation = false; ///< under plain QEMU, a discard would not cost it its pages
+    bool is_resident = false;     ///< from the start, by preallocation, VFIO or `mem-lock`
+    bool preallocates = false;    ///< as written, or because it will be resident anyway
+    bool tolerates_holes = false; ///< `mem-lock` alone asks for it, and lives with missing pages
     bool moved_to_hugepages = false;
     bool nodes_assigned = false; ///< `binding` goes on QEMU's command line
     bool supplied = false;       ///< the service is asked for its file
-    bool in_background = false;  ///< QEMU starts at once, and the file is filled behind it
+    bool in_background = false;  ///< QEMU starts at once, and it is filled behind the guest
     bool is_fallback = false;    ///< its `reason` is the error of a step
     bool overcommits = false;
     bool reserves = true; ///< see `prealloc::FillJob::reserve`
@@ -59,9 +66,18 @@ struct BackendPlan {
     [[nodiscard]] bool must_fit() const {
         return (preallocates && !tolerates_holes) || moved_to_hugepages || nodes_assigned;
     }
-    [[nodiscard]] bool is_handed_over() const {
-        return action == Action::fill && store != Store::named_file;
+    [[nodiscard]] bool is_handed_over() const { return method == Method::handover; }
+    [[nodiscard]] bool is_in_place() const { return method == Method::in_place; }
+    /// The one that QEMU gives the mapping, and not one that is inherited.
+    [[nodiscard]] prealloc::MemoryPolicy mapping_policy() const {
+        return touch_policy.value_or(nodes_assigned ? binding : backend.policy);
     }
+    /// The job that fills it in a file.
+    [[nodiscard]] prealloc::FillJob fill_job(int file = -1) const {
+        return {file, backend.size, extent_unit, extents, spill_nodes, reserves};
+    }
+    /// `shares`, or for ordinary memory the same in pages of `base_page_size`.
+    [[nodiscard]] PageCounts planned_pages(std::uint64_t base_page_size) const;
 };
 
 /// The hugepages that QEMU has once it has started.
@@ -75,16 +91,20 @@ struct Plan {
     std::vector<BackendPlan> backends;
     std::uint64_t base_page_size = 0; ///< of the backends without hugepages
     prealloc::Crews crews;
+    bool borrows_cpus = false; ///< the service lets the fill in place out of <emulatorpin>
+    std::vector<prealloc::FillJob> warm_layout; ///< the files that stock could have been
     prealloc::PoolCounts growth;
     prealloc::PoolCounts left_to_qemu; ///< pages of backends that we leave, as far as we can tell
     bool qemu_takes_pages = false;     ///< from the pools, as it starts
     std::set<prealloc::PoolId> short_pools;
+    std::map<int, IdSet> libvirts_pins; ///< in a forecast, of the vCPUs that we leave to them
+    bool checks_libvirts_pins = false;  ///< against the memory's nodes, when the guest first runs
     PinRules pin_rules;
     Pins pins;
 
     qemu::Argv argv;
     std::vector<qemu::TextFile> files;
-    int monitor_fd = -1; ///< QEMU's end of the pinner's socket; -1 without a companion
+    int monitor_fd = -1;                ///< QEMU's end of the companion's monitor; -1 without one
     qemu::Features needs{false, false}; ///< what `argv` asks of QEMU
     std::uint64_t added_threads = 0;    ///< that `argv` has QEMU make
 
@@ -96,8 +116,10 @@ struct Plan {
     [[nodiscard]] QemuDemand qemu_demand() const;
 
     [[nodiscard]] bool fills_in_background() const;
-    /// True if the launcher itself faults in every page, so that its fill can also grow the pools.
-    [[nodiscard]] bool may_grow_by_filling() const;
+    [[nodiscard]] bool fills_in_place() const;
+    /// True if QEMU waits after `exec` for some of its memory to be filled.
+    [[nodiscard]] bool holds_qemu() const;
+    [[nodiscard]] bool pins_vcpus() const { return pin_rules.changes_masks(pins); }
 };
 
 [[nodiscard]] Plan make_plan(const Inputs& inputs);

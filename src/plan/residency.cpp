@@ -1,10 +1,12 @@
 // Free memory is an estimate: caches shrink, and swap or a neighbour's end may make room. So all of
-// this is warnings, but for a binding of our own to nodes that could never hold the RAM.
+// this is warnings, but where the nodes could never hold the RAM: by our binding, or a domain's.
 
 #include "plan/node_choice.hpp"
 #include "plan/steps.hpp"
 
 #include <fmt/core.h>
+
+#include <algorithm>
 
 namespace plan {
 namespace {
@@ -52,19 +54,23 @@ void check_nodes(const Inputs& inputs, Plan& plan) {
             node_sets.insert(nodes);
         }
     }
-    const PageCounts room = growth_room(host, 1);
+    PageCounts room = growth_room(host, 1);
+    for (const auto& [pool, pages] : plan.growth) {
+        take_from(room, {{pool.node, pages * pool.page_size}});
+    }
     for (const IdSet& nodes : node_sets) {
         Load load;
-        bool is_our_doing = false;
+        bool must_fit = false;
         for (const auto& [claimed, item] : claims) {
             if (nodes.includes(claimed)) {
                 load.add(*item);
-                is_our_doing = is_our_doing || (item->nodes_assigned && item->preallocates);
+                must_fit = must_fit || (item->nodes_assigned && item->preallocates) ||
+                           (item->is_resident && inputs.settings.domain);
             }
         }
         if (const auto free = prealloc::total_pages(only(room, nodes)); free < load.bytes) {
             const auto capacity = ordinary_capacity(host, nodes);
-            (is_our_doing && capacity < load.bytes ? plan.problems : plan.warnings)
+            (must_fit && capacity < load.bytes ? plan.problems : plan.warnings)
                 .push_back({Kind::ordinary_memory_short,
                             {load.subject(), Bytes{load.bytes}, Named{"node", nodes}, Bytes{free},
                              Bytes{capacity}}});
@@ -93,8 +99,8 @@ void check_tmpfs(const Inputs& inputs, Plan& plan) {
     std::map<std::string, const prealloc::PathFacts*> roomiest;
     for (const BackendPlan& item : plan.backends) {
         const auto path = inputs.facts.paths.find(item.backend.mem_path);
-        if (item.page_size == 0 && item.is_resident && path != inputs.facts.paths.end() &&
-            path->second.tmpfs_bytes) {
+        if (item.page_size == 0 && (item.is_resident || item.backend.is_guest_ram()) &&
+            path != inputs.facts.paths.end() && path->second.tmpfs_bytes) {
             const prealloc::PathFacts& facts = path->second;
             auto& known = roomiest[facts.mount_point];
             known = known == nullptr || known->tmpfs_room < facts.tmpfs_room ? &facts : known;
@@ -124,15 +130,44 @@ void check_lock_limit(const Inputs& inputs, Plan& plan) {
     for (const BackendPlan& item : plan.backends) {
         bytes += item.backend.is_guest_ram() ? item.backend.size : 0;
     }
+    // Behind a guest's IOMMU, each device locks all RAM for itself.
+    const std::uint64_t devices =
+        std::ranges::count(guest.devices.passed_through, false, &qemu::HostDevice::is_mediated);
+    const bool is_repeated = guest.devices.has_iommu && devices > 1;
+    bytes *= is_repeated ? devices : 1;
+    const std::string cause = is_repeated
+                                  ? fmt::format("VFIO, with {} devices behind a guest IOMMU "
+                                                "that each lock all RAM,",
+                                                devices)
+                              : guest.pins_for_dma ? "VFIO"
+                                                   : "mem-lock";
     if (limit && *limit < bytes &&
         (guest.pins_for_dma || guest.locks_memory || guest.locks_on_fault)) {
-        plan.warnings.push_back(
-            {Kind::lock_limit_short,
-             {guest.pins_for_dma ? "VFIO" : "mem-lock", Bytes{bytes}, Bytes{*limit}}});
+        plan.warnings.push_back({Kind::lock_limit_short, {cause, Bytes{bytes}, Bytes{*limit}}});
     }
 }
 
 } // namespace
+
+bool clearly_fits(const Inputs& inputs, const Plan& plan) {
+    // As if the guest were an eighth larger, and other background fills had taken what is theirs.
+    Plan larger;
+    larger.backends = plan.backends;
+    for (BackendPlan& item : larger.backends) {
+        item.backend.size += item.backend.size / 8;
+    }
+    Facts facts = inputs.facts;
+    for (auto& [id, node] : facts.host.nodes) {
+        node.spare_bytes = left_after(node.spare_bytes.value_or(0), count_on(facts.owed_bytes, id));
+    }
+    for (auto& limit : facts.restrictions.memory_limits) {
+        limit.used_bytes += prealloc::total_pages(facts.owed_bytes) + prealloc::GiB / 4; // QEMU's
+    }
+    for (const auto check : {check_nodes, check_cgroups, check_tmpfs}) {
+        check({inputs.guest, facts, inputs.settings}, larger);
+    }
+    return larger.warnings.empty() && larger.problems.empty();
+}
 
 void check_residency(const Inputs& inputs, Plan& plan) {
     if (inputs.facts.is_running) {

@@ -41,6 +41,7 @@ struct Settings {
     IdSet fill_cpus;
     bool handover = true;
     bool background_fill = false;
+    bool keep_warm = false;
 
     /// The plan is for a later start, so what libvirt prepares for a start is not there yet.
     bool is_forecast = false;

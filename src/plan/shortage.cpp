@@ -96,7 +96,8 @@ Notice shortage_notice(const Facts& facts, const BackendPlan& item, const Shorta
     case Shortage::Cause::reservations:
         return notice(Kind::pages_reserved, {facts.ledger.pools.at(item.page_size).reserved}, true);
     case Shortage::Cause::cgroup:
-        return notice(Kind::cgroup_short, {limit, enough, shortage.account}, false);
+        return notice(Kind::cgroup_short, {limit, enough, prealloc::shell_word(shortage.account)},
+                      false);
     case Shortage::Cause::mount: // hugetlbfs ignores a new size= on a remount
         return notice(Kind::mount_short, {limit, shortage.account, enough}, false);
     case Shortage::Cause::nodes:

@@ -1,5 +1,8 @@
 #include "plan/turns.hpp"
 
+#include "plan/allocation.hpp"
+#include "prealloc/sizes.hpp"
+
 #include <algorithm>
 
 namespace plan {
@@ -18,6 +21,15 @@ PoolCounts pages_taken_by(const Plan& plan) {
     return pages;
 }
 
+PageCounts largest_pools(const prealloc::Host& host) {
+    PageCounts bytes;
+    for (const int node : host.memory_nodes()) {
+        const auto total = host.nodes.at(node).total_bytes.value_or(qemu::backend_size_limit);
+        bytes[node] = total - std::max(std::min(total / 4, prealloc::GiB), total / 50);
+    }
+    return bytes;
+}
+
 void enlarge_pools(Ledger& ledger, const PoolCounts& growth) {
     for (const auto& [id, count] : growth) {
         NodePages& pages = ledger.pools[id.page_size].nodes[id.node];
@@ -31,13 +43,13 @@ Plan Turns::plan(const Inputs& guest) const {
     return make_plan({guest.guest, facts_for(guest), guest.settings});
 }
 
-Plan Turns::plan_with_any_growth(const Inputs& guest) const {
-    constexpr std::uint64_t boundless_bytes = std::uint64_t{1} << 56;
+Plan Turns::plan_with_pools_of(const Inputs& guest, const PageCounts& bytes) const {
     Facts facts = facts_for(guest);
     facts.failed.growth.clear();
     for (auto& [page_size, pool] : facts.ledger.pools) {
         for (const int node : facts.host.memory_nodes()) {
-            pool.nodes[node].growable = boundless_bytes / page_size;
+            pool.nodes[node].growable =
+                left_after(count_on(bytes, node) / page_size, pool.nodes[node].total);
         }
     }
     Settings settings = guest.settings;
@@ -68,6 +80,16 @@ void Turns::start(const Inputs& guest, const Plan& plan) {
             limit.quota_free = left_after(limit.quota_free, count);
         }
     }
+    for (const auto& [id, count] : plan.growth) {
+        ordinary_bytes_[id.node] += count * id.page_size;
+    }
+    for (const BackendPlan& item : plan.backends) {
+        const IdSet nodes = usable_nodes(item.binding, guest.facts.host);
+        if (item.page_size == 0 && item.is_resident && !nodes.empty()) {
+            const PageCounts room = only(growth_room(facts_for(guest).host, 1), nodes);
+            add_to(ordinary_bytes_, spread(item.backend.size, room));
+        }
+    }
     dedicated_ |= plan.pins.dedicated;
 }
 
@@ -76,6 +98,11 @@ Facts Turns::facts_for(const Inputs& guest) const {
     facts.ledger = ledger_;
     facts.ledger.mounts.insert(guest.facts.ledger.mounts.begin(), guest.facts.ledger.mounts.end());
     facts.claimed_cpus |= dedicated_;
+    for (const auto& [node, bytes] : ordinary_bytes_) {
+        if (auto& spare = facts.host.nodes.at(node).spare_bytes) {
+            spare = left_after(*spare, bytes);
+        }
+    }
     return facts;
 }
 

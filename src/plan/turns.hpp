@@ -10,8 +10,8 @@ public:
     explicit Turns(Ledger ledger) : ledger_(std::move(ledger)) {}
 
     [[nodiscard]] Plan plan(const Inputs& guest) const;
-    /// As if it could grow the pools by any amount.
-    [[nodiscard]] Plan plan_with_any_growth(const Inputs& guest) const;
+    /// As if the pools could be as large as `bytes` on each node.
+    [[nodiscard]] Plan plan_with_pools_of(const Inputs& guest, const PageCounts& bytes) const;
     /// Enters what the plan takes.
     void start(const Inputs& guest, const Plan& plan);
 
@@ -22,10 +22,14 @@ private:
 
     Ledger ledger_;
     IdSet dedicated_;
+    PageCounts ordinary_bytes_; ///< that the guests so far have made resident, or grown pools by
 };
 
 /// By the launcher or by QEMU.
 [[nodiscard]] prealloc::PoolCounts pages_taken_by(const Plan& plan);
+
+/// The most that each node's pools could hold together and leave the host enough to run on.
+[[nodiscard]] PageCounts largest_pools(const prealloc::Host& host);
 
 void enlarge_pools(Ledger& ledger, const prealloc::PoolCounts& growth);
 

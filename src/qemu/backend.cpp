@@ -43,7 +43,7 @@ void check_keys(const Properties& object, Backend::Type type) {
             throw Unreadable("its property '" + excerpt(item.key) + "' is not known");
         }
     }
-    for (const char* flag : {"merge", "dump", "discard-data"}) {
+    for (const char* flag : {"merge", "dump", "discard-data", "seal"}) {
         static_cast<void>(object.boolean(flag));
     }
 }
@@ -93,7 +93,6 @@ std::string read_oddity(const Properties& object) {
 
 Backend read_fields(const Properties& object, Backend::Type type) {
     check_keys(object, type);
-    const bool memfd = type == Backend::Type::memfd;
     Backend backend;
     backend.type = type;
     backend.id = object.string("id").value_or("");
@@ -101,7 +100,6 @@ Backend read_fields(const Properties& object, Backend::Type type) {
     backend.mem_path = object.string("mem-path").value_or("");
     backend.hugetlb = object.boolean("hugetlb").value_or(false);
     backend.hugetlb_size = object.size("hugetlbsize").value_or(0);
-    backend.seal = object.boolean("seal").value_or(memfd);
     backend.share =
         object.boolean("share").value_or(type != Backend::Type::ram && type != Backend::Type::file);
     backend.reserve = object.boolean("reserve").value_or(true);

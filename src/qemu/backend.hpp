@@ -20,7 +20,6 @@ struct Backend {
     std::string mem_path;
     bool hugetlb = false;
     std::uint64_t hugetlb_size = 0; ///< 0 for the host's default
-    bool seal = false;
     bool share = false;
     bool reserve = true;
     std::optional<bool> prealloc; ///< with `-mem-prealloc` counted in; nothing if neither says
@@ -31,7 +30,8 @@ struct Backend {
     std::string oddity;            ///< a property that makes it other than plain RAM
 
     Use use = Use::none;
-    std::string device; ///< the driver, for `Use::device`
+    std::string device;                        ///< the driver, for `Use::device`
+    std::optional<std::uint64_t> plugged_size; ///< the part that a virtio-mem device starts with
     int guest_node = 0;
     /// Its index among the command line's entries; nothing for the machine's implied RAM.
     std::optional<std::size_t> entry;

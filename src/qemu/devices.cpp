@@ -109,6 +109,7 @@ Devices read_devices(const CommandLine& line) {
     by_id.erase("");
     const bool reports_by_default = is_set_elsewhere(line, "free-page-reporting");
     Devices devices;
+    devices.has_iommu = mentions(line, "machine", "smmuv3");
     for (const char* option : {"netdev", "nic"}) {
         for (const Entry* entry : line.all(option)) {
             const bool is_json = entry->value.starts_with('{');
@@ -128,6 +129,8 @@ Devices read_devices(const CommandLine& line) {
             devices.reports_free_pages =
                 devices.reports_free_pages ||
                 parse_bool(loose_text(*entry, "free-page-reporting")).value_or(reports_by_default);
+        } else if (prealloc::contains(driver, "-iommu") || driver == "arm-smmuv3") {
+            devices.has_iommu = true;
         } else if (driver.starts_with("vhost-user")) {
             devices.has_vhost_user = true;
         }

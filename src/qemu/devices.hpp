@@ -14,6 +14,7 @@ struct HostDevice {
 /// What a guest's devices mean for its memory.
 struct Devices {
     std::vector<HostDevice> passed_through;
+    bool has_iommu = false; ///< each device then has an address space of its own
     bool has_balloon = false;
     bool reports_free_pages = false;
     bool has_vhost_user = false;

@@ -102,6 +102,9 @@ void read_device(Guest& guest, const Entry& entry) {
         const auto use = driver == "pc-dimm" ? Backend::Use::dimm : Backend::Use::device;
         Backend& backend = put_to_use(guest, reference, use);
         backend.device = excerpt(driver);
+        if (driver.starts_with("virtio-mem")) {
+            backend.plugged_size = entry.properties.size("requested-size").value_or(0);
+        }
         if (guest.has_node_backends) {
             backend.guest_node = static_cast<int>(
                 std::min<std::uint64_t>(entry.properties.number("node").value_or(0), INT16_MAX));
@@ -160,6 +163,12 @@ std::string why_untouchable(const CommandLine& line, const Machine& machine) {
 
 } // namespace
 
+bool Guest::has_resident_ram() const {
+    return pins_for_dma || locks_memory || std::ranges::any_of(backends, [](const Backend& each) {
+               return each.prealloc.value_or(false);
+           });
+}
+
 Guest read_guest(const Argv& argv, const ConfigReader& read_config) {
     Guest guest;
     guest.line = parse_command_line(argv, read_config);
@@ -194,7 +203,6 @@ Guest read_guest(const Argv& argv, const ConfigReader& read_config) {
     guest.is_confidential = is_confidential(machine);
     guest.run_by_libvirt = line.has("S") && mentions(line, "chardev", "id=charmonitor");
     guest.records_or_replays = line.merged("icount").has("rr");
-    guest.ignores_shared = mentions(line, "global", "ignore-shared");
     guest.untouchable = why_untouchable(line, machine);
     return guest;
 }

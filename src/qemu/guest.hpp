@@ -27,12 +27,11 @@ struct Guest {
     /// libvirt gives the vCPUs their own cpusets later, so our own mask says nothing about theirs.
     bool run_by_libvirt = false;
     bool records_or_replays = false;
-    bool ignores_shared = false; ///< the line itself turns on `x-ignore-shared`
     /// Why none of its memory may be touched, as in "a confidential guest"; empty if it may.
     std::string untouchable;
 
-    /// True if QEMU may punch holes in its RAM: for a balloon, or for an incoming postcopy.
-    [[nodiscard]] bool may_discard() const { return devices.has_balloon || line.has("incoming"); }
+    /// True if some of its memory is resident from the start.
+    [[nodiscard]] bool has_resident_ram() const;
 };
 
 /// Throws `Unreadable`.

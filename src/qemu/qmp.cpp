@@ -1,7 +1,7 @@
 #include "qemu/qmp.hpp"
 
-#include "prealloc/error.hpp"
 #include "prealloc/sizes.hpp"
+#include "prealloc/text.hpp"
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
@@ -9,57 +9,83 @@
 #include <sys/socket.h>
 
 #include <array>
+#include <cstring>
 
 namespace qemu {
 
 struct Monitor::Message {
     nlohmann::json body;
+
+    static Message command(const char* name) { return {{{"execute", name}}}; }
 };
 
 Monitor::Monitor(prealloc::Descriptor socket) : socket_(std::move(socket)) {
-    receive();
-    execute("qmp_capabilities");
+    send(Message::command("qmp_capabilities"));
+}
+
+bool Monitor::has_answered() {
+    try {
+        listen({});
+    } catch (const prealloc::Error&) { // the next call says so
+    }
+    return has_answered_;
+}
+
+void Monitor::await_answer() {
+    while (!has_answered_) {
+        receive();
+    }
 }
 
 bool Monitor::is_running() {
-    return execute("query-status").body.value("running", false);
-}
-
-void Monitor::wait_until_resumed() {
-    if (!is_running()) {
-        while (!resumed_) {
-            receive();
-        }
-    }
+    return execute(Message::command("query-status")).body.value("running", false);
 }
 
 std::vector<VcpuThread> Monitor::vcpu_threads() {
     std::vector<VcpuThread> threads;
-    for (const auto& cpu : execute("query-cpus-fast").body) {
+    for (const auto& cpu : execute(Message::command("query-cpus-fast")).body) {
         threads.push_back({cpu.at("cpu-index").get<int>(), cpu.at("thread-id").get<pid_t>(),
                            cpu.contains("props") ? cpu["props"].value("node-id", 0) : 0});
     }
     return threads;
 }
 
-void Monitor::idle(std::chrono::milliseconds time) {
-    using Clock = std::chrono::steady_clock;
-    const auto deadline = Clock::now() + time;
-    for (auto left = time; left.count() > 0;
-         left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now())) {
-        pollfd readable{socket_.get(), POLLIN, 0};
-        if (::poll(&readable, 1, static_cast<int>(left.count())) > 0) {
-            read_more();
-            unread_.erase(0, unread_.rfind('\n') + 1);
-        }
+std::set<std::string> Monitor::plugged_backends() {
+    std::set<std::string> ids;
+    for (const auto& device : execute(Message::command("query-memory-devices")).body) {
+        ids.emplace(prealloc::base_name(device.at("data").value("memdev", "")));
+    }
+    return ids;
+}
+
+void Monitor::preallocate(const std::string& backend) {
+    Message request = Message::command("qom-set");
+    request.body["arguments"] = {
+        {"path", "/objects/" + backend}, {"property", "prealloc"}, {"value", true}};
+    execute(request);
+}
+
+void Monitor::listen(std::chrono::milliseconds time) {
+    pollfd readable{socket_.get(), POLLIN, 0};
+    if (!prealloc::contains(unread_, "\n") &&
+        ::poll(&readable, 1, static_cast<int>(time.count())) > 0) {
+        read_more();
+    }
+    while (prealloc::contains(unread_, "\n")) {
+        receive();
     }
 }
 
-Monitor::Message Monitor::execute(std::string_view command) {
-    const std::string request = fmt::format("{{\"execute\":\"{}\"}}\n", command);
-    if (::send(socket_.get(), request.data(), request.size(), MSG_NOSIGNAL) < 0) {
+void Monitor::send(const Message& request) {
+    const std::string line = request.body.dump() + "\n";
+    if (::send(socket_.get(), line.data(), line.size(), MSG_NOSIGNAL) < 0) {
         prealloc::throw_errno("write to", "QEMU's monitor");
     }
+}
+
+Monitor::Message Monitor::execute(const Message& request) {
+    await_answer();
+    send(request);
     while (true) {
         const auto reply = receive().body;
         if (reply.contains("return")) {
@@ -67,7 +93,7 @@ Monitor::Message Monitor::execute(std::string_view command) {
         }
         if (reply.contains("error")) {
             throw prealloc::Error(
-                fmt::format("QEMU refused {}: {}", command, reply["error"].dump()));
+                fmt::format("QEMU refused {}: {}", request.body.dump(), reply["error"].dump()));
         }
     }
 }
@@ -82,20 +108,44 @@ Monitor::Message Monitor::receive() {
     if (!message.body.is_object()) {
         throw prealloc::Error("cannot read QEMU's monitor: a message is not a JSON object");
     }
-    resumed_ = resumed_ || message.body.value("event", "") == "RESUME";
+    has_answered_ = has_answered_ || message.body.contains("return");
+    constexpr std::size_t most_kinds = 1024; // QEMU has under a hundred
+    if (events_.size() < most_kinds) {
+        events_.insert(message.body.value("event", ""));
+    }
     return message;
 }
 
 void Monitor::read_more() {
-    std::array<char, 4096> block{};
-    const ssize_t got = ::recv(socket_.get(), block.data(), block.size(), 0);
+    std::array<char, 16384> block{};
+    alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(ucred))> control{};
+    iovec data{block.data(), block.size()};
+    msghdr message{nullptr, 0, &data, 1, control.data(), control.size(), 0};
+    const ssize_t got = ::recvmsg(socket_.get(), &message, MSG_CMSG_CLOEXEC);
     if (got < 0 && errno == EINTR) {
         return;
     }
     if (got <= 0 || unread_.size() > 16 * prealloc::MiB) {
         throw prealloc::Error("QEMU closed its monitor", ECONNRESET);
     }
+    if (const cmsghdr* header = CMSG_FIRSTHDR(&message);
+        !peer_ && header != nullptr && header->cmsg_type == SCM_CREDENTIALS) {
+        ucred sender{};
+        std::memcpy(&sender, CMSG_DATA(header), sizeof(sender));
+        peer_ = sender.pid;
+    }
     unread_.append(block.data(), static_cast<std::size_t>(got));
+}
+
+void ask_for_senders(int socket) {
+    const int yes = 1;
+    if (::setsockopt(socket, SOL_SOCKET, SO_PASSCRED, &yes, sizeof(yes)) != 0) {
+        prealloc::throw_errno("ask who is behind", "QEMU's monitor");
+    }
+}
+
+bool is_end_of_guest(const prealloc::Error& error) {
+    return error.code() == ECONNRESET || error.code() == EPIPE || error.code() == ESRCH;
 }
 
 std::string monitor_config(int fd, bool as_object) {

@@ -1,11 +1,14 @@
 #pragma once
 
 #include "prealloc/descriptor.hpp"
+#include "prealloc/error.hpp"
 #include "qemu/vcpus.hpp"
 
 #include <sys/types.h>
 
 #include <chrono>
+#include <optional>
+#include <set>
 
 namespace qemu {
 
@@ -15,29 +18,49 @@ struct VcpuThread {
     int guest_node = 0;
 };
 
-/// The client side of a QMP monitor. Every call throws `prealloc::Error` once QEMU hangs up.
+/// The client side of a QMP monitor. Every call but `has_answered` throws `prealloc::Error` once
+/// QEMU hangs up.
 class Monitor {
 public:
-    /// Waits for QEMU's greeting and negotiates.
     explicit Monitor(prealloc::Descriptor socket);
 
+    /// True once QEMU's main loop has answered. It never waits.
+    [[nodiscard]] bool has_answered();
+    void await_answer();
+    /// The process that has written to us, in the kernel's words. See `ask_for_senders`.
+    [[nodiscard]] std::optional<pid_t> peer() const { return peer_; }
+
     [[nodiscard]] bool is_running();
-    /// Returns at once if the guest is running or has been resumed since we connected.
-    void wait_until_resumed();
     [[nodiscard]] std::vector<VcpuThread> vcpu_threads();
-    /// Reads and drops events for `time`, so that they do not pile up in QEMU.
-    void idle(std::chrono::milliseconds time);
+    /// The ids of the backends that a DIMM or its like has now.
+    [[nodiscard]] std::set<std::string> plugged_backends();
+    /// Has QEMU preallocate that backend now.
+    void preallocate(const std::string& backend);
+
+    /// Takes in what QEMU has sent, or sends within `time`, so that it does not pile up in QEMU.
+    void listen(std::chrono::milliseconds time);
+    /// True if an event of that name has come since the last call.
+    [[nodiscard]] bool take_event(const std::string& name) { return events_.erase(name) > 0; }
 
 private:
     struct Message;
-    Message execute(std::string_view command);
+    void send(const Message& request);
+    Message execute(const Message& request);
     Message receive();
     void read_more();
 
     prealloc::Descriptor socket_;
     std::string unread_;
-    bool resumed_ = false;
+    bool has_answered_ = false;
+    std::optional<pid_t> peer_;
+    std::set<std::string> events_;
 };
+
+/// Has the kernel name the sender of whatever comes through `socket` from now on.
+void ask_for_senders(int socket);
+
+/// True for the errors that a `Monitor`, or a look at its process, gives once QEMU has gone.
+[[nodiscard]] bool is_end_of_guest(const prealloc::Error& error);
 
 /// A `-readconfig` text that declares a monitor on the connected socket `fd`. The `-mon` and `-qmp`
 /// options would switch off QEMU's default monitor; this does not.

@@ -61,7 +61,7 @@ Json case_json(const StartCase& each, std::uint64_t bytes, double tuned) {
 
 Row detail_row(const StartCase& each, const bench::StandIn& guest) {
     std::vector<std::string> phases;
-    for (const char* phase : {"plan", "lock", "grow", "fill", "handover", "qemu"}) {
+    for (const char* phase : {"plan", "lock", "grow", "handover", "map", "fill", "qemu"}) {
         if (each.phases.contains(phase)) {
             phases.push_back(fmt::format("{} {:.1f}", phase, median(each.phases.at(phase))));
         }

@@ -78,15 +78,21 @@ std::string pools_text(const Forecast& forecast) {
             commands += fmt::format("  echo {} > {}/nr_hugepages\n", each.total + each.missing,
                                     prealloc::pool_directory(each.pool));
         }
-        if (!each.can_grow) {
+        if (!each.can_grow && forecast.excess.empty()) {
             remarks += fmt::format("Node {} has too little free memory for {} more of {}.\n",
                                    each.pool.node, count_of(each.missing, "page"), size);
         }
     }
     std::string text = rows.size() > 1 ? "\n" + format_table(rows) : "";
-    if (!commands.empty()) {
-        text += "\nTo hold them all, enlarge the pools now:\n" + commands +
-                "and keep them so with these boot parameters:\n  " +
+    for (const auto& [node, bytes] : forecast.excess) {
+        remarks += fmt::format("Node {} is too small for them all, by {}; make some smaller, or "
+                               "move them to another host.\n",
+                               node, prealloc::format_size(bytes));
+    }
+    if (!commands.empty() && forecast.excess.empty()) {
+        text += (remarks.empty() ? "\nTo hold them all, enlarge the pools now:\n" + commands +
+                                       "and keep them so with these boot parameters:\n  "
+                                 : "\nTo hold them all, boot with these parameters:\n  ") +
                 plan::boot_parameters(forecast.pools) + "\n";
     }
     return text + remarks;
@@ -127,8 +133,15 @@ std::string forecast_text(const Forecast& forecast) {
     if (forecast.members.empty()) {
         return "libvirt has no domains.\n";
     }
+    const bool order_matters = std::ranges::any_of(forecast.members, [](const Member& member) {
+        return member.admission &&
+               std::ranges::count(member.admission->warnings, plan::Kind::order_matters,
+                                  &plan::Notice::kind) > 0;
+    });
     return members_text(forecast) + pools_text(forecast) + cpu_shortages_text(forecast) +
-           (forecast.misfits() == 0 ? "\nThey all fit.\n" : "");
+           (forecast.misfits() != 0 ? ""
+            : order_matters         ? "\nThey fit in this order, but not in every order.\n"
+                                    : "\nThey all fit.\n");
 }
 
 std::string forecast_json(const Forecast& forecast) {
@@ -152,7 +165,7 @@ std::string forecast_json(const Forecast& forecast) {
         json["cpu_shortages"].push_back(
             {{"nodes", each.nodes.ids()}, {"cpus", each.cpus.ids()}, {"short", each.missing}});
     }
-    json["boot_parameters"] = plan::boot_parameters(forecast.pools);
+    json["boot_parameters"] = forecast.excess.empty() ? plan::boot_parameters(forecast.pools) : "";
     return json_text(std::move(json));
 }
 

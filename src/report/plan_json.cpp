@@ -9,7 +9,7 @@ namespace {
 
 Json backend_json(const plan::Plan& plan, const plan::BackendPlan& item) {
     Json shares = Json::array();
-    for (const auto& [node, pages] : item.shares) {
+    for (const auto& [node, pages] : item.planned_pages(plan.base_page_size)) {
         const prealloc::Crew& crew = plan.crews.at(node);
         shares.push_back({{"node", node},
                           {"pages", pages},
@@ -27,6 +27,8 @@ Json backend_json(const plan::Plan& plan, const plan::BackendPlan& item) {
             {"bound_nodes", item.binding.nodes.ids()},
             {"present_pages", item.present_pages},
             {"action", plan::action_name(item.action)},
+            {"method",
+             item.action == plan::Action::fill ? Json(plan::method_name(item.method)) : Json()},
             {"reason", item.reason},
             {"from_service", item.supplied},
             {"background", item.in_background},

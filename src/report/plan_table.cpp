@@ -46,7 +46,7 @@ std::string backends_table(const plan::Plan& plan) {
 std::string shares_table(const plan::Plan& plan) {
     std::vector<Row> rows{{"BACKEND", "NODE", "PAGES", "ZEROED BY CPUS"}};
     for (const auto& item : plan.backends) {
-        for (const auto& [node, pages] : item.shares) {
+        for (const auto& [node, pages] : item.planned_pages(plan.base_page_size)) {
             rows.push_back({item.backend.id, std::to_string(node), std::to_string(pages),
                             plan.crews.at(node).cpus.to_string()});
         }
@@ -61,17 +61,28 @@ std::string shares_table(const plan::Plan& plan) {
 
 std::string pins_table(const plan::Plan& plan) {
     std::vector<std::pair<IdSet, IdSet>> groups;
-    for (const auto& [index, cpus] : plan.pins.vcpus) {
-        if (groups.empty() || groups.back().second != cpus) {
-            groups.emplace_back(IdSet{}, cpus);
+    for (const auto& [index, mask] : plan.pins.vcpus) {
+        if (groups.empty() || groups.back().second != mask) {
+            groups.emplace_back(IdSet{}, mask);
         }
         groups.back().first.insert(index);
     }
     std::vector<Row> rows{{"VCPUS", "RUN ON CPUS"}};
-    for (const auto& [vcpus, cpus] : groups) {
-        rows.push_back({vcpus.to_string(), cpus.to_string()});
+    for (const auto& [indexes, mask] : groups) {
+        rows.push_back({indexes.to_string(), mask.to_string()});
     }
-    return groups.empty() ? "The vCPUs are not pinned.\n\n" : format_table(rows) + "\n";
+    IdSet vcpus;
+    IdSet cpus;
+    for (const auto& [index, pin] : plan.libvirts_pins) {
+        vcpus.insert(index);
+        cpus |= pin;
+    }
+    const std::string text =
+        (groups.empty() ? "" : format_table(rows) + "\n") +
+        (vcpus.empty() ? ""
+                       : fmt::format("libvirt pins {}, to {}.\n\n", name_ids("vCPU", vcpus),
+                                     name_ids("CPU", cpus)));
+    return text.empty() ? "The vCPUs are not pinned.\n\n" : text;
 }
 
 } // namespace

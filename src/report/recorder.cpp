@@ -89,6 +89,7 @@ void send_from_a_child(const std::string& datagram) {
 Recorder::Recorder(const qemu::Argv& argv, bool is_wrapper)
     : argv_(argv), is_a_start_(is_wrapper || (!argv.empty() && qemu::is_named_like_qemu(argv[0]))) {
     record_.began = status::uptime_now();
+    record_.launcher_pid = ::getpid();
 }
 
 bool Recorder::should_record() const {
@@ -110,6 +111,8 @@ void Recorder::settled(const launch::Outcome& outcome, const std::vector<std::st
         record_.fingerprint = status::fingerprint_of(plan.argv);
         record_.warnings = doubts;
         explain(plan, is_turned_off, record_);
+        record_.bytes.reset();
+        record_.phases.clear();
         for (const auto& item : plan.backends) {
             if (item.backend.is_guest_ram()) {
                 record_.bytes = record_.bytes.value_or(0) + item.backend.size;
@@ -143,7 +146,6 @@ void Recorder::refused(std::string_view why) noexcept {
 void Recorder::send() {
     record_.guest = qemu::guest_name(argv_);
     record_.bytes = record_.bytes ? record_.bytes : ram_size_of(argv_);
-    record_.launcher_pid = ::getpid();
     record_.uptime = status::uptime_now();
     record_.microseconds = record_.uptime - record_.began;
     const bool is_trouble = record_.kind == StartKind::refused || record_.is_fallback;

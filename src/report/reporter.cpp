@@ -7,52 +7,70 @@
 #include "report/plan_json.hpp"
 #include "report/plan_table.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <syslog.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
+#include <utility>
 
 namespace report {
 namespace {
 
 using prealloc::format_size;
 
+/// Some of a guest's memory, as in "8 GiB of hugepages on node 0".
+class Portion {
+public:
+    void add(const plan::BackendPlan& item, const prealloc::PageCounts& pages) {
+        bytes_ += item.backend.size;
+        nodes_ |= prealloc::nodes_of(pages) - prealloc::IdSet{prealloc::unknown_node};
+        kinds_.insert(item.page_size != 0 ? "hugepages" : "ordinary RAM");
+    }
+    [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+    [[nodiscard]] std::string text() const {
+        return format_size(bytes_) + " of " + (kinds_.size() == 1 ? *kinds_.begin() : "memory") +
+               (nodes_.empty() ? "" : " on " + prealloc::name_ids("node", nodes_));
+    }
+
+private:
+    std::uint64_t bytes_ = 0;
+    prealloc::IdSet nodes_;
+    std::set<std::string> kinds_;
+};
+
 std::string filled_part(const launch::Outcome& outcome) {
-    std::uint64_t bytes = 0;
-    prealloc::IdSet nodes;
+    Portion filled;
+    bool is_all_supplied = outcome.warm_bytes.has_value();
     for (const auto& item : outcome.plan.backends) {
         if (const auto found = outcome.placement.find(item.backend.id);
             found != outcome.placement.end()) {
-            bytes += item.backend.size;
-            nodes |= prealloc::nodes_of(found->second) - prealloc::IdSet{prealloc::unknown_node};
+            filled.add(item, found->second);
+            is_all_supplied = is_all_supplied && item.supplied;
         }
     }
-    if (bytes == 0) {
+    if (filled.bytes() == 0) {
         return {};
     }
     const double seconds = outcome.phases.milliseconds("fill") / 1000;
-    const std::string what = format_size(bytes) + " of hugepages" +
-                             (nodes.empty() ? "" : " on " + prealloc::name_ids("node", nodes));
-    if (outcome.warm_bytes) {
-        return fmt::format("got {} from the service in {:.3f} s ({} warm)", what, seconds,
-                           format_size(*outcome.warm_bytes));
-    }
-    return fmt::format("filled {} in {:.3f} s ({:.1f} GiB/s)", what, seconds,
-                       static_cast<double>(bytes) / prealloc::GiB / seconds);
+    const double rate = static_cast<double>(filled.bytes()) / prealloc::GiB / seconds;
+    return fmt::format("{} {}{} in {:.3f} s ({})", is_all_supplied ? "got" : "filled",
+                       filled.text(), is_all_supplied ? " from the service" : "", seconds,
+                       outcome.warm_bytes ? format_size(*outcome.warm_bytes) + " warm"
+                                          : fmt::format("{:.1f} GiB/s", rate));
 }
 
 std::string background_part(const launch::Outcome& outcome) {
-    if (const auto& fill = outcome.background) {
-        prealloc::IdSet nodes;
-        for (const auto& [pool, pages] : fill->planned) {
-            nodes.insert(pool.node);
+    Portion behind;
+    for (const auto& item : outcome.plan.backends) {
+        if (item.in_background) {
+            behind.add(item, item.planned_pages(outcome.plan.base_page_size));
         }
-        return fmt::format("filling {} of hugepages on {} in the background{}",
-                           format_size(fill->total_bytes), prealloc::name_ids("node", nodes),
-                           outcome.warm_bytes ? fmt::format(", by the service ({} warm)",
-                                                            format_size(*outcome.warm_bytes))
-                                              : "");
+    }
+    if (behind.bytes() > 0) {
+        return "filling " + behind.text() + " in the background";
     }
     for (const auto& item : outcome.plan.backends) {
         if (item.action == plan::Action::fill && !item.why_foreground.empty()) {
@@ -60,6 +78,11 @@ std::string background_part(const launch::Outcome& outcome) {
         }
     }
     return {};
+}
+
+bool is_pipe(const std::string& path) {
+    std::error_code absent;
+    return std::filesystem::is_other(path, absent);
 }
 
 /// One line on what was done. If nothing was, it says why, unless a warning has.
@@ -89,7 +112,7 @@ std::string summary(const launch::Outcome& outcome) {
             items.size() > 1 ? fmt::format(" and {} more", items.size() - 1) : "",
             items[0]->reason));
     }
-    if (plan.monitor_fd >= 0) {
+    if (plan.pins_vcpus()) {
         parts.push_back(count_of(plan.pins.vcpus.size(), "vCPU") + " to be pinned");
     }
     if (parts.empty() && plan.warnings.empty()) {
@@ -108,13 +131,7 @@ void add_doubts(const config::Words& doubts, plan::Plan& plan) {
 }
 
 Reporter::Reporter(config::Choices choices, config::Words doubts, Recorder& recorder)
-    : choices_(std::move(choices)), doubts_(std::move(doubts)), recorder_(recorder) {
-    std::error_code no_directory;
-    // The filler writes the report again, from another working directory.
-    if (const auto path = std::filesystem::absolute(choices_.report, no_directory); !no_directory) {
-        choices_.report = path;
-    }
-}
+    : choices_(std::move(choices)), doubts_(std::move(doubts)), recorder_(recorder) {}
 
 void Reporter::progress(const prealloc::FillProgress& progress) {
     if (!choices_.quiet) {
@@ -122,48 +139,56 @@ void Reporter::progress(const prealloc::FillProgress& progress) {
     }
 }
 
-void Reporter::waiting(const plan::Notice& notice) {
+void Reporter::warn(const plan::Notice& notice) {
     bars_.clear();
     say(notice.line());
 }
 
 void Reporter::settled(const launch::Outcome& outcome) {
     const plan::Plan& plan = outcome.plan;
+    const bool is_final = !plan.holds_qemu() || !plan.problems.empty();
     bars_.clear();
-    write_report(outcome);
+    // A pipe gets only one report.
+    if (is_final || !is_pipe(choices_.report)) {
+        write_report(outcome, open_report_file());
+    }
     if (choices_.verbose) {
         print_aside(plan_table(plan));
-        for (const auto& [phase, milliseconds] : outcome.phases.all()) {
-            say(fmt::format("{}: {:.1f} ms", phase, milliseconds));
-        }
     }
-    const bool silent = choices_.quiet && !choices_.settings.changes_the_guest();
-    for (const auto& warning : silent ? config::Words{} : plan::lines_of(plan.warnings)) {
-        say(warning);
+    say_warnings(plan, 0);
+    if (is_final) {
+        say_result(outcome);
     }
-    if (!plan.problems.empty()) { // the last is the refusal's own message
-        std::for_each(plan.problems.begin(), plan.problems.end() - 1,
-                      [](const plan::Notice& problem) { say(problem.line()); });
-    } else if (const auto line = summary(outcome); !choices_.quiet && !line.empty()) {
-        say(line);
+}
+
+int Reporter::open_report(const plan::Plan& plan) {
+    warnings_before_exec_ = plan.warnings.size();
+    if (!report_ && (plan.holds_qemu() || !is_pipe(choices_.report))) {
+        report_ = open_report_file();
     }
-    recorder_.settled(outcome, doubts_, !choices_.enabled);
+    return report_.get();
+}
+
+void Reporter::concluded(const launch::Outcome& outcome) {
+    bars_.clear();
+    write_report(outcome, report_);
+    if (!outcome.background || is_pipe(prealloc::descriptor_path(report_.get()))) {
+        report_.reset();
+    }
+    say_warnings(outcome.plan, warnings_before_exec_);
+    warnings_before_exec_ = outcome.plan.warnings.size();
+    say_result(outcome);
+    if (!outcome.plan.problems.empty()) {
+        recorder_.refused(outcome.plan.problems.back().line());
+        say(outcome.plan.problems.back().line());
+    }
 }
 
 void Reporter::filled_behind(const launch::Outcome& outcome) {
     const status::FillRecord& fill = *outcome.background;
-    // A pipe has had its one report, and the filler holds none of the launcher's descriptors.
-    std::error_code absent;
-    if (!std::filesystem::is_other(choices_.report, absent) &&
-        !choices_.report.starts_with("/dev/fd/") && !choices_.report.starts_with("/proc/self/")) {
-        write_report(outcome);
-    }
-    config::Words lines;
-    for (const auto& warning : outcome.plan.warnings) {
-        if (warning.kind == plan::Kind::misplaced) {
-            lines.push_back(warning.line());
-        }
-    }
+    write_report(outcome, std::exchange(report_, {}));
+    config::Words lines = plan::lines_of(outcome.plan.warnings);
+    lines.erase(lines.begin(), lines.begin() + static_cast<long>(warnings_before_exec_));
     lines.push_back(
         fill.state == "full"
             ? fmt::format("the background fill of {} is complete, {:.3f} s after the start",
@@ -178,14 +203,53 @@ void Reporter::filled_behind(const launch::Outcome& outcome) {
     }
 }
 
-void Reporter::write_report(const launch::Outcome& outcome) const {
-    if (choices_.report.empty()) {
+void Reporter::say_warnings(const plan::Plan& plan, std::size_t first) const {
+    const bool silent = choices_.quiet && !choices_.settings.changes_the_guest();
+    for (std::size_t index = first; !silent && index < plan.warnings.size(); ++index) {
+        say(plan.warnings[index].line());
+    }
+}
+
+void Reporter::say_result(const launch::Outcome& outcome) {
+    const plan::Plan& plan = outcome.plan;
+    if (choices_.verbose) {
+        for (const auto& [phase, milliseconds] : outcome.phases.all()) {
+            say(fmt::format("{}: {:.1f} ms", phase, milliseconds));
+        }
+    }
+    if (!plan.problems.empty()) { // the last is the refusal's own message
+        std::for_each(plan.problems.begin(), plan.problems.end() - 1,
+                      [](const plan::Notice& problem) { say(problem.line()); });
+    } else if (const auto line = summary(outcome); !choices_.quiet && !line.empty()) {
+        say(line);
+    }
+    recorder_.settled(outcome, doubts_, !choices_.enabled);
+}
+
+prealloc::Descriptor Reporter::open_report_file() const {
+    try {
+        if (!choices_.report.empty()) {
+            return prealloc::Descriptor::open(choices_.report, O_WRONLY | O_CREAT, 0666);
+        }
+    } catch (const prealloc::Error& error) {
+        say(error.what());
+    }
+    return {};
+}
+
+void Reporter::write_report(const launch::Outcome& outcome,
+                            const prealloc::Descriptor& file) const {
+    if (!file) {
         return;
     }
     launch::Outcome whole = outcome;
     add_doubts(doubts_, whole.plan);
+    const std::string text = report_json(whole);
     try {
-        write_file(choices_.report, report_json(whole));
+        if (::ftruncate(file.get(), 0) == 0) { // else it is a pipe
+            ::lseek(file.get(), 0, SEEK_SET);
+        }
+        prealloc::write_all(file.get(), choices_.report, text);
     } catch (const prealloc::Error& error) {
         say(error.what());
     }

@@ -73,10 +73,7 @@ std::string memory_line(const status::RunningGuest& guest) {
                                     format_size(pages * pool.page_size),
                                     format_size(pool.page_size), pool.node));
     }
-    const std::string mapped =
-        parts.empty() ? "no memory is mapped yet" : prealloc::join(parts, "\n  ");
-    return mapped +
-           (guest.background_fill ? " (QEMU maps a filled page when the guest touches it)" : "");
+    return parts.empty() ? "no memory is mapped yet" : prealloc::join(parts, "\n  ");
 }
 
 std::string fill_line(const status::FillRecord& fill) {

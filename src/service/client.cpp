@@ -2,6 +2,7 @@
 
 #include "prealloc/huge_file.hpp"
 #include "prealloc/pool_loan.hpp"
+#include "prealloc/progress_deadline.hpp"
 #include "prealloc/text.hpp"
 
 #include <fcntl.h>
@@ -29,7 +30,7 @@ void check_server(const Channel& channel, const std::string& path) {
     }
 }
 
-void check_files(const Delivery& delivery, const Order& order, bool must_be_full) {
+void check_files(const Delivery& delivery, const Order& order) {
     if (!delivery.files.empty() && delivery.files.size() != order.files.size()) {
         throw Error("it sent only some of the files");
     }
@@ -37,7 +38,7 @@ void check_files(const Delivery& delivery, const Order& order, bool must_be_full
         const int fd = delivery.files[index].get();
         const prealloc::FillJob& job = order.files[index];
         if (prealloc::file_size(fd) != job.size || prealloc::page_size_of(fd) != job.page_size ||
-            (must_be_full && prealloc::bytes_held(fd) != job.size)) {
+            prealloc::bytes_held(fd) != job.size) {
             throw Error("it sent a file that is not full, or not of the size ordered");
         }
         prealloc::check_reopening(fd, O_RDWR);
@@ -124,13 +125,6 @@ std::optional<StockAnswer> Client::count_stock(Count count) {
         }
     };
     exchange(request, listener);
-    // The first release knows no lease. There an empty order stops staging, and the pools' lock
-    // keeps it so.
-    const auto is_staging = [](const StockEntry& entry) { return entry.state == "staging"; };
-    if (request.holds && !lease_ && std::ranges::any_of(answer.entries, is_staging)) {
-        static_cast<void>(deliver({}, [](const prealloc::FillProgress& /*progress*/) {}));
-        exchange(request, listener);
-    }
     return answer;
 }
 
@@ -147,15 +141,16 @@ Delivery Client::deliver(const Order& order, const prealloc::ProgressSink& progr
             delivery.files.push_back(channel.take_file());
             delivery.found.push_back(reply.found);
         } else if (reply.kind == Reply::Kind::done) {
-            check_files(delivery, order, !(order.in_background && reply.is_leased));
+            check_files(delivery, order);
             delivery.warm_bytes = reply.bytes;
         }
     });
-    if (order.in_background && lease_) {
-        delivery.fill.emplace(std::move(*lease_));
-    }
     lease_.reset();
     return delivery;
+}
+
+void Client::leave_emulator_cgroup() {
+    exchange({Request::Kind::leave_cgroup}, [](const Reply&, Channel&) {});
 }
 
 void Client::stage(const Order& order, bool may_grow, const prealloc::ProgressSink& progress) {
@@ -168,18 +163,8 @@ void Client::stage(const Order& order, bool may_grow, const prealloc::ProgressSi
 
 std::uint64_t Client::drain(const std::string& guest, const StockPart& part) {
     const auto kind = part == StockPart{} ? Request::Kind::drain : Request::Kind::drain_part;
-    try {
-        return exchange({.kind = kind, .order = {guest}, .part = part},
-                        [](const Reply&, Channel&) {})
-            .bytes;
-    } catch (const Failure& error) {
-        if (!prealloc::contains(error.what(), "unknown kind")) {
-            throw;
-        }
-        throw Failure("the service at " + socket_ +
-                      " is too old to drain a part of its stock, and has drained nothing; restart "
-                      "it after an upgrade, or drain without --size, --node and --page-size");
-    }
+    return exchange({.kind = kind, .order = {guest}, .part = part}, [](const Reply&, Channel&) {})
+        .bytes;
 }
 
 } // namespace service

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "service/pending_fill.hpp"
+#include "service/channel.hpp"
 #include "service/protocol.hpp"
 
 namespace service {
@@ -24,7 +24,6 @@ struct Delivery {
     std::vector<prealloc::PageCounts> found;
     std::vector<prealloc::Descriptor> lifelines; ///< to stay open while the guest lives
     std::uint64_t warm_bytes = 0;
-    std::optional<PendingFill> fill; ///< if the files are not full yet
 };
 
 /// Talks to the service. Calls throw `Failure`, `prealloc::OutOfPages` or `prealloc::CannotGrow`.
@@ -39,6 +38,8 @@ public:
     /// Lets staging go on, if no order has.
     void let_go() { lease_.reset(); }
     [[nodiscard]] Delivery deliver(const Order& order, const prealloc::ProgressSink& progress);
+    /// Has this process moved from libvirt's `emulator` cgroup to its domain's own.
+    void leave_emulator_cgroup();
     /// Returns when the files are full. They replace any stock staged under the same name.
     void stage(const Order& order, bool may_grow, const prealloc::ProgressSink& progress);
     /// Gives back that part of that guest's stock, or of all; returns the bytes.

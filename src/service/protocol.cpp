@@ -18,7 +18,8 @@ using prealloc::FillJob;
 
 constexpr int layouts_format = 1;
 constexpr std::size_t longest_name = 1024;
-constexpr std::array request_names{"stock", "supply", "stage", "drain", "fill", "drain-part"};
+constexpr std::array request_names{"stock", "supply",       "stage",
+                                   "drain", "leave-cgroup", "drain-part"};
 constexpr std::array reply_names{"progress",     "file",        "lifeline", "done",
                                  "out-of-pages", "cannot-grow", "error"};
 
@@ -174,7 +175,9 @@ std::string encode(const Request& request) {
                     {"own_cpus", order.own_cpus.ids()},
                     {"fill_cpus", order.fill_cpus.ids()},
                     {"threads", order.threads},
-                    {"background", order.in_background},
+                    {"layout", jobs_json(order.layout)},
+                    {"never_warm", order.is_never_warm},
+                    {"qemu_words", order.qemu_words},
                     {"may_grow", request.may_grow},
                     {"hold", request.holds},
                     {"bytes", request.part.bytes},
@@ -191,7 +194,8 @@ Request decode_request(std::string_view line) {
              pools_of(message.value("room", none)), pools_of(message.value("growth", none)),
              ids(message.value("own_cpus", none)), ids(message.value("fill_cpus", none)),
              static_cast<unsigned>(id(message.value("threads", json(0U)))),
-             message.value("background", false)},
+             jobs_of(message.value("layout", none)), message.value("never_warm", false),
+             number(message.value("qemu_words", json(0U)))},
             message.value("may_grow", false),
             message.value("hold", false),
             {number(message.value("bytes", json(0U))), ids(message.value("nodes", none)),

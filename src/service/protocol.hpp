@@ -43,13 +43,14 @@ struct Order {
     prealloc::IdSet own_cpus = {}; ///< dedicated to this guest, and so fine to fill from
     prealloc::IdSet fill_cpus = {};
     unsigned threads = 0;
-    bool in_background = false; ///< send the files as they are, and fill them when told to
+    std::vector<prealloc::FillJob> layout = {}; ///< to keep warm for it, if that is not `files`
+    bool is_never_warm = false;                 ///< it has no memory that stock could serve
+    std::size_t qemu_words = 0;                 ///< at the end of the client's own command line
 };
 
 struct Request {
-    /// `fill` follows a `supply` in the background, on its connection. `drain_part` is a kind of
-    /// its own because the first release ignores fields that it does not know, and would drain all.
-    enum class Kind { stock, supply, stage, drain, fill, drain_part };
+    /// `leave_cgroup` moves the client out of libvirt's `emulator` cgroup.
+    enum class Kind { stock, supply, stage, drain, leave_cgroup, drain_part };
 
     Kind kind = Kind::stock;
     Order order = {};      ///< to stage, its `guest` and `files`; to drain, its `guest`

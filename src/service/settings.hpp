@@ -5,6 +5,8 @@
 
 #include <sys/types.h>
 
+#include <set>
+
 namespace service {
 
 struct Settings {
@@ -18,6 +20,7 @@ struct Settings {
     /// The launch settings of a guest that is to be kept warm; nothing for any other.
     std::function<std::optional<plan::Settings>(const std::string& guest)> kept;
     bool keeps_any = false;
+    std::set<std::string> named_guests; ///< that have a section of their own
 };
 
 } // namespace service

@@ -2,14 +2,12 @@
 
 #include "prealloc/byte_locks.hpp"
 #include "prealloc/error.hpp"
-#include "prealloc/mapping.hpp"
 #include "prealloc/sizes.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -42,26 +40,20 @@ prealloc::PoolCounts counts_of(const nlohmann::json& rows) {
 FillRecord read_record_at(const std::string& descriptors, const std::string& name) {
     const auto file = Descriptor::open(descriptors + name, O_RDONLY | O_NONBLOCK);
     const bool has_filler = !prealloc::bytes_locked_by_others(file.get(), sign_of_life).empty();
-    // The filler adds a line, so that no reader sees a half-written one.
+    // The companion adds a line, so that no reader sees a half-written one.
     std::string text = prealloc::read_all(file.get(), "a fill's record", 64 * prealloc::KiB);
     text.erase(std::min(text.rfind('\n'), text.size()));
     const auto json = nlohmann::json::parse(text.substr(text.rfind('\n') + 1));
     FillRecord record{json.at("state"),
                       json.at("note"),
-                      json.at("files"),
+                      json.at("addresses"),
                       json.at("ms"),
                       counts_of(json.at("planned")),
-                      counts_of(json.at("found"))};
+                      counts_of(json.at("found")),
+                      json.at("total")};
     if (record.state == "filling" && !has_filler) {
         record.state = "stopped";
-        record.note = "the filler has died";
-    }
-    for (const int fd : record.files) {
-        struct stat status {};
-        if (::stat((descriptors + std::to_string(fd)).c_str(), &status) == 0) {
-            record.filled_bytes += static_cast<std::uint64_t>(status.st_blocks) * S_BLKSIZE;
-            record.total_bytes += static_cast<std::uint64_t>(status.st_size);
-        }
+        record.note = "the companion has died";
     }
     return record;
 }
@@ -73,7 +65,7 @@ prealloc::PoolCounts FillRecord::spilled() const {
     for (const auto& [pool, count] : found) {
         const auto excess =
             prealloc::left_after(count, planned.contains(pool) ? planned.at(pool) : 0);
-        if (excess > 0 && pool.node != prealloc::unknown_node) {
+        if (excess > 0 && pool.page_size > static_cast<std::uint64_t>(::getpagesize())) {
             pages[pool] = excess;
         }
     }
@@ -95,11 +87,9 @@ Descriptor open_as_filler(int record_fd) {
 }
 
 void write_fill_record(int fd, const FillRecord& record) {
-    const nlohmann::json json{{"state", record.state},
-                              {"note", record.note},
-                              {"files", record.files},
-                              {"ms", record.milliseconds},
-                              {"planned", rows_of(record.planned)},
+    const nlohmann::json json{{"state", record.state},         {"note", record.note},
+                              {"addresses", record.addresses}, {"total", record.total_bytes},
+                              {"ms", record.milliseconds},     {"planned", rows_of(record.planned)},
                               {"found", rows_of(record.found)}};
     prealloc::write_all(fd, "the record of a background fill",
                         json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");

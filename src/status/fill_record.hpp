@@ -8,23 +8,21 @@ namespace status {
 /// How a guest's background fill stands. It is kept in a memfd that QEMU inherits, so it lasts as
 /// long as the guest.
 struct FillRecord {
-    std::string state = "filling"; ///< "full" once it has ended well, else "stopped"
-    std::string note;              ///< why it stopped
-    std::vector<int> files;        ///< QEMU's descriptors
-    double milliseconds = 0;       ///< from QEMU's start to its end
+    std::string state = "filling";        ///< "full" once it has ended well, else "stopped"
+    std::string note;                     ///< why it stopped
+    std::vector<std::uint64_t> addresses; ///< of QEMU's mappings
+    double milliseconds = 0;              ///< from QEMU's start to its end
     prealloc::PoolCounts planned;
-    prealloc::PoolCounts found; ///< once it has ended, for the files that are full
-
-    // These two are the kernel's, at the time of reading.
-    std::uint64_t filled_bytes = 0;
+    prealloc::PoolCounts found; ///< once it is full
     std::uint64_t total_bytes = 0;
+    std::uint64_t filled_bytes = 0; ///< by the kernel's count, which `examine_guest` adds
 
-    /// Pages on nodes that the plan did not give them.
+    /// Hugepages on nodes that the plan did not give them.
     [[nodiscard]] prealloc::PoolCounts spilled() const;
 };
 
 [[nodiscard]] prealloc::Descriptor create_fill_record();
-/// The record opened afresh. While that stays open, readers know that the filler is alive.
+/// The record opened afresh. While that stays open, readers know that the companion is alive.
 [[nodiscard]] prealloc::Descriptor open_as_filler(int record_fd);
 void write_fill_record(int fd, const FillRecord& record);
 

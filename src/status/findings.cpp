@@ -32,13 +32,18 @@ void find_remote_memory(const prealloc::Host& host, const RunningGuest& guest,
     // Video memory and QEMU's own heap count as guest RAM here, and may lie anywhere.
     constexpr std::uint64_t noise_fraction = 50;
     if (remote > total / noise_fraction) {
+        const std::string cure =
+            guest.is_libvirts
+                ? fmt::format("give the domain <numatune><memory nodeset='{}'/></numatune>",
+                              home.to_string())
+                : fmt::format("bind its memory to {}, or let its vCPUs run on {} too",
+                              name_ids("node", home), name_ids("node", remote_nodes));
         findings.push_back(
             {"remote-memory",
              {guest.pid},
-             fmt::format("{} has {} of remote memory on {}, while its vCPUs run on {}; "
-                         "bind its memory and vCPUs alike, with --host-nodes and --pin",
+             fmt::format("{} has {} of remote memory on {}, while its vCPUs run on {}; {}",
                          guest.label(), prealloc::format_size(remote),
-                         name_ids("node", remote_nodes), name_ids("node", home))});
+                         name_ids("node", remote_nodes), name_ids("node", home), cure)});
     }
 }
 

@@ -50,44 +50,33 @@ qemu::ConfigReader config_reader(const Sysroot& root, int pid) {
 }
 
 /// The start addresses of mappings that are large, writable and not code: guest RAM, give or take.
-std::set<std::string_view> ram_like_mappings(std::string_view maps) {
+std::set<std::uint64_t> ram_like_mappings(std::string_view maps) {
     constexpr std::uint64_t smallest = 16 * prealloc::MiB;
-    std::set<std::string_view> starts;
+    std::set<std::uint64_t> starts;
     for (const auto line : split(maps, "\n")) {
         const auto fields = split(line, "- ");
         if (fields.size() > 3 && prealloc::contains(line, " rw-") &&
             prealloc::parse_number(fields[1], 16).value_or(0) >=
                 prealloc::parse_number(fields[0], 16).value_or(0) + smallest) {
-            starts.insert(fields[0]);
+            starts.insert(prealloc::parse_number(fields[0], 16).value_or(0));
         }
     }
     return starts;
 }
 
-std::optional<prealloc::PoolCounts> read_pages(const Sysroot& root, const std::string& process) {
-    const std::string maps = root.text_or_empty(process + "/maps");
-    const std::string numa_maps = root.text_or_empty(process + "/numa_maps");
-    if (numa_maps.empty()) {
-        return std::nullopt;
-    }
-    const auto ram = ram_like_mappings(maps);
-    prealloc::PoolCounts pages;
-    for (const auto line : split(numa_maps, "\n")) {
-        const auto fields = split(line, " ");
-        const auto page_size =
-            prealloc::labelled_number(line, "kernelpagesize_kB=") * prealloc::KiB;
-        if (!prealloc::contains(line, " huge ") && (fields.empty() || !ram.contains(fields[0]))) {
-            continue;
+void count_pages(const Sysroot& root, RunningGuest& guest) {
+    const std::string process = fmt::format("/proc/{}", guest.pid);
+    const auto ram = ram_like_mappings(root.text_or_empty(process + "/maps"));
+    auto& fill = guest.background_fill;
+    for (const auto& [address, mapping] : read_mappings(root, process)) {
+        prealloc::PoolCounts& pages = guest.pages ? *guest.pages : guest.pages.emplace();
+        if (mapping.is_hugetlb || ram.contains(address)) {
+            prealloc::add_pages(pages, mapping.page_size, mapping.pages);
         }
-        for (const auto field : fields) {
-            const auto parts = split(field.substr(1), "=");
-            if (field.starts_with('N') && parts.size() == 2) {
-                const auto node = static_cast<int>(prealloc::parse_number(parts[0]).value_or(0));
-                pages[{page_size, node}] += prealloc::parse_number(parts[1]).value_or(0);
-            }
+        if (fill && std::ranges::count(fill->addresses, address) > 0) {
+            fill->filled_bytes += prealloc::total_pages(mapping.pages) * mapping.page_size;
         }
     }
-    return pages;
 }
 
 ThreadHints hints_of(const std::optional<qemu::Guest>& guest) {
@@ -120,13 +109,26 @@ std::uint64_t RunningGuest::bytes_on(int node) const {
     for (const auto& [pool, count] : pages.value_or(prealloc::PoolCounts{})) {
         bytes += pool.node == node ? count * pool.page_size : 0;
     }
-    // QEMU has mapped only those pages of a background fill that the guest has touched.
-    std::uint64_t filled = 0;
-    for (const auto& [pool, count] :
-         background_fill ? background_fill->found : prealloc::PoolCounts{}) {
-        filled += pool.node == node ? count * pool.page_size : 0;
+    return bytes;
+}
+
+std::map<std::uint64_t, Mapping> read_mappings(const Sysroot& root, const std::string& process) {
+    std::map<std::uint64_t, Mapping> mappings;
+    const std::string numa_maps = root.text_or_empty(process + "/numa_maps");
+    for (const auto line : split(numa_maps, "\n")) {
+        const auto fields = split(line, " ");
+        Mapping mapping{prealloc::contains(line, " huge "),
+                        prealloc::labelled_number(line, "kernelpagesize_kB=") * prealloc::KiB};
+        for (const auto field : fields) {
+            const auto parts = split(field.substr(1), "=");
+            if (field.starts_with('N') && parts.size() == 2) {
+                const auto node = static_cast<int>(prealloc::parse_number(parts[0]).value_or(0));
+                mapping.pages[node] += prealloc::parse_number(parts[1]).value_or(0);
+            }
+        }
+        mappings[prealloc::parse_number(line.substr(0, line.find(' ')), 16).value_or(0)] = mapping;
     }
-    return std::max(bytes, filled);
+    return mappings;
 }
 
 std::vector<QemuProcess> find_qemu_processes(const Sysroot& root) {
@@ -140,7 +142,7 @@ std::vector<QemuProcess> find_qemu_processes(const Sysroot& root) {
             !(qemu::is_named_like_qemu(argv[0]) || qemu::is_named_like_qemu(executable))) {
             continue;
         }
-        // A wrapper that is still filling, and its helpers, carry QEMU's command line.
+        // A wrapper that is still filling carries QEMU's command line.
         const bool is_ours = prealloc::base_name(executable) == "qemu-prealloc" ||
                              root.text_or_empty(process + "/comm").starts_with("prealloc-");
         if (!is_ours) {
@@ -161,8 +163,8 @@ RunningGuest examine_guest(const Sysroot& root, const QemuProcess& process) {
         find_vcpus(root, hints_of(described), guest);
     } catch (const prealloc::Error&) { // it has just ended, or is hidden from this user
     }
-    guest.pages = read_pages(root, fmt::format("/proc/{}", process.pid));
     guest.background_fill = read_fill_record(root, process.pid);
+    count_pages(root, guest);
     return guest;
 }
 

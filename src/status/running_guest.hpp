@@ -39,6 +39,17 @@ struct QemuProcess {
     std::vector<std::string> argv;
 };
 
+/// The pages that are present in one mapping.
+struct Mapping {
+    bool is_hugetlb = false;
+    std::uint64_t page_size = 0;
+    prealloc::PageCounts pages = {};
+};
+
+/// By address, for a `process` such as /proc/12. None if this user may not look.
+[[nodiscard]] std::map<std::uint64_t, Mapping> read_mappings(const prealloc::Sysroot& root,
+                                                             const std::string& process);
+
 /// Every QEMU on the host, started by us or not.
 [[nodiscard]] std::vector<QemuProcess> find_qemu_processes(const prealloc::Sysroot& root);
 

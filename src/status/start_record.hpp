@@ -21,13 +21,13 @@ struct StartRecord {
     std::string reason;       ///< for a refusal, a fallback or an unchanged start
     std::optional<std::uint64_t> bytes;
     std::uint64_t warm_bytes = 0;
-    std::uint64_t microseconds = 0; ///< in the launcher
+    std::uint64_t microseconds = 0; ///< until QEMU ran on, with its memory ready
     std::vector<std::pair<std::string, std::uint64_t>> phases;
     std::vector<std::string> warnings;
     std::string fingerprint;  ///< of the command line that QEMU got
-    std::uint64_t uptime = 0; ///< in microseconds, as the launcher finished
+    std::uint64_t uptime = 0; ///< in microseconds, as that time ended
     std::uint64_t began = 0;  ///< the same, as it began
-    int launcher_pid = 0;     ///< not `pid` if a child sent the record
+    int launcher_pid = 0;     ///< not `pid` if a helper sent the record
 
     // The journal adds these, so the sender cannot choose them.
     std::uint64_t time = 0; ///< microseconds since 1970

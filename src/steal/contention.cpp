@@ -24,6 +24,8 @@ struct Times {
     std::uint64_t ran_ns = 0;
     std::uint64_t waited_ns = 0;
     Clock::time_point when;
+    /// Of a vCPU that is runnable: how often it has slept, and its CPU time in clock ticks.
+    std::optional<std::pair<std::uint64_t, std::uint64_t>> awake = {};
 };
 using Reading = std::map<int, Times>;
 
@@ -56,11 +58,51 @@ Reading read_all_threads(const Sysroot& root) {
     return reading;
 }
 
-std::map<int, Usage> sample(const Sysroot& root, std::chrono::milliseconds time) {
-    const Reading before = read_all_threads(root);
+/// A field of a thread's `stat`, counted from the one after its name; nothing if it has ended.
+std::optional<std::uint64_t> stat_field(const Sysroot& root, int pid, int thread,
+                                        std::size_t field) {
+    const std::string stat = root.text_or_empty(fmt::format("/proc/{}/task/{}/stat", pid, thread));
+    return prealloc::stat_number(stat, field);
+}
+
+Reading read_with_vcpus(const Sysroot& root, const std::vector<status::RunningGuest>& guests) {
+    constexpr std::size_t user_time = 11;
+    Reading reading = read_all_threads(root);
+    for (const auto& guest : guests) {
+        for (const auto& vcpu : guest.vcpus) {
+            const std::string status =
+                root.text_or_empty(fmt::format("/proc/{}/task/{}/status", guest.pid, vcpu.thread));
+            if (reading.contains(vcpu.thread) &&
+                prealloc::labelled_value(status, "State:").starts_with('R')) {
+                reading[vcpu.thread].awake = {
+                    prealloc::labelled_number(status, "voluntary_ctxt_switches:"),
+                    stat_field(root, guest.pid, vcpu.thread, user_time).value_or(0) +
+                        stat_field(root, guest.pid, vcpu.thread, user_time + 1).value_or(0)};
+            }
+        }
+    }
+    return reading;
+}
+
+/// The kernel books a wait only when it ends, so a starved thread shows none. But one that never
+/// slept has waited whenever it did not run. Under `nohz_full`, only the ticks show that it ran.
+std::uint64_t least_wait_ns(const Times& before, const Times& after) {
+    if (!before.awake || !after.awake || before.awake->first != after.awake->first) {
+        return 0;
+    }
+    const std::uint64_t tick_ns = 1'000'000'000 / ::sysconf(_SC_CLK_TCK);
+    const auto ran = std::max(prealloc::left_after(after.ran_ns, before.ran_ns),
+                              (after.awake->second - before.awake->second) * tick_ns);
+    const std::chrono::nanoseconds elapsed = after.when - before.when;
+    return prealloc::left_after(elapsed.count(), ran == 0 ? 0 : ran + 2 * tick_ns);
+}
+
+std::map<int, Usage> sample(const Sysroot& root, const std::vector<status::RunningGuest>& guests,
+                            std::chrono::milliseconds time) {
+    const Reading before = read_with_vcpus(root, guests);
     std::this_thread::sleep_for(time);
     std::map<int, Usage> usage;
-    for (const auto& [thread, after] : read_all_threads(root)) {
+    for (const auto& [thread, after] : read_with_vcpus(root, guests)) {
         if (const auto first = before.find(thread); first != before.end()) {
             const std::chrono::duration<double, std::nano> elapsed =
                 after.when - first->second.when;
@@ -70,7 +112,8 @@ std::map<int, Usage> sample(const Sysroot& root, std::chrono::milliseconds time)
                                     elapsed.count());
             };
             usage[thread] = {after.pid, percent(after.ran_ns, first->second.ran_ns),
-                             percent(after.waited_ns, first->second.waited_ns)};
+                             std::max(percent(after.waited_ns, first->second.waited_ns),
+                                      percent(least_wait_ns(first->second, after), 0))};
         }
     }
     return usage;
@@ -78,12 +121,9 @@ std::map<int, Usage> sample(const Sysroot& root, std::chrono::milliseconds time)
 
 /// The CPU that a thread last ran on; -1 if it has ended.
 int last_cpu(const Sysroot& root, int pid, int thread) {
-    constexpr std::size_t processor_field = 36; // counted from the one after the name
-    const std::string stat = root.text_or_empty(fmt::format("/proc/{}/task/{}/stat", pid, thread));
-    const auto fields = prealloc::split(std::string_view(stat).substr(stat.rfind(')') + 1), " ");
-    return fields.size() > processor_field
-               ? static_cast<int>(prealloc::parse_number(fields[processor_field]).value_or(0))
-               : -1;
+    constexpr std::size_t processor = 36;
+    const auto cpu = stat_field(root, pid, thread, processor);
+    return cpu ? static_cast<int>(*cpu) : -1;
 }
 
 /// Who wants one CPU.
@@ -113,7 +153,8 @@ std::string advice(int cpu, const Queue& queue, const prealloc::Host& host,
 std::vector<status::Finding> measure_steal(const Sysroot& root, const prealloc::Host& host,
                                            std::vector<status::RunningGuest>& guests,
                                            std::chrono::milliseconds time) {
-    std::map<int, Usage> usage = guests.empty() ? std::map<int, Usage>{} : sample(root, time);
+    std::map<int, Usage> usage =
+        guests.empty() ? std::map<int, Usage>{} : sample(root, guests, time);
     std::map<int, Queue> queues;
     std::map<int, std::string> vcpu_names;
     for (auto& guest : guests) {

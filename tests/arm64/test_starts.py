@@ -1,4 +1,6 @@
 """Cold, background and warm starts of a `virt` guest, on each kernel's own hugepage sizes."""
+import re
+
 import pytest
 from arm_lab import GIB, KIB, MIB, guest
 from harness import eventually
@@ -34,7 +36,7 @@ def test_the_kernel_has_the_sizes_that_the_other_tests_expect(lab):
 def test_two_sizes_are_filled_on_both_nodes_and_the_vcpus_pinned(lab, two_sizes):
     args, pages = two_sizes
     assert "warning" not in lab.start(args, "--pin one-to-one")
-    assert (lab.mapped(), lab.pools("free"), lab.handed_over()) == (pages, {}, 4)
+    assert (lab.mapped(), lab.pools("free"), lab.filled_by_us()) == (pages, {}, 4)
     assert lab.zeroed_locally() == by_node(pages)
     assert lab.settled_masks() == [{1}, {2}, {0}, {3}]  # CPU 0 goes last
 
@@ -57,6 +59,9 @@ def test_a_background_start(lab, two_sizes):
 
 def test_a_warm_start_zeroes_nothing(lab, two_sizes):
     args, pages = two_sizes
+    for size in {size for size, _ in pages}:
+        lab.sh(f"mkdir -p /mnt/{size}; mount -t hugetlbfs -o pagesize={size} none /mnt/{size}")
+    args = re.sub(r"memfd(\S*)hugetlb=on,hugetlbsize=", r"file\1share=on,mem-path=/mnt/", args)
     lab.serve()
     lab.sh(f"qemu-prealloc warm qemu-system-aarch64 -M virt {args}")
     assert (lab.pools("free"), lab.zeroed_locally()) == ({}, by_node(pages))
@@ -69,7 +74,7 @@ def test_one_guest_has_every_size_at_once(lab):
     lab.set_pools(pages)
     cells = [(size, 2 * pages_of(size), "interleave 0-1") for size in lab.kernel.sizes]
     assert "warning" not in lab.start(guest(*cells))
-    assert (lab.mapped(), lab.pools("free"), lab.handed_over()) == (pages, {}, len(cells))
+    assert (lab.mapped(), lab.pools("free"), lab.filled_by_us()) == (pages, {}, len(cells))
     assert lab.zeroed_locally() == by_node(pages)
 
 
@@ -79,7 +84,7 @@ def test_every_size_is_grown_interleaved_and_given_back(lab):
         said = lab.start(guest((size, 2 * pages_of(size), "interleave 0-1")), "--grow-pool")
         assert "warning" not in said
         assert (lab.mapped(), lab.pools(), lab.pools("surplus")) == (pages, pages, {})
-        assert (lab.zeroed_locally(), lab.handed_over()) == (by_node(pages), 1)
+        assert (lab.zeroed_locally(), lab.filled_by_us()) == (by_node(pages), 1)
         assert set(lab.sh("cat /sys/kernel/mm/hugepages/*/nr_overcommit_hugepages").split()) == {
             "0"
         }
@@ -108,7 +113,7 @@ def test_a_line_that_names_no_size_gets_the_kernels_default(lab, ram):
     pages = {(size, 1): pages_of(size)}
     lab.set_pools(pages)
     lab.start(f"-m {size * pages_of(size)}B " + ram.format(size * pages_of(size)))
-    assert (lab.mapped(), lab.handed_over()) == (pages, 1)
+    assert (lab.mapped(), lab.filled_by_us()) == (pages, 1)
 
 
 def test_a_shortage_names_the_pool_and_its_remedy_works(lab):

@@ -24,7 +24,7 @@ set_target_properties(parsers PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${qemu_sources} PROPERTIES UNITY_GROUP qemu)
 set_source_files_properties(${other_sources} PROPERTIES UNITY_GROUP prealloc)
 target_include_directories(parsers PUBLIC ${top} ${top}/src)
-target_link_libraries(parsers PUBLIC fmt::fmt nlohmann_json::nlohmann_json)
+target_link_libraries(parsers PUBLIC numa fmt::fmt nlohmann_json::nlohmann_json)
 
 foreach(name command_line readconfig values protocol)
   add_executable(${name} ${name}.cpp)

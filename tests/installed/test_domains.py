@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from harness import eventually, mapped_pages, pages_in_use, pool
 from remedies import launchers
-from virt import BOUND, FILE, MEMFD, PLAIN, WRAPPER, domain_xml, on, stock, virsh
+from virt import BOUND, FILE, MEMFD, PLAIN, SHARED, WRAPPER, domain_xml, on, stock, virsh
 
 POOL = Path("/sys/devices/system/node/node0/hugepages/hugepages-2048kB/nr_hugepages")
 ODD = "-a b'c\"d,$(e)&é"
@@ -49,8 +49,8 @@ def pid_of(name):
     return int(re.search(r"<domstatus .*pid='(\d+)'", state.read_text())[1])
 
 
-def is_handed_over(name):
-    return "/proc/self/fd/" in Path(f"/proc/{pid_of(name)}/cmdline").read_text()
+def is_filled_by_us(name):
+    return '"prealloc":false' in Path(f"/proc/{pid_of(name)}/cmdline").read_text()
 
 
 def test_a_host_is_predicted_rolled_out_and_rolled_back(add):
@@ -93,7 +93,7 @@ def test_a_host_is_predicted_rolled_out_and_rolled_back(add):
             assert started == (each["verdict"] == "starts")
             eventually(pages_in_use, used + sum(part["pages"] for part in each["pages"]))
         assert on("c-saved", "domstate", "--reason").strip() == "running (restored)"
-        wrapped = is_handed_over("c-saved")
+        wrapped = is_filled_by_us("c-saved")
         on("c-saved", "managedsave")
         for name in set(names) - {"b-running", "c-saved", "e-too-much"}:
             on(name, "destroy")
@@ -202,7 +202,7 @@ def test_libvirts_own_line_is_planned_before_its_directory_exists(add):
 
 def test_warm_and_bench_take_a_domain(add, configure, tmp_path):
     configure('[service]\nguest-group = "libvirt-qemu"\n[guest."*"]\nthreads = 1\n')
-    add(ODD, emulator=WRAPPER, extra=FILE + BOUND)
+    add(ODD, emulator=WRAPPER, extra=SHARED + BOUND)
     small = tmp_path / "small.xml"
     small.write_text(domain_xml("small", pages=2))
     with subprocess.Popen(["qemu-prealloc", "serve"], stderr=subprocess.PIPE, text=True) as service:
@@ -211,10 +211,8 @@ def test_warm_and_bench_take_a_domain(add, configure, tmp_path):
             command("warm", "--domain", ODD)
             assert stock() == [(ODD, "ready")]
             add("unwrapped", pool("free") + 1)
-            assert (
-                "plain QEMU cannot"
-                in command("plan", "--domain", "unwrapped", "--xml", small).stdout
-            )
+            said = command("plan", "--domain", "unwrapped", "--xml", small, status=125).stdout
+            assert launchers("stock_out_of_reach", said) == ()
             assert on("unwrapped", "start", check=False).returncode != 0
             used = pages_in_use()
             on(ODD, "start")
@@ -224,6 +222,77 @@ def test_warm_and_bench_take_a_domain(add, configure, tmp_path):
     (tmp_path / "g.xml").write_text(on(ODD, "dumpxml"))  # of a running domain
     report = command("bench", "start", "--runs", 1, "--json", "--xml", tmp_path / "g.xml").stdout
     assert {"cold", "warm", "cold-with"} <= {case["name"] for case in json.loads(report)["cases"]}
+
+
+def test_a_domain_is_named_alike_to_every_command(add):
+    add("db-1")
+    assert (
+        planned("db-1")
+        == planned("--domain", "db-1")
+        == json.loads(command("plan", "db-1", "--json").stdout)
+    )
+    assert "no domain 'db-2'" in command("plan", "db-2", status=125).stderr
+    assert "no domain 'db-2'" in command("warm", "db-2", status=125).stderr
+    assert command("enable", "--domain", "db-1").stdout.startswith("db-1: definition changed")
+    on("db-1", "start")
+    for words in (["db-1"], ["--domain", "db-1"], ["--domain=db-1"]):
+        assert "db-1 (PID" in command("status", *words, "--sample", "0.01").stdout
+
+
+def test_a_new_q35_domain_is_enabled_at_the_first_try(add, tmp_path):
+    agent = "<channel type='unix'><target type='virtio' name='org.qemu.guest_agent.0'/></channel>"
+    (tmp_path / "m.xml").write_text(
+        "<domain type='qemu'><name>m</name><memory unit='MiB'>32</memory>"
+        "<os><type arch='x86_64' machine='q35'>hvm</type></os>"
+        f"<devices><emulator>{PLAIN}</emulator>{agent}</devices></domain>"
+    )
+    virsh("define", tmp_path / "m.xml")
+    before = definition("m")
+    command("enable", "m")
+    after = definition("m")
+    assert emulator_in(after) == WRAPPER
+    assert sorted(after.replace(WRAPPER, PLAIN).splitlines()) == sorted(before.splitlines())
+
+
+def host_pages():
+    """Of 2 MiB, that all the host's memory would make."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 21
+
+
+@pytest.mark.parametrize("backing", ["<allocation mode='immediate'/>", "<locked/>"])
+def test_ordinary_ram_that_is_resident_must_fit_too(add, backing):
+    resident = f"<memoryBacking>{backing}</memoryBacking>"
+    free = int(re.search(r"MemFree: +(\d+)", Path("/proc/meminfo").read_text())[1]) >> 11
+    add("a", free // 2, resident)
+    add("b", host_pages() - free // 2, resident)
+    add("lazy", host_pages(), "")
+    assert verdicts(planned("a", "b", status=125)) == {"a": "starts", "b": "fails"}
+    assert planned("a", "lazy")["fits"]
+
+
+def test_no_pool_is_advised_that_the_host_could_not_hold(add):
+    for name in "ab":
+        add(name, host_pages() * 3 // 4)
+    said = command("plan", "--all", status=125).stdout
+    assert "too small for them all, by" in said and "hugepages=" not in said and "echo" not in said
+    assert planned("--all", status=125)["boot_parameters"] == ""
+
+
+def test_doctor_names_idle_sections_and_unwrapped_domains_that_lock_their_ram(add, configure):
+    def said():
+        result = subprocess.run(["qemu-prealloc", "doctor", "--json"], capture_output=True)
+        findings = json.loads(result.stdout)["findings"]
+        return [f["message"] for f in findings if f["check"] == "domains" and f["level"] != "ok"]
+
+    add("lazy", extra="")
+    configure('[guest."la*"]\npin = "none"\n')
+    assert said() == []
+    address = "<source><address bus='0x81' slot='0' function='0'/></source>"
+    add("gpu", extra="", devices=f"<hostdev mode='subsystem' type='pci'>{address}</hostdev>")
+    add("locked", extra="<memoryBacking><locked/></memoryBacking>")
+    configure('[guest.lasy]\npin = "none"\n')
+    unwrapped, idle = said()
+    assert unwrapped.endswith("lack the wrapper: gpu, locked") and '[guest."lasy"]' in idle
 
 
 def test_what_cannot_be_switched_is_named(add, configure, tmp_path):
@@ -290,7 +359,7 @@ def test_many_domains_take_one_connection_and_survive_an_interrupt(add, tmp_path
         (["warm", "--domain", "g", "--domain", "g"], "takes one --domain"),
         (["enable"], "either the names of domains, or --all"),
         (["disable", "g", "--all"], "either the names of domains, or --all"),
-        (["plan", "--domain", "g", "h"], "each after its own --domain"),
+        (["plan", "--domain", "g", "qemu-kvm"], "each after its own --domain"),
         (["plan", "--xml", "absent.xml"], "No such file"),
         (["plan", "--xml", "broken.xml"], "broken.xml: line 2 is not XML"),
         (["plan", "--xml", "network.xml"], "root element is not <domain>"),

@@ -8,23 +8,23 @@ import time
 from pathlib import Path
 
 import pytest
+from companions import kib
 from harness import eventually, mapped_pages, pages_in_use, pool, proc
-from virt import BOUND, FILE, MEMFD, PLAIN, WRAPPER, cells, virsh
+from virt import BOUND, FILE, MEMFD, PLAIN, SHARED, WRAPPER, cells, virsh
 
 each_backing = pytest.mark.parametrize("backing", [FILE, MEMFD], ids=["file", "memfd"])
 
 
-@each_backing
 @pytest.mark.parametrize(
-    "layout",
-    ["", BOUND, cells(256), cells(256) + BOUND],
-    ids=["flat", "numatune", "cells", "cells-numatune"],
+    "backing, layout",
+    [(FILE, ""), (MEMFD, BOUND), (SHARED, cells(256)), (FILE, cells(256) + BOUND)],
+    ids=["file", "memfd-numatune", "shared-cells", "file-cells-numatune"],
 )
 def test_a_guests_whole_life(define, daemons, backing, layout):
     before = pages_in_use()
     guest = define(extra=backing + layout, linux=True)
     guest.do("start")
-    assert guest.is_handed_over()
+    assert guest.is_filled_by_us()
     assert os.stat(f"/proc/{guest.pid}").st_uid == pwd.getpwnam("libvirt-qemu").pw_uid
     assert pages_in_use() - before == mapped_pages(guest.pid) == 128
     guest.wait_until_alive()
@@ -37,7 +37,7 @@ def test_a_guests_whole_life(define, daemons, backing, layout):
             virsh("save-image-dumpxml", "/var/image").replace(old, new)
         )
         virsh("restore", "/var/image", "--xml", "/run/edited.xml")
-        assert guest.is_handed_over() == (new == WRAPPER)
+        assert guest.is_filled_by_us() == (new == WRAPPER)
         guest.wait_until_alive()
 
     daemons.restart()
@@ -48,7 +48,7 @@ def test_a_guests_whole_life(define, daemons, backing, layout):
 def test_an_old_machine_type_with_legacy_mem_path(define):
     guest = define(extra=FILE + cells(256), machine="pc-i440fx-3.1")
     guest.do("start")
-    assert guest.is_handed_over() and mapped_pages(guest.pid) == 128
+    assert guest.is_filled_by_us() and mapped_pages(guest.pid) == 128
 
 
 @each_backing
@@ -107,7 +107,7 @@ def test_a_guest_that_pins_itself_is_not_refused_for_want_of_cpus(define, config
     pins = "".join(f"<vcpupin vcpu='{vcpu}' cpuset='1'/>" for vcpu in (0, 1))
     guest = define(extra=f"{FILE}<cputune>{pins}<emulatorpin cpuset='0'/></cputune>")
     guest.do("start")
-    assert guest.is_handed_over() and guest.masks() == [{1}, {1}]
+    assert guest.is_filled_by_us() and guest.masks() == [{1}, {1}]
 
 
 def test_emulatorpin_is_named_in_the_log_and_does_not_cramp_the_pins(define, configure):
@@ -125,7 +125,7 @@ def test_a_shortage_shows_in_virsh_start(define):
     assert f"needs {free + 1} pages of 2 MiB on node 0, but {free} are free" in result.stderr
 
 
-@each_backing
+@pytest.mark.parametrize("backing", [FILE, SHARED], ids=["in-place", "handed-over"])
 @pytest.mark.parametrize("has_cells", [False, True], ids=["flat", "cells-numatune"])
 def test_destroy_in_the_middle_of_a_fill(define, configure, backing, has_cells):
     configure("threads = 1\n")
@@ -137,13 +137,15 @@ def test_destroy_in_the_middle_of_a_fill(define, configure, backing, has_cells):
             while pages_in_use() == before and starting.poll() is None:
                 pass
             pid = guest.pid
-            os.kill(pid, signal.SIGSTOP)
-            caught = os.readlink(f"/proc/{pid}/exe").endswith("qemu-prealloc")
+            filler = kib(pid, "TracerPid") or pid
+            os.kill(filler, signal.SIGSTOP)
+            caught = os.readlink(f"/proc/{filler}/exe").endswith("qemu-prealloc")
+            caught = caught and pages_in_use() - before < mib // 2 - 64
             with subprocess.Popen(
                 ["virsh", "-c", "qemu:///system", "destroy", guest.name]
             ) as destroying:
                 eventually(lambda: bool(re.search(r"ShdPnd:\s+0*4000\n", proc(pid, "status"))))
-                os.kill(pid, signal.SIGCONT)
+                os.kill(filler, signal.SIGCONT)
         eventually(pages_in_use, before)
         if caught:
             assert (starting.returncode, destroying.returncode) == (1, 0)
@@ -163,7 +165,7 @@ def test_switches_and_mistakes_leave_a_guest_that_starts(define, configure, text
     configure(text)
     guest = define()
     guest.do("start")
-    assert not guest.is_handed_over() and mapped_pages(guest.pid) == 128
+    assert not guest.is_filled_by_us() and mapped_pages(guest.pid) == 128
     assert logged in guest.log()
 
 

@@ -111,7 +111,7 @@ def test_red_hats_qemu_is_wrapped_unwrapped_and_named_in_the_remedy_for_removal(
         run("qemu-prealloc", "enable", guest.name)
         assert f"<emulator>{RED_HAT_WRAPPER}<" in guest.do("dumpxml")
         guest.do("start")
-        assert RED_HAT_QEMU.samefile(f"/proc/{guest.pid}/exe") and guest.is_handed_over()
+        assert RED_HAT_QEMU.samefile(f"/proc/{guest.pid}/exe") and guest.is_filled_by_us()
         guest.do("destroy")
         try:
             run("sh", "-c", re.search("mkdir -p .*", dpkg("--remove", "qemu-prealloc"))[0])

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from companions import fill_status
 from harness import eventually, mapped_pages, pool, proc
 from virt import PLAIN, WRAPPER, virsh
 
@@ -29,13 +30,12 @@ def shows(shown, printed):
 
 
 def kind_of_start():
-    """By QEMU's real command line."""
+    """By QEMU's real command line, and the record that a background fill leaves it."""
     pid = int(Path("/run/libvirt/qemu/web.pid").read_text())
-    [backend] = [word for word in proc(pid, "cmdline").split("\0") if "memory-backend-" in word]
-    if '"prealloc":false' in backend:
+    if fill_status(pid)[0]:
         return "background"
     assert mapped_pages(pid) == 512
-    return "cold" if "/proc/self/fd/" in backend else "plain"
+    return "cold" if '"prealloc":false' in proc(pid, "cmdline") else "plain"
 
 
 def test_the_tutorial_does_what_it_shows(package, nothing_left_behind, tmp_path):

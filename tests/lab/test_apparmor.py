@@ -15,8 +15,10 @@ DROP_IN = (PROJECT / "tools/packaging/apparmor").read_text()
 RUN_RULE = next(line for line in DROP_IN.splitlines() if not line.startswith("#"))
 # What libvirt adds for each domain: its own directories and files.
 DOMAIN_RULES = '"/dev/hugepages/g/{,**}" rwmk,\n"/tmp/g.*" rwk,\n"/halt" rk,\n'
+DOMAIN_RULES += "/proc/*/mem r,\n"  # so that the rules on tracing alone decide on opening that
 BACKENDS = {
     "file": "memory-backend-file,mem-path=/dev/hugepages/g",
+    "shared": "memory-backend-file,mem-path=/dev/hugepages/g,share=on",
     "memfd": "memory-backend-memfd,hugetlb=on",
 }
 
@@ -49,7 +51,13 @@ def booted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("policy")
     files = {
         f"/profiles/{name}": compiled_profile(folder / name, name, rules)
-        for name, rules in (("full", DROP_IN), ("least", RUN_RULE), ("none", ""))
+        for name, rules in (
+            ("full", DROP_IN),
+            ("other", DROP_IN),
+            ("least", RUN_RULE),
+            ("none", ""),
+            ("older", DROP_IN.replace("ptrace (", "# (")),
+        )
     }
     files.update(
         {
@@ -97,13 +105,29 @@ def about_guest(lab, name):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_with_the_drop_in_the_handover_happens(lab, backend):
+def test_with_the_drop_in_our_workers_fill(lab, backend):
     status, said = start_confined(lab, "full", backend)
     assert status == 0 and len(said.splitlines()) == 1, said
     assert about_guest(lab, "attr/current") == "full (enforce)\n"
-    assert "mem-path=/proc/self/fd/" in about_guest(lab, "cmdline")
+    assert "filled 64 MiB" in said and lab.is_filled_in_place() == (backend != "shared")
     assert (lab.pages(), lab.settled_masks()) == ([{1: 32}], [{4}])
     assert denials(lab) == ""
+
+
+def test_a_guest_may_trace_only_its_own_processes(lab):
+    def may_trace(profile):
+        opening = f'printf "changeprofile {profile}" >/proc/self/attr/current; true </proc/$0/mem'
+        user = "/usr/bin/setpriv --reuid 9 --regid 9 --clear-groups"
+        return lab.run(f"{user} /.busybox/sh -ec '{opening}' $(cat g.pid)")[0] == 0
+
+    assert start_confined(lab, "full", "file")[0] == 0
+    assert (may_trace("full"), may_trace("other")) == (True, False)
+
+
+def test_with_a_drop_in_that_lacks_the_rule_to_trace_qemu_preallocates(lab):
+    status, said = start_confined(lab, "older", "file")
+    assert status == 0 and "cannot be traced" in said
+    assert not lab.is_filled_in_place() and lab.pages() == [{1: 32}]
 
 
 class Drivers(Qtest):
@@ -145,10 +169,6 @@ def start_like_libvirt(lab):
     lab.sh(f"cp config {config}; rm g.qtest.* g.qmp.*")
 
 
-def has_helper(lab, name):
-    return lab.run(f"grep -qs prealloc-{name} /proc/[0-9]*/comm")[0] == 0
-
-
 def reserved(lab):
     return int(lab.sh("cat /sys/kernel/mm/hugepages/hugepages-2048kB/resv_hugepages"))
 
@@ -156,9 +176,9 @@ def reserved(lab):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_the_drop_in_covers_a_background_fill(lab, start_like_libvirt, backend):
     start_like_libvirt(backend, "background-fill = true", " -S")
-    eventually(lambda: has_helper(lab, "filler"), False)
+    eventually(lambda: "is complete" in lab.sh("cat g.err"))
     assert about_guest(lab, "attr/current") == "full (enforce)\n"
-    assert "is complete" in lab.sh("cat g.err") and "warning" not in lab.sh("cat g.err")
+    assert "warning" not in lab.sh("cat g.err")
     assert (lab.pools("free"), denials(lab)) == ({0: 64, 1: 32}, "")
 
 
@@ -177,13 +197,13 @@ def test_the_drop_in_covers_a_balloon_and_an_unplugged_dimm(lab, start_like_libv
     drivers.qmp("object-del", id="d")
     eventually(lambda: (lab.pools("free"), reserved(lab)), ({0: 64, 1: 32}, 0))
     drivers.inflate_balloon(32 * MIB, 4 * MIB)
-    eventually(lambda: (lab.pools("free"), reserved(lab)), ({0: 64, 1: 34}, 2))
-    assert has_helper(lab, "guard") and denials(lab) == ""
+    eventually(lambda: lab.pools("free"), {0: 64, 1: 34})
+    assert denials(lab) == ""
 
 
 def test_the_drop_in_covers_the_lock_that_is_held_for_qemu(lab, start_like_libvirt):
     start_like_libvirt("file", "", ",prealloc=off -S")
-    eventually(lambda: has_helper(lab, "lock"), False)
+    eventually(lambda: lab.run(f"flock -n {lab.pool(1).rpartition('/')[0]} true")[0], 0)
     assert (reserved(lab), denials(lab)) == (32, "")
 
 
@@ -191,7 +211,7 @@ def test_the_drop_in_covers_the_service(lab):
     lab.serve("--group 9")
     lab.sh("qemu-prealloc warm --size 64M --node 1 --pin none")
     lab.forget_zeroings()
-    status, said = start_confined(lab, "full", "file")
+    status, said = start_confined(lab, "full", "shared")
     assert status == 0 and len(said.splitlines()) == 1, said
     assert (lab.pages(), lab.zeroings(), lab.settled_masks()) == ([{1: 32}], [], [{4}])
     lab.stop("service")

@@ -1,4 +1,4 @@
-"""Background fills and parallel growth on four nodes. Node n has CPUs 2n and 2n+1."""
+"""Background fills and growth on four nodes. Node n has CPUs 2n and 2n+1."""
 from collections import Counter
 from unittest import mock
 
@@ -6,19 +6,17 @@ import numalab
 import pytest
 from harness import eventually
 from kvm_lab import CHECK_RAM, KvmLab
-from labs import TRACE, cell
+from labs import cell, in_cgroup, shared_cell
 from ram_check import LAST_LINE, parse, sound
 
 POOLS = {0: 64, 1: 64, 2: 64, 3: 64}
 HALT = "-bios /halt"
 OVERCOMMIT = "/proc/sys/vm/nr_overcommit_hugepages"
 GIGANTIC = "/sys/kernel/mm/hugepages/hugepages-1048576kB"
-COUNT_SURPLUS = f"""cd {TRACE}
-for name in alloc_surplus_huge_page alloc_surplus_hugetlb_folio; do
-    echo "p:surplus $name" 2>/dev/null >>kprobe_events
-done; echo 1 >events/kprobes/surplus/enable"""
-# The process that forks a filler has its name for a moment, and leads its session.
-NEW_FILLER = "grep -hs '(prealloc-filler) [RS]' /proc/[0-9]*/stat | awk '$1 != $6 {print $1}'"
+# A companion waits for QEMU's monitor once it has let go of QEMU and of the pools' locks.
+WAITING = (
+    "grep -ls unix_stream $(grep -ls prealloc-compan /proc/[0-9]*/comm | sed s/comm$/wchan/) /"
+)
 
 
 @pytest.fixture(scope="module")
@@ -32,30 +30,35 @@ def booted():
         lambda self: [*arguments(self), "-global", "x86_64-cpu.pdpe1gb=on"],
     ):
         lab = KvmLab("large", kvm=True, kernel_arguments="hugepagesz=1G hugepages=3:1")
-    lab.sh(COUNT_SURPLUS)
     yield lab
     lab.close()
 
 
-def reserve(lab, args, options="", name="g"):
-    """Launches up to the report, a FIFO, and stops the filler there. `lab.stop` ends that too."""
-    lab.sh(f"rm -f {name}.report; mkfifo {name}.report")
-    lab.launch(args, f"--background-fill --report {name}.report {options}", name)
+def reserve(lab, args, options="--pin none", name="g", front=""):
+    """Launches until QEMU reads a FIFO, and stops the companion there. `lab.stop` ends that too."""
+    lab.sh(f"rm -f {name}.gate; mkfifo {name}.gate")
+    lab.launch(
+        f"{args} -fw_cfg opt/gate,file={name}.gate",
+        f"--background-fill {options}",
+        name,
+        front=front,
+    )
     lab.sh(
-        f'until pid=$({NEW_FILLER}); [ "$pid" ]; do\n'
-        f"[ -e /proc/$(cat {name}.pid)/exe ] || {{ cat {name}.err; exit 1; }}; done\n"
-        f"kill -STOP $pid; echo $pid >{name}-filler.pid"
+        f"until grep -qE 'partner|fifo' /proc/$(cat {name}.pid)/wchan &&\n"
+        f'pid=$({WAITING} | cut -d/ -f3) && [ "$pid" ]; do\n'
+        f"[ -e /proc/$(cat {name}.pid)/exe ] || {{ cat {name}.err; exit 1; }}; sleep 0.1; done\n"
+        f"kill -STOP $pid; echo $pid >{name}-companion.pid"
     )
 
 
 def run_qemu(name="g"):
-    return f"cat {name}.report >/dev/null; rm {name}.report\n"
+    return f"echo go >{name}.gate\n"
 
 
 def finish(lab, name="g", first=""):
     lab.sh(
-        f"read filler <{name}-filler.pid; rm {name}-filler.pid; {first}\n"
-        "kill -CONT $filler; while [ -e /proc/$filler/exe ]; do sleep 0.05; done"
+        f"read companion <{name}-companion.pid; rm {name}-companion.pid; {first}\n"
+        "kill -CONT $companion; while [ -e /proc/$companion/exe ]; do sleep 0.05; done"
     )
 
 
@@ -94,45 +97,45 @@ def by_node(places):
 )
 def test_a_guest_writes_all_its_ram_during_the_fill(lab, binding, mib, pages):
     free = lab.pool(min(pages), "free")
-    # The guest begins, and waits for the filler to begin too. Then they race.
+    # The guest begins, and waits for the companion to begin too. Then they race.
     race = f"""{run_qemu()}{until_count(lab, min(pages), "free", "-le 62")}
-        kill -STOP $guest; read left <{free}; kill -CONT $filler
-        while read n <{free}; [ $n -ge $((left - 1)) -a -e /proc/$filler/exe ]; do :; done
+        kill -STOP $guest; read left <{free}; kill -CONT $companion
+        while read n <{free}; [ $n -ge $((left - 1)) -a -e /proc/$companion/exe ]; do :; done
         kill -CONT $guest"""
     for _ in range(5):  # until neither of the two has been too slow to take part
-        reserve(lab, f"{CHECK_RAM} -m {mib}" + cell("a", mib, binding), "--threads 1")
+        reserve(lab, f"{CHECK_RAM} -m {mib}" + cell("a", mib, binding), "--threads 1 --pin none")
         finish(lab, first="read guest <g.pid\n" + race)
         assert parse(lab.wait_for(LAST_LINE)) == sound(mib)
         assert lab.pages() == [pages] and lab.warnings() == ""
         events = lab.zeroing_events()
         assert Counter(event.node for event in events) == pages
         guests_threads = set(map(int, lab.sh("ls /proc/$(cat g.pid)/task").split()))
-        fillers = [event for event in events if event.thread not in guests_threads]
-        assert are_local(fillers)  # a vCPU zeroes what it touches, wherever it runs
-        if 0 < len(fillers) < len(events):
+        companions = [event for event in events if event.thread not in guests_threads]
+        assert are_local(companions)  # a vCPU zeroes what it touches, wherever it runs
+        if 0 < len(companions) < len(events):
             break
         lab.reset()
     else:
-        pytest.fail("the guest and the filler never overlapped")
+        pytest.fail("the guest and the companion never overlapped")
     fill, spilled = fill_of(lab)
     assert (fill["state"], by_node(fill["placement"]), spilled) == ("full", pages, [])
 
 
-def test_the_filler_zeroes_locally_in_the_kernels_own_interleave(lab):
+def test_the_companion_zeroes_locally_in_the_kernels_own_interleave(lab):
     reserve(lab, f"-S {HALT} -m 64" + cell("a", 64, "interleave 0-3"))
     finish(lab, first=run_qemu())
     events = sorted(lab.zeroing_events(), key=lambda event: event.address)
     assert [event.node for event in events] == [0, 1, 2, 3] * 8 and are_local(events)
 
 
-def test_the_filler_leaves_a_node_whose_cpus_are_all_dedicated(lab):
-    reserve(lab, f"-S {HALT} -m 32 -smp 2" + cell("a", 32, "bind 1"), "--pin 2,3")
+def test_the_companion_leaves_a_node_whose_cpus_are_all_dedicated(lab):
+    reserve(lab, f"{HALT} -m 32 -smp 2" + cell("a", 32, "bind 1"), "--pin 2,3")
     finish(lab, first=run_qemu())
     [(node, (cpus, count))] = lab.zeroed_by().items()
     assert (node, count) == (1, 16) and not cpus & {2, 3}
 
 
-@pytest.mark.parametrize("first_touch", ["guest", "filler"])
+@pytest.mark.parametrize("first_touch", ["guest", "companion"])
 def test_a_stranger_empties_the_guests_node(lab, first_touch):
     firmware = CHECK_RAM if first_touch == "guest" else HALT
     reserve(lab, f"{firmware} -m 64" + cell("a", 64, "bind 1"))
@@ -161,6 +164,53 @@ def test_owed_pages_count_as_taken_on_their_node_only(lab):
     assert in_use(lab) == {1: 64, 2: 64}
 
 
+def test_owed_pages_count_against_a_cgroups_limit(lab):
+    enter = "echo $$ >/sys/fs/cgroup/both/vm/cgroup.procs;"
+    lab.sh(in_cgroup("both", "hugetlb.2MB.max=128M"))
+    reserve(lab, f"{CHECK_RAM} -m 96" + cell("a", 96, "bind 1"), front=enter)
+    second = "-m 96" + cell("a", 96, "bind 2")
+    for options in ("--background-fill", ""):
+        status, said = lab.run(lab.command(second, options, "second", enter))
+        assert status == 125 and "16 are free under the cgroup's limit" in said
+    finish(lab, first=run_qemu())
+    assert parse(lab.wait_for(LAST_LINE)) == sound(96)
+    assert lab.run(lab.command(second, None, "second", enter))[0] == 1  # so does plain QEMU fail
+    lab.sh("rm -f second.pid")
+
+
+def test_of_two_at_once_on_different_nodes_under_one_limit_exactly_one_starts(lab):
+    lab.sh(in_cgroup("race", "hugetlb.2MB.max=128M"))
+    enter = "echo $$ >/sys/fs/cgroup/race/vm/cgroup.procs;"
+    lines = {f"g{node}": "-m 96" + cell("a", 96, f"bind {node}") for node in (1, 2)}
+    commands = [lab.command(line, "--background-fill", name) for name, line in lines.items()]
+    starts = [f"({command}; echo status=$?) &" for command in commands]
+    said = lab.sh(f"{enter} {' '.join(starts)} wait")
+    assert sorted(line for line in said.split() if "status=" in line) == ["status=0", "status=125"]
+
+
+def test_a_keeper_leaves_the_pages_that_are_owed_to_a_new_guest(lab):
+    lab.set_pools({0: 64})  # so the kernel's host-wide reservation would not stop it
+    lab.start("-m 64" + cell("a", 64, "bind 1"), "--grow-pool", "first")
+    keeper = "$(grep -ls prealloc-keeper /proc/[0-9]*/comm | cut -d/ -f3)"
+    lab.sh(f"kill -STOP {keeper}")
+    lab.stop("first")
+    reserve(lab, f"{CHECK_RAM} -m 64" + cell("a", 64, "bind 1"))
+    lab.sh(f"kill -CONT {keeper}; sleep 2")  # it looks twice a second, and is to do nothing
+    finish(lab, first=run_qemu())
+    assert parse(lab.wait_for(LAST_LINE)) == sound(64) and lab.pages() == [{1: 32}]
+    lab.stop()
+    eventually(lab.pools, {0: 64})
+
+
+def test_ordinary_ram_is_zeroed_locally_behind_the_guest(lab):
+    with lab.transparent_hugepages():
+        reserve(lab, f"-S {HALT} -m 64" + cell("a", 64, "bind 1-2", kind="ram"))
+        finish(lab, first=run_qemu())
+    events = lab.zeroings_of_ram(64)
+    assert Counter(event.node for event in events) == {1: 16, 2: 16} and are_local(events)
+    assert fill_of(lab)[0]["state"] == "full"
+
+
 def test_uneven_shares_are_filled_first(lab):
     said = lab.start("-m 160" + cell("a", 160, "preferred 3"), "--background-fill")
     assert lab.pages() == [{3: 64, 0: 16}] and "not in the background, as no policy" in said
@@ -170,18 +220,10 @@ def test_overcommitted_pages_are_filled_first(lab):
     lab.set_pools({})
     lab.sh(f"echo 16 >{OVERCOMMIT}")
     try:
-        said = lab.start("-m 32" + cell("a", 32, "bind 2"), "--background-fill")
+        said = lab.start("-m 32" + shared_cell("a", 32, "bind 2"), "--background-fill")
     finally:
         lab.sh(f"echo 0 >{OVERCOMMIT}")
     assert lab.pages() == [{2: 16}] and "not in the background, as overcommitted" in said
-
-
-def surplus_allocations(lab):
-    return lab.sh(f"cat {TRACE}/trace").count(" surplus: ")
-
-
-def is_settled(lab):
-    return (lab.pools("surplus"), lab.sh(f"cat {OVERCOMMIT}")) == ({}, "0\n")
 
 
 @pytest.mark.parametrize(
@@ -193,57 +235,22 @@ def is_settled(lab):
     ],
     ids=["one", "interleave", "some-there"],
 )
-def test_a_fill_grows_the_right_nodes(lab, before, cells, pages):
+def test_the_right_nodes_are_grown(lab, before, cells, pages):
     lab.set_pools(before)
     lab.start("-m 64" + cells, "--grow-pool", front="taskset -c 0")
-    assert (lab.pools(), in_use(lab)) == ({**before, **pages}, pages) and is_settled(lab)
+    assert (lab.pools(), in_use(lab)) == ({**before, **pages}, pages)
     events = lab.zeroing_events()
     assert len(events) == 32 and are_local(events)
-    assert surplus_allocations(lab) == 32 - before.get(1, 0)
     lab.stop()
     eventually(lab.pools, before)
 
 
-def stop_in_mid_growth(lab):
-    """Leaves a launcher stopped that grows nodes 0 and 1 by 128 pages each."""
-    lab.set_pools({})
-    command = lab.command("-m 512" + cell("a", 512, "interleave 0-1"), "--grow-pool --threads 1")
-    lab.sh(
-        f"{command} >g.err 2>&1 & echo $! >launcher.pid\n"
-        + until_count(lab, 0, "surplus", "-gt 0")
-        + until_count(lab, 1, "surplus", "-gt 0")
-        + "kill -STOP $!"
-    )
-    assert lab.sh(f"cat {OVERCOMMIT}") == "256\n"
-
-
-def test_a_grower_of_several_nodes_is_killed_in_mid_fill(lab):
-    stop_in_mid_growth(lab)
-    lab.stop("launcher")
-    eventually(lambda: (lab.pools(), is_settled(lab)), ({}, True))
-
-
-def test_two_grow_different_nodes_at_once(lab):
-    stop_in_mid_growth(lab)
-    lab.start("-m 32" + cell("a", 32, "bind 2"), "--grow-pool", "second")
-    assert lab.pages("second") == [{2: 16}]
-    lab.sh(
-        "pid=$(cat launcher.pid); rm launcher.pid; kill -CONT $pid\n"
-        "while [ -e /proc/$pid/exe ]; do sleep 0.1; done"
-    )
-    assert lab.pages() == [{0: 128, 1: 128}] and is_settled(lab)
-    assert in_use(lab) == {0: 128, 1: 128, 2: 16}
-    lab.stop()
-    eventually(lab.pools, {})
-
-
-def test_pages_of_1_gib_are_grown_the_serial_way_where_they_cannot_be_overcommitted(lab):
+def test_pages_of_1_gib_are_grown_and_filled(lab):
     def counts():
         return lab.sh(
             f"cd {GIGANTIC}; cat nr_hugepages surplus_hugepages nr_overcommit_hugepages"
         ).split()
 
-    assert lab.run(f"echo 1 >{GIGANTIC}/nr_overcommit_hugepages")[0] != 0
     # One page table in the freed gigabyte would spoil it, so nothing runs on node 3 meanwhile.
     free_it = f"taskset -pc 0-1 $$ >/dev/null && echo 0 >{GIGANTIC}/nr_hugepages &&"
     said = lab.start("-m 1G", "--grow-pool --hugepages 1G --host-nodes 3", front=free_it)

@@ -2,7 +2,7 @@
 import json
 
 from harness import eventually
-from labs import cell
+from labs import cell, shared_cell
 
 LAB = {"shape": "duo"}
 POOLS = {}
@@ -101,7 +101,7 @@ def test_auto_prefers_the_node_of_a_passed_through_device(lab):
     lab.set_pools({0: 50, 1: 40})
     lab.sh(
         "echo 1 >/sys/bus/pci/devices/0000:00:01.1/numa_node; qemu-prealloc "
-        "--host-nodes auto true -device vfio-pci,host=00:01.1" + cell("a", 64)
+        "--host-nodes auto true -device vfio-pci,host=00:01.1" + shared_cell("a", 64)
     )
     assert list(lab.zeroed_by()) == [1]
 

@@ -1,5 +1,6 @@
 """Starts made through virsh, with systemd as PID 1 running journald, libvirtd and the service."""
 import json
+import re
 import runpy
 from pathlib import Path
 
@@ -7,10 +8,11 @@ import pytest
 from harness import MIB, eventually
 from host_lab import AS_QEMU, CONFIG, WRAPPER, HostLab, libvirt_files
 from labs import NESTED, cell
+from remedies import doctors, launchers
 
 POOLS = {0: 64, 1: 64}
 DOMAIN = """<domain type='qemu'><name>{name}</name><memory unit='MiB'>{mib}</memory>
-<memoryBacking><hugepages/></memoryBacking><numatune><memory nodeset='1'/></numatune>
+<memoryBacking><hugepages/>{access}</memoryBacking><numatune><memory nodeset='1'/></numatune>
 <os><type arch='x86_64' machine='pc'>hvm</type><loader type='rom'>/halt</loader></os>
 <features><tcg><tb-cache unit='MiB'>8</tb-cache></tcg></features>
 <devices><emulator>{emulator}</emulator>
@@ -43,7 +45,8 @@ def starts(lab, guest=""):
 
 def test_history_shows_each_kind_of_start_made_through_virsh(lab):
     def start(name, mib=32):
-        lab.write("domain.xml", DOMAIN.format(name=name, mib=mib, emulator=WRAPPER))
+        access = "<access mode='shared'/>" if name == "warm" else ""
+        lab.write("domain.xml", DOMAIN.format(name=name, mib=mib, emulator=WRAPPER, access=access))
         lab.forget_zeroings()
         return lab.run(f"virsh -q 'define domain.xml; start --paused {name}'", timeout=400)
 
@@ -94,3 +97,49 @@ def test_a_guest_that_apparmor_confines_leaves_its_record(lab):
     )
     assert lab.sh("cat /proc/$(cat g.pid)/attr/current") == "full (enforce)\n"
     assert [(s["kind"], s["user"]) for s in starts(lab, "confined")] == [("cold", "libvirt-qemu")]
+
+
+def define(lab, name, tuning, mib=32):
+    xml = DOMAIN.format(name=name, mib=mib, emulator=WRAPPER, access="")
+    lab.write("domain.xml", re.sub("<numatune>.*</numatune>", tuning, xml))
+    lab.sh("systemctl start libvirtd; virsh -q define domain.xml", 400)
+
+
+def numatune(node):
+    return f"<numatune><memory nodeset='{node}'/></numatune>"
+
+
+def test_a_fit_that_holds_in_one_order_only_is_told(lab):
+    define(lab, "db", numatune(0), 96)
+    define(lab, "web", "", 96)
+    said = lab.sh("qemu-prealloc plan db web", 400)
+    assert launchers("order_matters", said) == () and "They all fit" not in said
+    assert "db: warning: it is refused if web starts first" in said
+    define(lab, "bound", numatune(1), 96)
+    assert "They all fit" in lab.sh("qemu-prealloc plan db bound", 400)
+
+
+def test_a_fill_from_another_node_is_called_that(lab):
+    define(lab, "far", "<cputune><emulatorpin cpuset='0'/></cputune>" + numatune(1))
+    assert "has all pages of node 1 zeroed from node 0; widen it" in lab.sh(
+        "qemu-prealloc plan far", 400
+    )
+
+
+@pytest.mark.parametrize("config", ["", 'host-nodes = "auto"'], ids=["unbound", "auto"])
+def test_memory_away_from_vcpupin_is_told_with_the_numatune_to_add(lab, config):
+    def about_it():
+        findings = json.loads(lab.run("qemu-prealloc doctor --json", 400)[1])["findings"]
+        return [each for each in findings if each["message"].startswith(f"{name}'s memory")]
+
+    name = f"wide{len(config)}"
+    lab.write(CONFIG, config)
+    define(lab, name, "<cputune><vcpupin vcpu='0' cpuset='6'/></cputune>")
+    planned = lab.sh(f"qemu-prealloc plan {name}", 400)
+    assert launchers("away_from_vcpus", planned) == ("1",)
+    assert config or "libvirt pins vCPU 0, to CPU 6." in planned
+    lab.sh(f"virsh -q start {name}", 400)
+    eventually(lambda: numatune(1) in lab.sh(f"cat /var/log/libvirt/qemu/{name}.log"), seconds=60)
+    assert numatune(1) in lab.sh(f"qemu-prealloc status --sample 0.01 --domain {name}")
+    lab.sh(f"virsh -q destroy {name}; " + doctors("bind_domain", about_it()), 400)
+    assert about_it() == [] and "numatune" not in lab.sh(f"qemu-prealloc plan {name}", 400)

@@ -4,7 +4,7 @@ import re
 import pytest
 from harness import eventually
 from kvm_lab import LINUX, SPIN, linux_files
-from labs import cell
+from labs import cell, shared_cell
 from numalab import DEVICE
 from ram_check import sound
 
@@ -24,7 +24,6 @@ POOLS = {0: 32, 1: 112, 2: 32, 3: 32}
 TWO_NODES = "-m 64 -smp 4,sockets=2,cores=2" + cell("a", 32, "bind 1") + cell("b", 32, "bind 3")
 TWO_NODES += " -numa cpu,node-id=0,socket-id=0 -numa cpu,node-id=1,socket-id=1"
 VFIO = f" -device vfio-pci,host={DEVICE},addr=5"
-THP = "/sys/kernel/mm/transparent_hugepage/enabled"
 
 
 def zeroed_locally(lab):
@@ -38,11 +37,11 @@ def start_rival(lab, cpu):
     lab.sh(f"taskset -c {cpu} sh -c 'while :; do :; done' & echo $! >rival.pid")
 
 
-def test_linux_runs_on_handed_over_memory_and_sees_steal(lab):
+def test_linux_runs_on_filled_memory_and_sees_steal(lab):
     lab.launch(f"{LINUX} -m 192" + cell("a", 192, "bind 1"), "--pin 3")
     printed = lab.wait_for("working")
     assert f"kept {100 << 20} bytes" in printed and "Hypervisor detected: KVM" in printed
-    assert lab.is_handed_over() and lab.warnings() == ""
+    assert lab.is_filled_in_place() and lab.warnings() == ""
     assert lab.pages() == [{1: 96}] and zeroed_locally(lab) == {1: 96}
     assert lab.settled_masks() == [{3}]
     start_rival(lab, 3)
@@ -55,7 +54,7 @@ def test_linux_runs_on_handed_over_memory_and_sees_steal(lab):
 )
 def test_vcpus_are_pinned_beside_their_memory(lab, mode, masks):
     assert lab.check_ram(TWO_NODES, f"--pin {mode}") == sound(64)
-    assert lab.is_handed_over() and lab.warnings() == ""
+    assert lab.is_filled_in_place() and lab.warnings() == ""
     assert sorted(lab.pages(), key=min) == [{1: 16}, {3: 16}]
     assert zeroed_locally(lab) == {1: 16, 3: 16}
     assert lab.settled_masks() == masks
@@ -101,43 +100,33 @@ def service(lab):
 
 @pytest.mark.usefixtures("service")
 def test_a_warm_start_zeroes_nothing_and_shows_nothing_of_the_last_guest(lab):
-    args = "-m 64" + cell("a", 64, "bind 3")  # the whole pool, so both guests get the same pages
+    args = "-m 64" + shared_cell(
+        "a", 64, "bind 3"
+    )  # the whole pool: both guests get the same pages
     assert lab.check_ram(args) == sound(64)
     lab.stop("g")
     eventually(lambda: lab.pools("free"), POOLS)
     lab.sh(f"qemu-prealloc warm qemu-system-x86_64 {args}")
     assert lab.check_ram(args) == sound(64)
-    assert lab.is_handed_over() and (lab.pages(), lab.zeroings()) == ([{3: 32}], [])
+    assert (lab.pages(), lab.zeroings()) == ([{3: 32}], [])
 
 
-def test_a_device_does_dma_into_handed_over_memory_on_its_node(lab):
+def test_a_device_does_dma_into_filled_memory_on_its_node(lab):
     figures = lab.check_ram("-m 64" + VFIO, "--hugepages 2M --host-nodes auto --pin one-to-one")
     assert figures == {**sound(64), "dma_pages": 4, "dma_wrong": 0}
-    assert lab.is_handed_over() and lab.warnings() == ""
+    assert lab.is_filled_in_place() and lab.warnings() == ""
     assert lab.pages() == [{2: 32}] and zeroed_locally(lab) == {2: 32}
     assert lab.settled_masks() in ([{4}], [{5}])
     locked = re.search(r"VmLck:\s+(\d+) kB", lab.sh("cat /proc/$(cat g.pid)/status"))
     assert int(locked[1]) >= 63 << 10  # less the holes below 1 MiB
 
 
-@pytest.fixture
-def transparent_hugepages(lab):
-    """The kprobe sees only huge pages. QEMU asks for them for guest RAM."""
-    lab.sh(f"echo madvise >{THP}")
-    yield
-    lab.sh(f"echo never >{THP}")
-
-
-@pytest.mark.usefixtures("transparent_hugepages")
 def test_a_vfio_guests_ordinary_ram_is_zeroed_in_parallel_on_the_devices_node(lab):
-    figures = lab.check_ram("-m 256" + VFIO, "--host-nodes auto")
+    with lab.transparent_hugepages():
+        figures = lab.check_ram("-m 256" + VFIO, "--host-nodes auto")
     assert figures == {**sound(256), "dma_pages": 16, "dma_wrong": 0}
     assert lab.warnings() == ""
-    mappings = re.findall(r"^(\w+)-(\w+) rw", lab.sh("cat /proc/$(cat g.pid)/maps"), re.M)
-    spans = [range(int(start, 16), int(end, 16)) for start, end in mappings]
-    [ram] = [span for span in spans if len(span) == 256 << 20]
-    # QEMU's main thread faults in the first page itself, to see whether MADV_POPULATE_WRITE works.
-    zeroings = [event for event in lab.zeroing_events() if event.address in ram[2 << 20 :]]
-    assert len({event.address >> 21 for event in zeroings}) == 127
+    zeroings = lab.zeroings_of_ram(256)
+    assert len({event.address >> 21 for event in zeroings}) == 128
     assert {(event.cpu // 2, event.node) for event in zeroings} == {(2, 2)}
     assert len({event.thread for event in zeroings}) > 1

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from harness import PROJECT, eventually
 from labs import cell, in_cgroup
+from remedies import launchers
 
 
 def compiled(source):
@@ -17,6 +18,7 @@ def compiled(source):
 
 LAB = {
     "shape": "duo",
+    "programs": ["setpriv"],
     "files": {"/deny-affinity": compiled(PROJECT / "tests/support/deny_affinity.c")},
 }
 POOLS = {0: 64, 1: 64}
@@ -67,6 +69,29 @@ def test_a_hugetlb_limit_one_page_short(lab, limit):
     assert lab.run(limited(f"{limit}=62M") + lab.command(ON_NODE_1, None))[0] == 1
     status, said = lab.run(limited(f"{limit}=62M") + lab.command(ON_NODE_1))
     assert status == 125 and limit in said
+
+
+def test_a_limits_remedy_is_one_safe_word_whatever_the_cgroup_is_called(lab):
+    folder = "/sys/fs/cgroup/machine-qemu\\x2d1\\x2ddb $(touch ran).scope"
+    enter = (
+        f"echo +hugetlb >/sys/fs/cgroup/cgroup.subtree_control; echo $$ >'{folder}/cgroup.procs'\n"
+    )
+    lab.sh(f"mkdir '{folder}'; {enter} echo 4M >'{folder}/hugetlb.2MB.max'")
+    said = lab.run(enter + lab.command(ON_NODE_1))[1]
+    lab.sh("echo {} > {}; [ ! -e ran ]".format(*launchers("cgroup_short", said)))
+    lab.sh(enter + lab.command(ON_NODE_1))
+
+
+@pytest.mark.parametrize("scope", [1, 2])
+def test_yama_lets_a_user_fill_in_place_or_is_named(lab, scope):
+    setting = "/proc/sys/kernel/yama/ptrace_scope"
+    lab.sh(f"echo {scope} >{setting}")
+    try:
+        said = lab.start(ON_NODE_1, front="/usr/bin/setpriv --reuid 9 --regid 9 --clear-groups")
+    finally:
+        lab.sh(f"echo 0 >{setting}")
+    assert lab.pages() == [{1: 32}]
+    assert (lab.is_filled_in_place(), "Yama" in said) == (scope == 1, scope == 2)
 
 
 def test_denied_affinity_is_owned_up_to(lab):

@@ -1,9 +1,10 @@
 """Four nodes; node n has CPUs 2n and 2n+1."""
 import json
+from collections import Counter
 
 import pytest
 from harness import eventually
-from labs import cell, in_cgroup
+from labs import cell, in_cgroup, shared_cell
 
 LAB = {"shape": "quad"}
 POOLS = {0: 64, 1: 64, 2: 64, 3: 64}
@@ -33,8 +34,9 @@ def remote_zeroings(lab):
         ("taskset -c 0", "bind 2", 64, {2: 32}, None),
     ],
 )
-def test_pages_land_by_policy_and_are_zeroed_locally(lab, front, binding, mib, pages, home):
-    said = lab.start(f"-m {mib}" + cell("a", mib, binding), front=front)
+@pytest.mark.parametrize("kind", [cell, shared_cell], ids=["in-place", "handed-over"])
+def test_pages_land_by_policy_and_are_zeroed_locally(lab, kind, front, binding, mib, pages, home):
+    said = lab.start(f"-m {mib}" + kind("a", mib, binding), front=front)
     assert lab.pages() == [pages]
     assert (len(lab.zeroings()), remote_zeroings(lab)) == (mib // 2, 0)
     assert ("is short" in said) == (mib == 160)
@@ -51,6 +53,42 @@ def test_interleave_is_the_kernels_pattern_without_its_remote_zeroing(lab):
         remote.append(remote_zeroings(lab))
         lab.stop()
     assert remote == [96, 0]
+
+
+@pytest.mark.parametrize(
+    "binding, pages",
+    [
+        ("bind 2", {2: 48}),
+        ("bind 1-3", {1: 16, 2: 16, 3: 16}),
+        ("interleave 0-3", {0: 12, 1: 12, 2: 12, 3: 12}),
+    ],
+)
+def test_ordinary_ram_is_zeroed_locally(lab, binding, pages):
+    with lab.transparent_hugepages():
+        lab.start("-m 96" + cell("a", 96, binding, kind="ram"), front="taskset -c 0")
+    events = lab.zeroings_of_ram(96)
+    assert Counter(event.node for event in events) == pages
+    assert all(event.cpu // 2 == event.node for event in events)
+
+
+@pytest.mark.parametrize("kind", ["memfd,hugetlb=on", "file,mem-path=/dev/hugepages", "ram"])
+def test_equal_backends_are_each_zeroed_on_their_own_node(lab, kind):
+    cells = [cell(name, 32, f"bind {node}", kind=kind) for name, node in zip("abc", (3, 1, 2))]
+    with lab.transparent_hugepages():
+        lab.start("-m 96" + "".join(cells), front="taskset -c 0")
+    events = Counter((event.cpu // 2, event.node) for event in lab.zeroings_of_ram(32))
+    assert events == {(1, 1): 16, (2, 2): 16, (3, 3): 16}
+
+
+def test_pages_that_a_stranger_takes_after_the_plan_are_named_and_the_guest_never_runs(lab):
+    late = "-m 64 -object secret,id=s,file=gate" + cell("a", 64, "bind 1")
+    lab.sh(f"mkfifo gate; ({lab.command(late)}; echo status=$?) >g.err 2>&1 &")
+    stranger = lab.command("-m 112" + cell("a", 112, "bind 1"), None, "stranger")
+    lab.sh(f"exec 4>gate; rm gate; {stranger} 4>&-; echo go >&4")
+    eventually(lambda: "status=" in lab.sh("cat g.err"), seconds=60)
+    said = lab.sh("cat g.err; rm -f g.pid")
+    assert "backend a" in said and "node 1" in said and "status=0" not in said
+    eventually(lambda: lab.pools("free"), {**POOLS, 1: 8})
 
 
 def test_each_vcpu_follows_its_own_guest_node(lab):
@@ -81,10 +119,7 @@ def test_delegated_pages_are_zeroed_locally_through_a_thread_context(lab):
 
 
 def test_delegation_does_not_hang_a_daemonizing_qemu(lab):
-    lab.start(
-        "-m 64 -object memory-backend-ram,id=a,size=64M,prealloc=on,host-nodes=1,policy=bind"
-        " -numa node,memdev=a"
-    )
+    lab.start("-m 64" + cell("a", 64, "bind 1", kind="ram"), "--no-handover")
     assert lab.settled_masks() == [cpus_of(1)]
 
 
@@ -96,8 +131,7 @@ def test_a_launch_does_not_wait_for_another_nodes_lock(lab):
 
 
 def test_of_two_racing_for_one_node_exactly_one_starts(lab):
-    launch = f"qemu-prealloc -q sh_sleep {cell('a', 96, 'bind 1')}"
-    lab.sh("printf '#!/bin/sh\\nsleep 2\\n' >/bin/sh_sleep; chmod +x /bin/sh_sleep")
+    launch = lab.command("-m 96" + cell("a", 96, "bind 1"), "-q", "g$n")
     said = lab.sh(f"for n in 1 2; do ({launch}; echo status=$?) & done; wait")
     assert sorted(line for line in said.splitlines() if "status=" in line) == [
         "status=0",
@@ -109,11 +143,30 @@ def test_overcommitted_pages_come_from_the_right_node_and_go_again(lab):
     lab.set_pools({})
     lab.sh("echo 32 >/proc/sys/vm/nr_overcommit_hugepages")
     try:
-        lab.start("-m 64" + cell("a", 64, "bind 2"), front="taskset -c 0")
+        lab.start("-m 64" + shared_cell("a", 64, "bind 2"), front="taskset -c 0")
         assert lab.pages() == [lab.pools()] == [{2: 32}]
         assert lab.run("qemu-prealloc true" + cell("a", 2))[0] == 125
         lab.stop()
         eventually(lab.pools, {})
+    finally:
+        lab.sh("echo 0 >/proc/sys/vm/nr_overcommit_hugepages")
+
+
+@pytest.mark.parametrize("cpu, binding", [(0, "bind 2"), (4, "bind 2"), (0, "")])
+def test_overcommit_serves_a_fill_in_place_as_it_serves_plain_qemu(lab, cpu, binding):
+    """QEMU reserves such pages on the node that it runs on, before it binds them."""
+
+    def pages(options):
+        command = lab.command("-m 64" + cell("a", 64, binding), options, front=f"taskset -c {cpu}")
+        found = lab.pages() if lab.run(command)[0] == 0 else lab.sh("rm -f g.pid")
+        lab.stop()
+        eventually(lab.pools, {})
+        return found
+
+    lab.set_pools({})
+    lab.sh("echo 32 >/proc/sys/vm/nr_overcommit_hugepages")
+    try:
+        assert pages("") == pages(None)
     finally:
         lab.sh("echo 0 >/proc/sys/vm/nr_overcommit_hugepages")
 

@@ -4,7 +4,7 @@ import json
 import pytest
 from harness import PROJECT, memory
 from host_lab import AS_QEMU, CONFIG, HostLab
-from labs import TRACE, cell, in_cgroup
+from labs import TRACE, in_cgroup, shared_cell
 from remedies import doctors, launchers
 
 POOLS = {0: 16, 1: 16}
@@ -35,6 +35,7 @@ def booted():
 
 @pytest.fixture(autouse=True)
 def as_shipped(lab):
+    lab.run("chmod 1777 /dev/hugepages")
     yield
     lab.sh(f"[ ! -e /run/qemu-prealloc ] || systemctl stop qemu-prealloc; : >{CONFIG}")
 
@@ -88,6 +89,16 @@ def test_doctor_on_what_a_user_cannot_reach(lab):
     lab.sh(f"umount {folder}/pages")
 
 
+def test_doctor_on_yama(lab):
+    def about_yama():
+        found = ills(lab, "tracing", "qemu-prealloc doctor --user u")
+        return [finding for finding in found if "Yama" in finding["message"]]
+
+    lab.sh("mkdir -p /etc/sysctl.d; echo 2 >/proc/sys/kernel/yama/ptrace_scope")
+    lab.sh(doctors("lower_ptrace_scope", about_yama()))
+    assert about_yama() == []
+
+
 def test_doctor_on_the_configuration(lab):
     lab.write(CONFIG, "pni = 'numa'\n")
     lab.sh("export EDIT=s/pni/pin/; " + doctors("edit_configuration", ills(lab, "configuration")))
@@ -105,7 +116,14 @@ def test_doctor_on_guests_that_cannot_reach_the_service(lab, groups):
     edit = f"/^guest-group/d; /^.service/a {line}"
     lab.sh(f"export EDIT='{edit}'; " + doctors("admit_guests", [finding]))
     assert ills(lab, "service", as_root) == []
-    assert "from the service" in launch(lab, "-m 16" + cell("m", 16), front=AS_QEMU)
+    assert "from the service" in launch(lab, "-m 16" + shared_cell("m", 16), front=AS_QEMU)
+
+
+def test_doctor_on_keeping_warm_with_no_service(lab):
+    lab.write(CONFIG, "keep-warm = true\n" + ADMITTED)
+    lab.sh(doctors("start_service", ills(lab, "service")))
+    assert ills(lab, "service") == []
+    lab.sh("systemctl disable qemu-prealloc")
 
 
 def test_doctor_on_a_service_that_hangs(lab):
@@ -138,7 +156,7 @@ def assert_fills(lab, pages, *args, **kwargs):
 
 
 def test_too_few_pages(lab):
-    guest = "-m 48" + cell("m", 48, "bind 1")
+    guest = "-m 48" + shared_cell("m", 48, "bind 1")
     _, command = launchers("add_pages", launch(lab, guest))
     assert_fills(lab, 24, guest, "--grow-pool")
     lab.set_pools(POOLS)
@@ -147,7 +165,7 @@ def test_too_few_pages(lab):
 
 
 def test_pages_that_are_held_by_a_service_which_the_guest_cannot_reach(lab):
-    guest = "-m 32" + cell("m", 32, "bind 1")
+    guest = "-m 32" + shared_cell("m", 32, "bind 1")
     output(lab, "systemctl start qemu-prealloc; qemu-prealloc warm --size 32M --node 1")
     launchers("service_out_of_reach", launch(lab, guest, front=AS_QEMU))
     lab.sh("qemu-prealloc drain")
@@ -155,21 +173,21 @@ def test_pages_that_are_held_by_a_service_which_the_guest_cannot_reach(lab):
 
 
 def test_a_cgroups_limit_on_hugepages(lab):
-    guest, enter = "-m 16" + cell("m", 16), "echo $$ >/sys/fs/cgroup/small/vm/cgroup.procs;"
+    guest, enter = "-m 16" + shared_cell("m", 16), "echo $$ >/sys/fs/cgroup/small/vm/cgroup.procs;"
     lab.sh(in_cgroup("small", "hugetlb.2MB.max=4M"))
     lab.sh("echo {} > {}".format(*launchers("cgroup_short", launch(lab, guest, front=enter))))
     assert_fills(lab, 8, guest, front=enter)
 
 
 def test_mounts_that_are_small_or_of_the_wrong_kind(lab):
-    guest = " ".join(memory("file", 16, path="/mnt/huge"))
+    guest = " ".join(memory("shared", 16, path="/mnt/huge"))
     lab.sh("mkdir -p /mnt/huge; mount -t tmpfs -o size=4M none /mnt/huge")
     said = launch(lab, guest)
     launchers("not_on_hugetlbfs", said)
     [size] = launchers("tmpfs_short", said)
     lab.sh(f"mount -o remount,size={size}M /mnt/huge; fallocate -l 16M /mnt/huge/f; rm /mnt/huge/f")
     assert "tmpfs" not in launch(lab, guest)
-    assert_fills(lab, 8, guest, "--hugepages 2M")
+    assert "hugetlbfs" not in launch(lab, guest, "--hugepages 2M")
     lab.sh("umount /mnt/huge; mount -t hugetlbfs -o size=4M none /mnt/huge")
     [size] = launchers("mount_short", launch(lab, guest))
     lab.sh(f"umount /mnt/huge; mount -t hugetlbfs -o size={size} none /mnt/huge")
@@ -178,13 +196,13 @@ def test_mounts_that_are_small_or_of_the_wrong_kind(lab):
 
 
 def test_the_limit_on_locked_memory(lab):
-    guest = "-m 16 -overcommit mem-lock=on" + cell("m", 16)
+    guest = "-m 16 -overcommit mem-lock=on" + shared_cell("m", 16)
     launchers("lock_limit_short", launch(lab, guest, front=f"ulimit -l 64; {AS_QEMU}"))
     assert_fills(lab, 8, guest, front=f"ulimit -l 64; ulimit -l unlimited; {AS_QEMU}")
 
 
 def test_a_fill_that_emulatorpin_confines(lab):
-    guest = f"{LIBVIRTS} -m 32" + cell("m", 32, "bind 1")
+    guest = f"{LIBVIRTS} -m 32" + shared_cell("m", 32, "bind 1")
     masked = "taskset -c 4"
     launchers("fill_masked", launch(lab, guest, "--pin none", masked))
     lab.write(CONFIG, 'fill-cpus = "all"\n')
@@ -195,5 +213,14 @@ def test_a_fill_that_emulatorpin_confines(lab):
     lab.write(CONFIG, ADMITTED)
     said = launch(lab, guest, "--pin none", confined)
     launchers("fill_confined", said)
-    lab.sh(said.partition("fill the hugepages: ")[2].splitlines()[0])
+    lab.sh(said.partition("lift that: ")[2].splitlines()[0])
     assert_fills(lab, 16, guest, "--pin none", confined)
+
+
+@pytest.mark.parametrize("front", ["taskset -c 4", "echo $$ >/sys/fs/cgroup/few/vm/cgroup.procs;"])
+def test_only_a_wider_emulatorpin_helps_a_fill_that_is_qemus_own(lab, front):
+    guest = f"{LIBVIRTS} -m 32" + shared_cell("m", 32, "bind 1")
+    lab.sh(in_cgroup("few", "cpuset.cpus=4"))
+    [cpus] = launchers("widen_emulatorpin", launch(lab, guest, "--pin none --no-handover", front))
+    wider = f"taskset -c {cpus.split()[1]}"
+    assert "emulatorpin" not in launch(lab, guest, "--pin none --no-handover", wider)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 from harness import LAUNCHER, PAGE, PROJECT, eventually
-from labs import cell, parse_cpus
+from labs import parse_cpus, shared_cell
 
 TARGETS = ("default", "sysinit", "basic", "shutdown")
 PRESET = PROJECT / "tools/packaging/50-qemu-prealloc.preset"
@@ -30,7 +30,7 @@ LAB = {
 }
 POOLS = {0: 16, 1: 16}
 AS_USER = "/usr/bin/setpriv --reuid 9 --regid 9 --clear-groups"
-MEMORY = "-m 64" + cell("a", 64, "bind 1")
+MEMORY = "-m 64" + shared_cell("a", 64, "bind 1")
 
 
 def logged(lab, text):
@@ -40,6 +40,7 @@ def logged(lab, text):
 @pytest.fixture
 def systemd(lab):
     lab.await_systemd()
+    lab.sh("chmod 1777 /dev/hugepages")
     lab.sh("rm -f /run/units.log; systemctl reset-failed")
     yield lab
     lab.sh("systemctl stop qemu-prealloc qemu-prealloc-govern; rm -rf /var/lib/qemu-prealloc")

@@ -43,7 +43,7 @@ def test_libvirt_starts_it_as_qemu_and_the_remedy_for_its_removal_works(installe
     guest.do("start")
     assert RED_HAT_QEMU.samefile(f"/proc/{guest.pid}/exe")
     assert os.stat(f"/proc/{guest.pid}").st_uid == pwd.getpwnam("qemu").pw_uid
-    assert guest.is_handed_over() and mapped_pages(guest.pid) == 32
+    assert guest.is_filled_by_us() and mapped_pages(guest.pid) == 32
     guest.do("destroy")
 
     assert "<emulator>" not in rpm("--reinstall", built_rpm()).stderr
@@ -51,4 +51,4 @@ def test_libvirt_starts_it_as_qemu_and_the_remedy_for_its_removal_works(installe
     assert "/etc/libvirt/qemu/g.xml" in said and not Path(RED_HAT_WRAPPER).parent.exists()
     run("sh", "-c", re.search("mkdir -p .*", said)[0])
     guest.do("start")
-    assert RED_HAT_QEMU.samefile(f"/proc/{guest.pid}/exe") and not guest.is_handed_over()
+    assert RED_HAT_QEMU.samefile(f"/proc/{guest.pid}/exe") and not guest.is_filled_by_us()

@@ -4,7 +4,8 @@ import re
 
 import pytest
 from harness import eventually
-from labs import cell
+from host_lab import AS_QEMU
+from labs import shared_cell
 from selinux_lab import ADMINISTRATOR, MODULE, POOLS, SelinuxLab, is_ours
 
 SERVICE = "system_u:system_r:qemu_prealloc_t:s0"
@@ -44,7 +45,8 @@ def check_guest(lab, kind, name="g"):
     """Returns its CPUs."""
     context = lab.label_of_process(lab.pid(name))
     categories = re.fullmatch(r"system_u:system_r:svirt_t:s0:(c\d+[,.]c\d+)", context)[1]
-    assert '"mem-path":"/proc/self/fd/' in lab.sh(f"cat /proc/{lab.pid(name)}/cmdline")
+    is_handed_over = '"mem-path":"/proc/self/fd/' in lab.sh(f"cat /proc/{lab.pid(name)}/cmdline")
+    assert is_handed_over != lab.is_filled_in_place(name)
     labels = set(lab.huge_files(lab.pid(name)).values())
     assert labels == {f"system_u:object_r:svirt_image_t:s0:{categories}"}
     eventually(lambda: [len(mask) for mask in lab.masks(name)], [1, 1], seconds=60)
@@ -83,22 +85,24 @@ def has_helper(lab, name):
     return lab.run(f"grep -qs prealloc-{name} /proc/[0-9]*/comm")[0] == 0
 
 
-@pytest.mark.parametrize("source", ["file", "memfd"])
-def test_a_cold_start(lab, source):
-    lab.start_domain(source=source)
+@pytest.mark.parametrize(
+    "source, access", [("file", "private"), ("file", "shared"), ("memfd", "shared")]
+)
+def test_a_cold_start(lab, source, access):
+    lab.start_domain(source=source, access=access)
     check_zeroing(lab)
     check_guest(lab, "cold")
-    assert has_helper(lab, "guard") == (source == "file")  # a memfd is shared anyway
+    assert lab.is_filled_in_place() == ((source, access) != ("file", "shared"))
 
 
-@pytest.mark.parametrize("filler", ["launcher", "service"])
-def test_a_background_start(lab, filler):
+@pytest.mark.parametrize("is_served", [False, True], ids=["alone", "served"])
+def test_a_background_start(lab, is_served):
     lab.configure("background-fill = true")
-    if filler == "service":
+    if is_served:
         serve(lab)
     lab.start_domain()
     check_zeroing(lab)
-    eventually(lambda: has_helper(lab, "filler"), False, seconds=60)
+    eventually(lambda: has_helper(lab, "compan"), False, seconds=60)
     check_guest(lab, "background")
 
 
@@ -178,6 +182,22 @@ def test_another_guests_categories_do_not_open_a_guests_memory(lab, kind):
     assert not opens(lab, STRANGER, path)
 
 
+def test_a_guest_may_trace_only_processes_with_its_own_categories(lab):
+    def may_trace(context):
+        status, _ = lab.run_as(
+            None,
+            f"{AS_QEMU.replace('kvm', 'libvirt-qemu')} /.busybox/sh -c "
+            f"'printf {context} >/proc/self/attr/current || exit 9; true </proc/{pid}/mem'",
+        )
+        assert status != 9
+        return status == 0
+
+    lab.start_domain(access="private")
+    pid = lab.pid()
+    assert [denial for denial in lab.denials() if is_ours(denial)] == []
+    assert (may_trace(lab.label_of_process(pid)), may_trace(STRANGER)) == (True, False)
+
+
 def test_no_guest_opens_stock(lab):
     warm(lab)
     [(path, label)] = lab.huge_files(lab.service_pid()).items()
@@ -198,7 +218,7 @@ def test_a_file_takes_the_guests_categories_where_new_files_do_not(lab):
 
 def test_an_unconfined_launch_takes_stock_too(lab):
     warm(lab)
-    lab.start("-m 32" + cell("m", 32, "bind 1"))
+    lab.start("-m 32" + shared_cell("m", 32, "bind 1"))
     assert (lab.pages(), lab.zeroings()) == ([{1: PAGES}], [])
     assert set(lab.huge_files(lab.pid()).values()) == {"system_u:object_r:hugetlbfs_t:s0"}
     lab.stop()

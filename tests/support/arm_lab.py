@@ -75,9 +75,10 @@ class ArmLab(GuestLab):
         assert [(cpu, node) for cpu, node, _ in events if cpu // 2 != node] == []
         return dict(Counter(node for _, node, _ in events))
 
-    def handed_over(self, name="g"):
-        """How many backends QEMU maps from files that it inherited."""
-        return self.sh(f"cat /proc/$(cat {name}.pid)/cmdline").count("mem-path=/proc/self/fd/")
+    def filled_by_us(self, name="g"):
+        """How many backends QEMU maps from files that it inherited, or does not preallocate."""
+        line = self.sh(f"cat /proc/$(cat {name}.pid)/cmdline")
+        return line.count("mem-path=/proc/self/fd/") + line.count("prealloc=off")
 
     def ask(self, command):
         return json.loads(self.sh(f"qemu-prealloc {command} 2>said || {{ cat said; false; }}", 600))

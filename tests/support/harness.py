@@ -110,6 +110,17 @@ def mapped_pages(pid):
     return sum(map(int, re.findall(r" N\d+=(\d+)", "\n".join(huge_mappings(pid)))))
 
 
+def resident_bytes(pid, size):
+    """How much of a process's mappings of that size is in memory."""
+    mappings = re.split(r"^(?=\w+-\w+ )", proc(pid, "smaps"), flags=re.M)
+    return sum(
+        int(kib) << 10
+        for mapping in mappings
+        if re.search(rf"^Size: +{size >> 10} kB", mapping, re.M)
+        for kib in re.findall(r"^(?:Rss|\w+_Hugetlb): +(\d+)", mapping, re.M)
+    )
+
+
 def launcher(*args, **options):
     return subprocess.run(
         [LAUNCHER, *map(str, args)],
@@ -126,12 +137,15 @@ def plan(*args):
     return json.loads(launcher("plan", "--json", *args).stdout)
 
 
-def memory(kind="memfd", mib=64, more="prealloc=on", path=None):
-    """The arguments for a guest's RAM: in a memfd, a file, -mem-path or ordinary ram."""
+def memory(kind="shared", mib=64, more="prealloc=on", path=None):
+    """The arguments for a guest's RAM: a shared or private file, a memfd, -mem-path or plain ram.
+
+    Only the first is filled before QEMU starts, and so for a stand-in such as `true` too."""
     if kind == "mem-path":
         return ["-m", str(mib), "-mem-path", path or HUGE, "-mem-prealloc"]
-    source = {"memfd": ",hugetlb=on", "file": f",mem-path={path or HUGE}", "ram": ""}[kind]
-    backend = f"memory-backend-{kind},id=m,size={mib}M{source},{more}".rstrip(",")
+    file = f"file,mem-path={path or HUGE}"
+    source = {"shared": f"{file},share=on", "file": file, "memfd": "memfd,hugetlb=on", "ram": "ram"}
+    backend = f"memory-backend-{source[kind]},id=m,size={mib}M,{more}".rstrip(",")
     return ["-m", str(mib), "-object", backend, "-machine", "memory-backend=m"]
 
 
@@ -140,12 +154,19 @@ def run_as(user):
     return ["-runas", user] if "-runas" in output(QEMU, "-help") else ["-run-with", f"user={user}"]
 
 
-def fake_qemu(folder, body, name="fake-qemu"):
-    """A stand-in that answers no question about its features, and otherwise runs `body`."""
-    script = Path(folder) / name
-    script.write_text(f'#!/bin/sh\ncase "$2" in *,help) exit 1; esac\n{body}\n')
-    script.chmod(0o755)
-    return str(script)
+def fake_qemu(folder, body, name="fake-qemu", is_script=False):
+    """A stand-in that answers no question about its features, and otherwise runs `body` in a shell.
+
+    It is a binary, since a script is handed no memory."""
+    program, body = Path(folder) / name, f'case "$2" in *,help) exit 1; esac\n{body}\n'
+    if is_script:
+        program.write_text(f"#!/bin/sh\n{body}")
+        program.chmod(0o755)
+    else:
+        text = ",".join(map(str, body.encode()))
+        source = PROJECT / "tests/support/run_in_shell.c"
+        subprocess.run(["cc", f"-DBODY={text}", source, "-o", program], check=True)
+    return str(program)
 
 
 def stop_mid_fill(start):

@@ -25,8 +25,8 @@ class KvmLab(GuestLab):
         firmware = {"/ram-check": ram_check.build(), "/ram-check-and-spin": ram_check.build(True)}
         super().__init__(shape, programs, {**firmware, **(files or {})}, **more)
 
-    def launch(self, args, options="", name="g", named_threads=True):
-        """Starts a guest without -daemonize, which would rule out a thread context.
+    def launch(self, args, options="", name="g", named_threads=True, front=""):
+        """Starts a guest without -daemonize.
 
         Its consoles go to NAME.out, and warnings to NAME.err.
         """
@@ -34,7 +34,7 @@ class KvmLab(GuestLab):
         threads = "on" if named_threads else "off"
         self.forget_zeroings()
         self.sh(
-            f": >{name}.out; {launcher} {KVM} -name {name},debug-threads={threads} "
+            f": >{name}.out; {front} {launcher} {KVM} -name {name},debug-threads={threads} "
             f"-chardev file,id=out,path={name}.out,mux=on -device isa-debugcon,chardev=out "
             f"-serial chardev:out {args} >{name}.err 2>&1 & echo $! >{name}.pid"
         )
@@ -55,11 +55,6 @@ class KvmLab(GuestLab):
 
     def warnings(self, name="g"):
         return self.sh(f"cat {name}.err")
-
-    def is_handed_over(self, name="g"):
-        """Whether QEMU was told to map files that it inherited, and makes no hugepages itself."""
-        line = self.sh(f"tr '\\0' ' ' </proc/$(cat {name}.pid)/cmdline")
-        return "/proc/self/fd/" in line and "memory-backend-memfd" not in line
 
     def vcpu_threads(self, name="g"):
         """The id of the thread that KVM last saw running each vCPU."""

@@ -1,4 +1,5 @@
 """Runs the launcher and a nested QEMU in the lab, and reads the lab's kernel."""
+import contextlib
 import re
 from collections import Counter, namedtuple
 from pathlib import Path
@@ -11,7 +12,6 @@ NESTED = (
     "qemu-system-x86_64 -M pc -nodefaults -display none -accel tcg,thread=multi,tb-size=8 "
     "-bios /halt -daemonize"
 )
-# The first release was one program.
 SERVICE = [str(path) for path in Path(LAUNCHER).resolve().parent.glob("qemu-prealloc-service")]
 LIBEXEC = "/usr/libexec/qemu-prealloc"
 TRACE = "/sys/kernel/tracing"
@@ -30,13 +30,18 @@ def parse_cpus(text):
     return {cpu for ends in ranges for cpu in range(ends[0], ends[-1] + 1)}
 
 
-def cell(name, mib, binding="", prealloc="on"):
+def cell(name, mib, binding="", prealloc="on", kind="memfd,hugetlb=on"):
     """`binding` is a policy and its nodes, as in "bind 0-1"."""
     policy = ",policy={},host-nodes={}".format(*binding.split()) if binding else ""
     return (
-        f" -object memory-backend-memfd,id={name},size={mib}M,hugetlb=on,prealloc={prealloc}"
+        f" -object memory-backend-{kind},id={name},size={mib}M,prealloc={prealloc}"
         f"{policy} -numa node,memdev={name}"
     )
+
+
+def shared_cell(*args, **kwargs):
+    """One that is handed over, and so filled even for a stand-in such as `true`."""
+    return cell(*args, **kwargs, kind="file,mem-path=/dev/hugepages,share=on")
 
 
 def in_cgroup(name, *settings):
@@ -144,6 +149,30 @@ class GuestLab(Lab):
         """The CPU, node and address of each page zeroed since the last start."""
         return [event[1:] for event in self.zeroing_events()]
 
+    @contextlib.contextmanager
+    def transparent_hugepages(self):
+        """The kprobe sees only huge pages. QEMU asks for them for guest RAM."""
+        setting = "/sys/kernel/mm/transparent_hugepage/enabled"
+        self.sh(f"echo madvise >{setting}")
+        try:
+            yield
+        finally:
+            self.sh(f"echo never >{setting}")
+
+    def zeroings_of_ram(self, mib, name="g"):
+        """Those in the guest's mappings of that size."""
+        mappings = re.findall(
+            r"^(\w+)-(\w+) rw", self.sh(f"cat /proc/$(cat {name}.pid)/maps"), re.M
+        )
+        spans = [range(int(start, 16), int(end, 16)) for start, end in mappings]
+        ram = [span for span in spans if len(span) == mib << 20]
+        return [event for event in self.zeroing_events() if any(event.address in s for s in ram)]
+
+    def is_filled_in_place(self, name="g"):
+        """Whether QEMU was told not to preallocate."""
+        line = self.sh(f"cat /proc/$(cat {name}.pid)/cmdline")
+        return bool(re.search('prealloc(=off|":false)', line))
+
     def zeroed_by(self):
         """The CPUs that zeroed each node's pages, and how many pages that was."""
         events = self.zeroings()
@@ -163,7 +192,7 @@ class GuestLab(Lab):
         return [cpus for thread, cpus in sorted(self.threads(name)) if thread.startswith("CPU ")]
 
     def settled_masks(self, name="g"):
-        eventually(lambda: self.run("pidof prealloc-pinner")[0], 1)
+        eventually(lambda: self.run("grep -qs prealloc-compan /proc/[0-9]*/comm")[0] != 0)
         return self.masks(name)
 
     def reset(self):

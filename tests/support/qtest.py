@@ -9,6 +9,7 @@ RING, BUFFER = 0x100000, 0x200000
 INFLATE_QUEUE, REPORTING_QUEUE = 0, 3
 REPORTING_FEATURE = 1 << 5
 DEVICE_WRITES = 2
+BALLOON_SIZE = 24  # the register in which the driver says how many pages it has given up
 
 
 class Qtest:
@@ -61,6 +62,7 @@ class Qtest:
         frames = range(address >> 12, (address + length) >> 12)
         self.write(BUFFER, struct.pack(f"<{len(frames)}I", *frames))
         self._submit(INFLATE_QUEUE, 0, BUFFER, 4 * len(frames), 0)
+        self("outl", PORT + BALLOON_SIZE, self("inl", PORT + BALLOON_SIZE) + len(frames))
 
     def report_free_pages(self, address, length):
         self._submit(REPORTING_QUEUE, REPORTING_FEATURE, address, length, DEVICE_WRITES)

@@ -16,7 +16,7 @@ POOLS = {0: 64, 1: 64}
 ADMINISTRATOR = "unconfined_u:unconfined_r:unconfined_t:s0-s0:c0.c1023"
 STORE_SETTINGS = "module-store = direct\nexpand-check = 0\nbzip-blocksize = 0\nremove-hll = true\n"
 DOMAIN = """<domain type='qemu'><name>{name}</name><memory unit='MiB'>{mib}</memory>
-<memoryBacking><hugepages/><source type='{source}'/></memoryBacking>
+<memoryBacking><hugepages/><source type='{source}'/><access mode='{access}'/></memoryBacking>
 <vcpu>2</vcpu><numatune><memory nodeset='1'/></numatune>
 <os><type arch='x86_64' machine='pc'>hvm</type><loader type='rom'>/usr/share/halt</loader></os>
 <features><tcg><tb-cache unit='MiB'>8</tb-cache></tcg></features>
@@ -79,7 +79,6 @@ def selinux_files():
         "/usr/sbin/sefcontext_compile": tool("sefcontext_compile"),
         "/bin/sh": which("dash"),
         f"{LIBEXEC}/qemu-prealloc-service": SERVICE[0],
-        f"{LIBEXEC}/qemu-prealloc-libvirt": Path(SERVICE[0]).with_name("qemu-prealloc-libvirt"),
     }
     libraries = set().union(*(closure(str(path)) - {str(path)} for path in programs.values()))
     return {
@@ -145,10 +144,8 @@ class SelinuxLab(GuestLab):
     def configure(self, text=""):
         self.write(CONFIG, f'pin = "one-to-one"\n{text}\n[service]\nguest-group = "libvirt-qemu"\n')
 
-    def define(self, name="g", mib=32, source="file", emulator=WRAPPER):
-        self.write(
-            "domain.xml", DOMAIN.format(name=name, mib=mib, source=source, emulator=emulator)
-        )
+    def define(self, name="g", mib=32, source="file", access="shared", emulator=WRAPPER):
+        self.write("domain.xml", DOMAIN.format(**locals()))
         self.sh("virsh -q define domain.xml", 600)
 
     def try_to_start(self, name="g"):

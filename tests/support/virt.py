@@ -1,6 +1,7 @@
 """A real libvirtd, and domains that use the installed wrapper as their emulator."""
 import json
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -16,6 +17,7 @@ CONFIG = Path("/etc/qemu-prealloc/config.toml")
 BOOT = Path("/var/lib/libvirt/boot")
 FILE = "<memoryBacking><hugepages/></memoryBacking>"
 MEMFD = "<memoryBacking><hugepages/><source type='memfd'/></memoryBacking>"
+SHARED = "<memoryBacking><hugepages/><access mode='shared'/></memoryBacking>"
 BOUND = "<numatune><memory mode='strict' nodeset='0'/></numatune>"
 
 
@@ -139,10 +141,10 @@ class Domain:
     def do(self, command, *args, **kwargs):
         return virsh(command, self.name, *args, **kwargs)
 
-    def is_handed_over(self):
-        return "/proc/self/fd/" in "".join(
-            word for word in proc(self.pid, "cmdline").split("\0") if "memory-backend-" in word
-        )
+    def is_filled_by_us(self):
+        """Whether QEMU was given a file, or told not to preallocate."""
+        backends = [word for word in proc(self.pid, "cmdline").split("\0") if "memory-back" in word]
+        return bool(re.search('/proc/self/fd/|prealloc(=off|":false)', "".join(backends)))
 
     def log(self):
         return Path(f"/var/log/libvirt/qemu/{self.name}.log").read_text()

@@ -192,4 +192,4 @@ def test_proxmoxs_probe_is_passed_on_whatever_is_asked_for_guests(tmp_path):
     asked = ["--hugepages", "2M", "--pin", "one-to-one", echo]
     result = launcher(*asked, *probe.split())
     assert (result.stdout, result.stderr) == (probe + "\n", "")
-    assert plan(*asked, *probe.split(), "-name", "real")["backends"][0]["action"] == "fill"
+    assert plan(*asked, *probe.split(), "-name", "real")["backends"][0]["page_size"] == 2 << 20

@@ -1,13 +1,23 @@
-"""--background-fill on one node. A stopped filler makes a mid-fill that lasts."""
+"""--background-fill on one node."""
 import itertools
 import json
+import mmap
 import os
 import re
 import signal
 import subprocess
 
 import pytest
-from fillers import BACKGROUND, HeldFiller, fill_status, filled_bytes, fillers, has_ended, status
+from companions import (
+    BACKGROUND,
+    WaitingCompanion,
+    companions,
+    fill_status,
+    filled_bytes,
+    has_ended,
+    kib,
+    status,
+)
 from harness import (
     BARE,
     LAUNCHER,
@@ -21,11 +31,13 @@ from harness import (
     plan,
     proc,
     reserve_the_rest,
+    resident_bytes,
+    run_as,
     unreserved_pages,
 )
 from initramfs import QEMU
 from qtest import SLOT, Qtest
-from surroundings import Place, denying, rlimit, unprivileged, without_sys_admin
+from surroundings import Place, rlimit, unprivileged
 
 SIZE = 1024
 PAGES = SIZE * MIB // PAGE
@@ -35,24 +47,25 @@ BALLOON = ["-device", f"virtio-balloon-pci,addr={SLOT}"]
 
 @pytest.fixture
 def hold(spawn, tmp_path, halting_bios):
-    """Starts a guest that halts, with `drivers` and a `filler` that has not begun."""
+    """Starts a guest that halts, with `drivers`, a `report` and a waiting `companion`."""
     serial, held = itertools.count(), []
 
-    def make(args=RAM, options=(), keep_fifo=False, **more):
-        filler = HeldFiller(tmp_path / f"report{next(serial)}")
-        held.append(filler)
-        drivers = Qtest(tmp_path / f"qtest{next(serial)}")
-        args = ["-M", "pc", *halting_bios, *drivers.arguments, *args]
-        guest = spawn(args, [*filler.options, "--threads", 1, *options], **more)
-        guest.first_report = filler.catch(keep_fifo)
+    def make(args=RAM, options=(), **more):
+        companion = WaitingCompanion(tmp_path / f"gate{next(serial)}")
+        held.append(companion)
+        drivers, report = Qtest(tmp_path / f"qtest{next(serial)}"), tmp_path / f"report{len(held)}"
+        args = ["-M", "pc", *halting_bios, *drivers.arguments, *companion.arguments, *args]
+        guest = spawn(args, [*BACKGROUND, "--report", report, "--threads", 1, *options], **more)
+        companion.catch()
         assert guest.has_started(), guest.stderr()
         drivers.accept()
-        guest.filler, guest.drivers = filler, drivers
+        companion.qemu = guest.pid
+        guest.companion, guest.drivers, guest.report = companion, drivers, report
         return guest
 
     yield make
-    for filler in held:
-        filler.kill()
+    for companion in held:
+        companion.kill()
 
 
 def addresses(mib=SIZE):
@@ -70,17 +83,17 @@ def reads_back(guest, step=1):
 
 @pytest.mark.parametrize(
     "ram, options",
-    [(memory(kind, 128), []) for kind in ("file", "memfd", "mem-path")]
+    [(memory(kind, 128), []) for kind in ("shared", "file", "memfd", "mem-path")]
     + [(["-m", 128], ["--hugepages", "2M"])],
-    ids=["file", "memfd", "mem-path", "moved"],
+    ids=["shared", "file", "memfd", "mem-path", "moved"],
 )
 def test_qemu_runs_on_reserved_pages_and_the_fill_follows(hold, ram, options):
     in_use, unreserved = pages_in_use(), unreserved_pages()
     guest = hold(["-S", *ram], options)
     assert (pages_in_use(), unreserved_pages()) == (in_use, unreserved - 64)
-    guest.filler.finish()
+    guest.companion.finish()
     assert (pages_in_use(), unreserved_pages()) == (in_use + 64, unreserved - 64)
-    assert filled_bytes(guest.pid) == 128 * MIB and mapped_pages(guest.pid) == 0
+    assert filled_bytes(guest.pid) == 128 * MIB
     assert "warning" not in guest.stderr()
 
 
@@ -91,13 +104,26 @@ def test_the_key_does_what_the_flag_does(tmp_path):
         assert backend["background"] is expected
 
 
-def test_what_the_guest_writes_in_mid_fill_stays(hold):
-    guest = hold()
-    guest.filler.fill_some()
+@pytest.mark.parametrize("kind", ["shared", "file", "memfd", "ram"])
+def test_what_the_guest_writes_in_mid_fill_stays(hold, kind):
+    guest = hold(memory(kind, SIZE))
+    assert resident_bytes(guest.pid, SIZE * MIB) <= PAGE
+    guest.companion.fill_some()
     write_everywhere(guest, step=3)
-    assert filled_bytes(guest.pid) < SIZE * MIB
-    guest.filler.finish()
-    assert filled_bytes(guest.pid) == SIZE * MIB and reads_back(guest, step=3)
+    assert resident_bytes(guest.pid, SIZE * MIB) < SIZE * MIB
+    guest.companion.finish()
+    assert resident_bytes(guest.pid, SIZE * MIB) == SIZE * MIB and reads_back(guest, step=3)
+    assert fill_status(guest.pid)[0]["state"] == "full"
+
+
+def test_a_named_file_keeps_its_data(named_file, hold):
+    with open(named_file, "w+b") as file:
+        file.truncate(64 * MIB)
+        with mmap.mmap(file.fileno(), 64 * MIB) as view:
+            view[5 * PAGE] = 42
+    guest = hold(memory(path=named_file))
+    guest.companion.finish()
+    assert (named_file.stat().st_blocks * 512, guest.drivers("readb", 5 * PAGE)) == (64 * MIB, 42)
 
 
 def test_a_guest_that_does_not_fit_is_refused_as_in_a_cold_start():
@@ -109,13 +135,13 @@ def test_a_guest_that_does_not_fit_is_refused_as_in_a_cold_start():
 def test_of_two_with_room_for_one_the_second_is_refused_before_the_first_is_full(hold, start):
     with reserve_the_rest(but=PAGES + 32):
         first = hold()
-        first.filler.fill_some()
+        first.companion.fill_some()
         second = launcher(*BACKGROUND, QEMU, *BARE, *memory("file", 66))
         assert second.returncode == 125 and "needs 33 pages" in second.stderr
         small = start(["-S", *memory("file", 64)], BACKGROUND)
         eventually(lambda: filled_bytes(small.pid), 64 * MIB)
         assert filled_bytes(first.pid) < SIZE * MIB
-        first.filler.finish()
+        first.companion.finish()
         assert filled_bytes(first.pid) == SIZE * MIB
 
 
@@ -126,10 +152,10 @@ def test_of_two_at_once_with_room_for_one_exactly_one_starts(spawn):
         assert {guest.process.wait(60) for guest in guests if not guest.started} == {125}
 
 
-def test_a_guest_outlives_its_filler_and_keeps_its_reservation(hold):
+def test_a_guest_outlives_its_companion_and_keeps_its_reservation(hold):
     guest = hold()
-    guest.filler.fill_some()
-    guest.filler.kill()
+    guest.companion.fill_some()
+    guest.companion.kill()
     fill, findings = fill_status(guest.pid)
     assert (fill["state"], findings) == ("stopped", ["fill-stopped"]) and "died" in fill["note"]
     with reserve_the_rest():
@@ -137,30 +163,20 @@ def test_a_guest_outlives_its_filler_and_keeps_its_reservation(hold):
         assert reads_back(guest)
 
 
-def test_the_filler_ends_with_its_guest_and_fills_no_further(hold):
-    in_use = pages_in_use()
+def test_the_pages_go_back_with_the_guest_whatever_its_companion_does(hold):
+    in_use, unreserved = pages_in_use(), unreserved_pages()
     guest = hold()
-    guest.filler.fill_some()
-    # Our own descriptor keeps the file, to see how far it got.
-    with open(f"/proc/{guest.pid}/fd/{descriptor_of_ram(guest)}", "rb") as file:
-        guest.stop()
-        guest.filler.finish()
-        assert os.fstat(file.fileno()).st_blocks * 512 < SIZE * MIB
-    assert pages_in_use() == in_use and not guest.filler.report.exists()
+    guest.companion.fill_some()
+    guest.stop()
+    assert (pages_in_use(), unreserved_pages()) == (in_use, unreserved)
+    guest.companion.finish()
 
 
-def descriptor_of_ram(guest):
-    return re.search(r"mem-path=/proc/self/fd/(\d+)", proc(guest.pid, "cmdline"))[1]
-
-
-@pytest.mark.parametrize(
-    "more, place", [([], Place()), (BALLOON, without_sys_admin())], ids=["plain", "guarded"]
-)
-def test_twenty_restarts_in_mid_fill_on_a_full_pool(spawn, more, place):
+def test_twenty_restarts_in_mid_fill_on_a_full_pool(spawn):
     caught = 0
     with reserve_the_rest(but=PAGES):
         for _ in range(200):
-            guest = spawn(["-S", *RAM, *more], [*BACKGROUND, "--threads", 1], place.prefix)
+            guest = spawn(["-S", *RAM], [*BACKGROUND, "--threads", 1])
             assert guest.has_started() and "filling 1 GiB" in guest.stderr(), guest.stderr()
             eventually(lambda pid=guest.pid: filled_bytes(pid) > 0)
             caught += filled_bytes(guest.pid) < SIZE * MIB
@@ -170,22 +186,11 @@ def test_twenty_restarts_in_mid_fill_on_a_full_pool(spawn, more, place):
     pytest.fail(f"only {caught} guests were killed in mid-fill")
 
 
-def test_a_restart_waits_for_the_pages_that_a_slow_filler_still_has(hold, spawn):
-    with reserve_the_rest(but=PAGES):
-        first = hold()
-        first.filler.fill_some()
-        first.stop()
-        second = spawn(["-S", *RAM], BACKGROUND)
-        eventually(lambda: "nanosleep" in proc(second.pid, "wchan"))
-        first.filler.finish()
-        assert second.has_started(), second.stderr()
-
-
 def test_a_qemu_that_fails_leaves_nothing():
     unreserved = unreserved_pages()
     result = launcher(*BACKGROUND, QEMU, *BARE, *RAM, "-device", "no-such-device")
     assert result.returncode == 1 and "filling 1 GiB" in result.stderr
-    eventually(lambda: (unreserved_pages(), fillers()), (unreserved, set()))
+    eventually(lambda: (unreserved_pages(), companions()), (unreserved, set()))
 
 
 FOREGROUND = {
@@ -196,13 +201,16 @@ FOREGROUND = {
         [],
         lambda _: Place(),
     ),
-    "not handed over": ([], ["--no-handover"], lambda _: Place()),
     "limit on processes": (
         [],
         ["--threads", 500],
         lambda public: rlimit("NPROC", 400, unprivileged(public)),
     ),
-    "inotify": ([], [], lambda _: denying("EPERM", "inotify_init1")),
+    "CAP_SYS_PTRACE": (
+        run_as("nobody"),
+        [],
+        lambda _: Place(["setpriv", "--bounding-set=-sys_ptrace", "--inh-caps=-sys_ptrace"]),
+    ),
 }
 
 
@@ -219,43 +227,24 @@ def test_where_the_background_cannot_help_it_fills_first_and_says_why(confine, p
     check_filled_first(guest, why)
 
 
-def test_a_named_file_is_filled_first(named_file, spawn):
-    ram = memory("file", more="prealloc=on,share=on", path=named_file)
-    check_filled_first(spawn(["-S", *ram], BACKGROUND), "named file")
-
-
-def test_ordinary_ram_is_filled_first(start):
-    guest = start(["-S", *memory("ram", 256)], BACKGROUND)
-    assert int(re.search(r"RssAnon:\s+(\d+)", proc(guest.pid, "status"))[1]) >= 256 << 10
-    assert "not in the background, as ordinary RAM" in guest.stderr()
-
-
 def test_a_vfio_guest_is_planned_for_the_foreground():
     [backend] = plan(*BACKGROUND, QEMU, *RAM, "-device", "vfio-pci,host=81:00.0")["backends"]
     assert not backend["background"] and "as VFIO" in backend["reason"]
 
 
-@pytest.mark.parametrize("place", [Place(), without_sys_admin()], ids=["own-mount", "guard"])
-def test_what_a_balloon_discards_in_mid_fill_stays_away_and_reserved(hold, place):
-    guest = hold([*RAM, *BALLOON], prefix=place.prefix)
-    unreserved, hole = unreserved_pages(), range((SIZE - 32) * MIB, SIZE * MIB, PAGE)
+@pytest.mark.parametrize("kind", ["shared", "file", "ram"])
+def test_what_a_balloon_discards_in_mid_fill_stays_away(hold, kind):
+    guest = hold([*memory(kind, SIZE), *BALLOON])
+    hole = range((SIZE - 32) * MIB, SIZE * MIB, PAGE)
     for address in hole:
         guest.drivers("writeb", address, 1)
-    guest.filler.fill_some()
-    before = filled_bytes(guest.pid)
+    guest.companion.fill_some()
     guest.drivers.inflate_balloon(hole.start, 32 * MIB)
-    assert filled_bytes(guest.pid) <= before - 30 * MIB
-    guest.filler.finish()
+    guest.companion.finish()
     fill, findings = fill_status(guest.pid)
     assert (fill["state"], findings) == ("stopped", ["fill-stopped"])
-    assert "stopped, as the guest discarded pages of backend m" in guest.stderr()
-    eventually(unreserved_pages, unreserved)
-    before = filled_bytes(guest.pid)
-    with reserve_the_rest():
-        for address in hole:
-            assert guest.drivers("readb", address) == 0
-        assert filled_bytes(guest.pid) == before + 32 * MIB
-        write_everywhere(guest)
+    assert "stopped, as the guest's balloon has inflated" in guest.stderr()
+    assert resident_bytes(guest.pid, SIZE * MIB) <= (SIZE - 32) * MIB
 
 
 @pytest.mark.parametrize("kind", ["file", "memfd"])
@@ -266,13 +255,13 @@ def test_a_dimm_that_is_unplugged_in_mid_fill_goes_back_to_the_pool(hold, kind, 
     args = [*memory(kind, 512), "-m", "512,slots=1,maxmem=2G", "-object", dimm]
     guest = hold([*args, "-device", "pc-dimm,id=dimm,memdev=d"])
     if begun:
-        guest.filler.fill_some()
+        guest.companion.fill_some()
     guest.qmp("device_del", id="dimm")
     guest.drivers.eject_dimm(0)
     eventually(lambda: guest.qmp("query-memory-devices"), [])
     guest.qmp("object-del", id="d")
     eventually(lambda: proc(guest.pid, "numa_maps").count(" huge"), 1)
-    guest.filler.finish()
+    guest.companion.finish()
     assert (pages_in_use(), unreserved_pages()) == (in_use + 256, unreserved - 256)
     fill, findings = fill_status(guest.pid)
     assert (fill["state"], fill["total_bytes"], findings) == ("full", 512 * MIB, [])
@@ -284,7 +273,7 @@ def test_an_outgoing_migration_in_mid_fill(hold, start, tmp_path, halting_bios):
     args = ["-M", "pc", *halting_bios, *drivers.arguments, *memory("file", 512, "prealloc=off")]
     target = start([*args, "-incoming", f"unix:{tmp_path}/migration"], None)
     drivers.accept()
-    source.filler.fill_some()
+    source.companion.fill_some()
     for address in addresses(512)[::5]:
         source.drivers("writeq", address, address)
     assert filled_bytes(source.pid) < 512 * MIB
@@ -292,8 +281,8 @@ def test_an_outgoing_migration_in_mid_fill(hold, start, tmp_path, halting_bios):
     source.qmp("migrate", uri=f"unix:{tmp_path}/migration")
     eventually(lambda: target.qmp("query-migrate").get("status"), "completed", seconds=60)
     assert all(drivers("readq", address) == address for address in addresses(512)[::5])
+    source.companion.finish()
     assert filled_bytes(source.pid) == 512 * MIB
-    source.filler.finish()
     assert fill_status(source.pid)[0]["state"] == "full"
 
 
@@ -304,7 +293,10 @@ def gauges(pid):
 
 def test_status_follows_the_fill_in_each_form(hold):
     guest = hold(["-S", *RAM])
-    for advance, state in ((guest.filler.fill_some, "filling"), (guest.filler.finish, "full")):
+    for advance, state in (
+        (guest.companion.fill_some, "filling"),
+        (guest.companion.finish, "full"),
+    ):
         advance()
         filled, total = filled_bytes(guest.pid), SIZE * MIB
         assert (filled == total) == (state == "full")
@@ -325,73 +317,68 @@ def test_status_follows_the_fill_in_each_form(hold):
 
 def test_the_report_and_the_log_tell_the_end(hold):
     guest = hold()
-    assert guest.first_report["background_fill"]["state"] == "filling"
-    assert guest.first_report["placement"] == [] and "complete" not in guest.stderr()
-    guest.filler.finish()
-    report = json.loads(guest.filler.report.read_text())
+    first = json.loads(guest.report.read_text())
+    assert first["background_fill"]["state"] == "filling"
+    assert first["placement"] == [] and "complete" not in guest.stderr()
+    guest.companion.finish()
+    report = json.loads(guest.report.read_text())
     assert report["background_fill"]["state"] == "full" and report["background_fill"]["ms"] > 0
     assert [place["pages"] for place in report["placement"]] == [PAGES]
     assert "the background fill of 1 GiB is complete" in guest.stderr().splitlines()[-1]
 
 
-def test_a_report_that_nobody_reads_any_more_does_not_keep_the_filler(hold):
-    guest = hold(memory("file"), keep_fifo=True)
-    guest.filler.finish()
-    assert fill_status(guest.pid)[0]["state"] == "full"
-
-
 def test_under_daemonize_the_callers_pipes_close_before_the_fill(tmp_path):
-    filler = HeldFiller(tmp_path / "report")
-    command = [LAUNCHER, *filler.options, QEMU, *BARE, "-S", *RAM, "-daemonize"]
+    companion = WaitingCompanion(tmp_path / "gate")
+    command = [LAUNCHER, *BACKGROUND, QEMU, *BARE, "-S", *RAM, *companion.arguments, "-daemonize"]
     with subprocess.Popen(
         [*command, "-pidfile", tmp_path / "pid"], stdout=subprocess.PIPE, stderr=subprocess.PIPE
     ) as caller:
         try:
-            filler.catch()
+            companion.catch()
             assert b"in the background" in caller.communicate(timeout=30)[1]
             pid = int((tmp_path / "pid").read_text())
             assert (caller.returncode, filled_bytes(pid)) == (0, 0)
-            filler.finish()
+            companion.finish()
             assert filled_bytes(pid) == SIZE * MIB and fill_status(pid)[0]["state"] == "full"
         finally:
-            filler.kill()
+            companion.kill()
             pid = int((tmp_path / "pid").read_text())
             os.kill(pid, signal.SIGKILL)
             eventually(lambda: has_ended(pid))
 
 
 @pytest.mark.parametrize("niceness", [0, 5])
-def test_the_filler_has_the_guests_priority(hold, niceness):
+def test_the_companion_has_the_guests_priority(hold, niceness):
     guest = hold(prefix=["nice", "-n", str(niceness)])
-    guest.filler.fill_some()
+    guest.companion.fill_some()
 
     def priority(thread):
         return os.sched_getscheduler(thread), os.getpriority(os.PRIO_PROCESS, thread)
 
-    threads = guest.filler.threads()
+    threads = guest.companion.threads()
     assert len(threads) == 2 and set(map(priority, threads)) == {priority(guest.pid)}
 
 
 @pytest.mark.parametrize("whose", ["its own", "a neighbour's"])
-def test_the_filler_keeps_off_a_dedicated_cpu(hold, start, whose):
+def test_the_companion_keeps_off_a_dedicated_cpu(hold, start, whose):
     cpu = min(os.sched_getaffinity(0))
     pin = ["--pin", cpu]
     if whose != "its own":
         start(["-S"], pin)
     guest = hold(options=pin if whose == "its own" else [])
-    guest.filler.fill_some()
-    masks = [os.sched_getaffinity(thread) for thread in guest.filler.threads()]
+    guest.companion.fill_some()
+    masks = [os.sched_getaffinity(thread) for thread in guest.companion.threads()]
     assert len(masks) == 2 and not any(cpu in mask for mask in masks)
 
 
-def test_the_fillers_own_memory_does_not_grow_with_the_guest(hold):
+def test_the_companions_own_memory_does_not_grow_with_the_guest(hold):
     def own_kib(mib):
         guest = hold(memory("file", mib))
-        guest.filler.fill_some()
-        kib = int(re.search(r"RssAnon:\s+(\d+)", proc(guest.filler.pid, "status"))[1])
-        guest.filler.kill()
+        guest.companion.fill_some()
+        own = kib(guest.companion.pid, "RssAnon")
+        guest.companion.kill()
         guest.stop()
-        return kib
+        return own
 
     small = own_kib(512)
     assert own_kib(2 * unreserved_pages()) <= small + 64

@@ -88,16 +88,16 @@ def test_an_arm_guest_needs_no_machine_and_may_have_many_vcpus_and_a_dimm():
         " -object memory-backend-memfd,id=d,size=16M,hugetlb=on"
     )
     report = bench("start", "--runs", "1", "--", *line.format(HUGE).split())
-    assert [huge_pages(case) for case in report["cases"][1:]] == [24] * 5
+    assert [huge_pages(case) for case in report["cases"][1:]] == [24] * 4
 
 
 @pytest.mark.parametrize("spelling", ["ordinary", "4K"])
-def test_ordinary_memory_has_no_warm_or_background_case(spelling):
+def test_ordinary_memory_has_no_warm_case(spelling):
     text = launcher(
         "bench", "start", "--size", "64M", "--page-size", spelling, "--runs", "1"
     ).stdout
     assert "cold" in text and "warm" not in text and "too noisy" in text
-    assert "background" not in text
+    assert "background" in text
 
 
 @pytest.mark.parametrize("which", ["start", "memory"])

@@ -39,6 +39,7 @@ def cells(count, source):
 
 # The launcher's options, and QEMU's arguments.
 LINES = {
+    "shared": ([], memory("shared", 32)),
     "memfd": ([], memory("memfd", 32)),
     "mem-path": ([], memory("mem-path", 32)),
     "bound": ([], memory("file", 32, "prealloc=on,host-nodes=0,policy=bind")),
@@ -62,8 +63,8 @@ def hmp(guest, command):
 
 
 def machine_of(guest):
-    """All that a guest or a migration could notice. `share` is the hand-over's stated exception."""
-    kept = ("id", "size", "host-nodes", "policy", "merge", "dump")
+    """All that a guest or a migration could notice."""
+    kept = ("id", "size", "host-nodes", "policy", "merge", "dump", "share", "reserve")
     blocks = re.findall(
         r"^ *(\S+) +\d+ \w+ +0x\w+ (0x\w+) (0x\w+)", hmp(guest, "info ramblock"), re.M
     )
@@ -174,7 +175,7 @@ def test_an_ordinary_place_and_no_warning(run, line):
     assert "warning" not in wrapped.said
 
 
-@lines("memfd", "balloon", "ordinary", "pinned")
+@lines("memfd", "shared", "ordinary", "pinned")
 def test_pids_max(run, line):
     sweep(run, lambda count: Cgroup("pids", count), line, range(1, 16), 3)
 
@@ -184,7 +185,7 @@ def test_rlimit_nproc(run, public, line):
     sweep(run, lambda count: rlimit("NPROC", count, unprivileged(public)), line, range(1, 16), 3)
 
 
-@lines("mem-path", "cells", "balloon", "pinned", "moved")
+@lines("mem-path", "cells", "shared", "pinned", "moved")
 def test_rlimit_nofile(run, line):
     sweep(run, lambda count: rlimit("NOFILE", count), line, range(6, 37), 5)
 
@@ -233,9 +234,10 @@ NEEDLESS_CALLS = {
     "affinity-pinned": (["sched_setaffinity"], "pinned"),
     "priority": (["setpriority", "sched_setscheduler", "sched_setattr"], "memfd"),
     "locks": (["flock"], "mem-path"),
-    "mounts": (["fsopen", "fsconfig", "fsmount", "mount", "unshare", "setns"], "balloon"),
-    "watches": (["fsopen", "inotify_init", "inotify_init1", "pidfd_open"], "balloon"),
-    "processes": (["fsopen", "fork"], "balloon"),
+    "tracing": (["ptrace"], "memfd"),
+    "touches": (["process_vm_writev"], "ordinary"),
+    "watches": (["pidfd_open"], "balloon"),
+    "processes": (["fork"], "shared"),
     "processes-memfd": (["fork"], "memfd"),
     "processes-ordinary": (["fork"], "ordinary"),
     "processes-pinned": (["fork"], "pinned"),
@@ -244,7 +246,7 @@ NEEDLESS_CALLS = {
 
 
 # A filter can be tried out only in a child, so one that kills for fork is a limit of the README's.
-KILLED_FOR_FORK = ["processes", "processes-memfd", "processes-pinned"]
+KILLED_FOR_FORK = ["processes", "processes-memfd", "processes-ordinary", "processes-pinned"]
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,7 @@ def write_host(root, host):
 @dataclass
 class Planned:
     plan: dict
+    args: list
 
     def __getitem__(self, key):
         return self.plan[key]
@@ -58,7 +59,7 @@ class Planned:
         return {
             backend["id"]: {share["node"]: share["pages"] for share in backend["shares"]}
             for backend in self["backends"]
-            if backend["action"] == "fill"
+            if backend["action"] == "fill" and backend["page_size"]
         }
 
     def sizes(self):
@@ -105,7 +106,7 @@ def plan_for(tmp_path):
         root = ["--sysroot", tmp_path / "root"]
         result = launcher("plan", "--json", *root, *fault["options"], "--", fault["qemu"], *args)
         assert result.stdout, result.stderr
-        planned = Planned(json.loads(result.stdout))
+        planned = Planned(json.loads(result.stdout), args)
         assert result.returncode == (125 if planned["problems"] else 0)
         return planned
 
@@ -153,8 +154,16 @@ EXPECTED = {
     26: lambda p: p.warns("free.page.reporting"),
     27: advises_freeing_what_is_missing,
     28: names_no_senseless_cpus,
+    29: lambda p: p["problems"] and p.says("4096 pages"),
+    30: lambda p: p.warns("8192 pages"),
+    31: lambda p: p["problems"] and p.says("64 pages"),
+    32: lambda p: p["argv"][1:] == p.args,
+    33: lambda p: p.sizes() == {"m": 512} and p.warns("impossible"),
+    35: lambda p: p.warns("1 GiB", "dies when that is full"),
+    36: lambda p: "balloon no longer returns memory" in p["backends"][0]["reason"]
+    and p.is_silent(),
 }
-LIVE = WRAPPER_LINK, NO_MBIND, MEMLOCK = 9, 16, 22
+LIVE = WRAPPER_LINK, NO_MBIND, MEMLOCK, GUEST_IOMMU = 9, 16, 22, 34
 
 SHARED_RAM = '"q35,memory-backend=m", "-object", "memory-backend-memfd,id=m,size=8G,share=on"'
 # The least change, to the input's JSON, that makes it a correct line on a fit host.
@@ -177,6 +186,13 @@ TWINS = [
     (26, '["--hugepages", "2M"]', "[]"),
     (27, "15360", "16640"),
     (28, '"mask": "2-7"', '"mask": "0-1,8-15"'),
+    (29, '"free_2m": 0', '"free_2m": 4096'),
+    (30, '"free_2m": 0', '"free_2m": 4096'),
+    (31, '"free_2m": 0', '"free_2m": 64'),
+    (32, "@PLAIN@", "@HUGETLBFS@"),
+    (33, "18446744073709551600", "16"),
+    (35, "@TMPFS_1G@", "@TMPFS_65G@"),
+    (36, ', "-device", "virtio-balloon-pci"', ""),
 ]
 
 
@@ -277,6 +293,18 @@ def test_a_locked_memory_limit_below_the_ram(public):
     assert "64 KiB" in ours and "64 MiB" in ours
     twin = run_until_the_monitor(place, changed(MEMLOCK, "mem-lock=on", "mem-lock=off"))
     assert twin.returncode == 0 and "warning" not in twin.stderr
+
+
+def test_each_device_behind_a_guests_iommu_locks_all_ram(public):
+    def said(fault):
+        args = [word.replace("16G", "4M") for word in fault["args"]]
+        place = rlimit("MEMLOCK", 6 * MIB, unprivileged(public))
+        command = [*place.prefix, place.launcher, "plan", "--json", QEMU, *args]
+        return json.loads(subprocess.check_output(command, preexec_fn=place.enter))["warnings"]
+
+    [warning] = said(FAULTS[GUEST_IOMMU])
+    assert "guest IOMMU" in warning and "8 MiB of locked memory" in warning
+    assert said(changed(GUEST_IOMMU, "intel-iommu,caching-mode=on", "virtio-rng")) == []
 
 
 def test_the_locked_memory_limit_does_not_bind_root():

@@ -1,27 +1,21 @@
-"""--grow-pool on one node, where the fill itself takes surplus pages and they are then kept."""
+"""--grow-pool on one node."""
 import contextlib
-import fcntl
-import os
 import signal
 
 import pytest
-from fillers import BACKGROUND, filled_bytes
+from companions import BACKGROUND, catch_holding, filled_bytes
 from harness import (
     MIB,
-    NODE_POOL,
     POOL,
     eventually,
     helpers,
-    launcher,
     mapped_pages,
     memory,
     pool,
     reserve_the_rest,
-    stop_mid_fill,
 )
 
 GROW = ["--grow-pool", "--socket", "none"]
-SIZE, PAGES = 512, 256
 
 
 def counts():
@@ -41,24 +35,6 @@ def before(nothing_left_behind):
     eventually(counts, found)
 
 
-@pytest.fixture
-def stopped_grower(before, spawn):
-    """Makes a guest whose launcher is stopped in the middle of its growth."""
-
-    def make():
-        guests = []
-
-        def start():
-            eventually(lambda: (counts()["surplus"], helpers()), (0, []))
-            guests.append(spawn(["-S", *memory("file", SIZE)], [*GROW, "--threads", 1]))
-            return guests[-1].process
-
-        stop_mid_fill(start)
-        return guests[-1]
-
-    return make
-
-
 @contextlib.contextmanager
 def overcommit(pages):
     file = POOL / "nr_overcommit_hugepages"
@@ -70,17 +46,7 @@ def overcommit(pages):
         file.write_text(old)
 
 
-def test_the_fill_takes_surplus_pages_which_end_persistent(before, stopped_grower):
-    guest = stopped_grower()
-    assert pool("surplus") >= 32 and pool("nr") - pool("surplus") == before["nr"]
-    guest.process.send_signal(signal.SIGCONT)
-    assert guest.has_started() and "warning" not in guest.stderr()
-    assert (counts(), mapped_pages(guest.pid)) == (grown(before, PAGES), PAGES)
-    guest.stop()
-    eventually(counts, before)
-
-
-@pytest.mark.parametrize("kind", ["file", "memfd"])
+@pytest.mark.parametrize("kind", ["shared", "file", "memfd"])
 def test_only_what_is_missing_is_added(start, kind):
     with reserve_the_rest(but=20):
         before, reserved = counts(), pool("resv")
@@ -92,13 +58,15 @@ def test_only_what_is_missing_is_added(start, kind):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
-def test_a_launcher_that_is_killed_in_mid_fill_leaves_pool_and_overcommit(
-    before, stopped_grower, how
-):
-    guest = stopped_grower()
-    assert pool("nr_overcommit") == before["nr_overcommit"] + PAGES
+def test_a_guest_that_is_killed_in_mid_fill_leaves_the_pool_as_it_was(before, spawn, how):
+    def grower():
+        eventually(counts, before)
+        return spawn(["-S", *memory("file", 1024)], [*GROW, "--threads", 1])
+
+    guest = catch_holding(grower)
+    assert counts() == grown(before, 512)
     guest.process.send_signal(how)
-    guest.process.send_signal(signal.SIGCONT)
+    guest.companion.finish()
     eventually(lambda: (counts(), helpers()), (before, []))
 
 
@@ -110,51 +78,12 @@ def test_the_administrators_overcommit_is_kept(before, start):
         eventually(counts, {**before, "nr_overcommit": 7})
 
 
-@pytest.mark.usefixtures("before")
-def test_another_launch_does_not_count_on_the_raised_overcommit(stopped_grower):
-    stopped_grower()
-    result = launcher("plan", "--socket", "none", "qemu-system-x86_64", *memory("file", 16))
-    assert result.returncode != 0 and "needs 8 pages" in result.stdout + result.stderr
-
-
 def test_two_growers_at_once_each_add_their_own(before, spawn):
     guests = [spawn(["-S", *memory("file", mib)], GROW) for mib in (256, 128)]
     assert [guest.has_started() and mapped_pages(guest.pid) for guest in guests] == [128, 64]
     assert counts() == grown(before, 192)
     guests[0].stop()
     eventually(counts, grown(before, 64))
-
-
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
-def test_a_keeper_that_is_killed_in_mid_fill_costs_neither_guest_nor_overcommit(
-    before, stopped_grower, how
-):
-    guest = stopped_grower()
-    [keeper] = helpers("prealloc-keeper")
-    os.kill(keeper, how)
-    guest.process.send_signal(signal.SIGCONT)
-    assert guest.has_started() and counts() == grown(before, PAGES)
-
-
-def test_a_keeper_that_is_stopped_is_given_up_and_leaves_nothing(before, stopped_grower):
-    guest = stopped_grower()
-    [keeper] = helpers("prealloc-keeper")
-    os.kill(keeper, signal.SIGSTOP)
-    try:
-        guest.process.send_signal(signal.SIGCONT)
-        guest.socket.settimeout(150)
-        assert guest.has_started() and mapped_pages(guest.pid) == PAGES
-    finally:
-        os.kill(keeper, signal.SIGCONT)
-    eventually(counts, grown(before, PAGES))
-
-
-def test_overcommit_is_lowered_while_another_keeper_has_its_turn(before, spawn):
-    with open(NODE_POOL.parents[1] / "compact", "w") as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
-        guest = spawn(["-S", *memory("file", 128)], GROW)
-        eventually(counts, {**grown(before, 64), "surplus": 64})
-    assert guest.has_started() and counts() == grown(before, 64)
 
 
 def test_a_background_fill_has_its_pool_grown_first(before, start):

@@ -1,4 +1,4 @@
-import fcntl
+"""A shared file on hugetlbfs is filled before QEMU starts."""
 import json
 import mmap
 import os
@@ -18,7 +18,6 @@ from harness import (
     launcher,
     mapped_pages,
     memory,
-    open_files,
     pages_in_use,
     plan,
     proc,
@@ -27,13 +26,14 @@ from initramfs import QEMU
 
 
 @pytest.mark.parametrize("daemonize", [[], ["-daemonize"]], ids=["foreground", "daemonize"])
-def test_linux_boots_on_pages_that_are_used_once(start, tmp_path, daemonize):
+@pytest.mark.parametrize("kind", ["shared", "file"])
+def test_linux_boots_on_pages_that_are_used_once(start, tmp_path, kind, daemonize):
     with open(tmp_path / "initrd", "wb") as initrd:
         initramfs.write(initrd, "echo booted-$((6 * 7)); sleep 600")
     before = pages_in_use()
     guest = start(
         [
-            *memory("file", 256, "prealloc=on,share=off"),
+            *memory(kind, 256),
             *daemonize,
             "-kernel",
             initramfs.KERNEL,
@@ -48,34 +48,16 @@ def test_linux_boots_on_pages_that_are_used_once(start, tmp_path, daemonize):
     )
     eventually(lambda: b"booted-42" in (tmp_path / "console").read_bytes(), seconds=90)
     assert pages_in_use() - before == mapped_pages(guest.pid) == 128
-    assert "mem-path=/proc/self/fd/" in proc(guest.pid, "cmdline")
     assert len(guest.masks()[0]) == 1
 
 
-@pytest.mark.parametrize("kind", ["file", "memfd", "mem-path"])
-def test_pages_are_there_before_qemu_is(tmp_path, kind):
+def test_pages_are_there_before_qemu_is(tmp_path):
     witness = fake_qemu(tmp_path, "stat -L -c '%b %h' /proc/self/fd/3")
-    assert launcher(witness, *memory(kind)).stdout == f"{64 * MIB // 512} 0\n"
+    assert launcher(witness, *memory()).stdout == f"{64 * MIB // 512} 0\n"
 
 
 def test_a_directorys_file_is_made_there(start):
-    assert f"file={HUGE}/" in huge_mappings(start(["-S", *memory("file")]).pid)[0]
-
-
-@pytest.mark.parametrize("seal", ["on", "off"])
-def test_a_memfd_is_sealed_as_qemu_would_seal_it(start, seal):
-    def size_seals(guest):
-        links = [
-            f"/proc/{guest.pid}/fd/{fd}"
-            for fd, name in open_files(guest.pid).items()
-            if "memfd" in name
-        ]
-        link = next(link for link in links if os.stat(link).st_size == 64 * MIB)
-        with open(link, "rb") as file:
-            return fcntl.fcntl(file, fcntl.F_GET_SEALS) & (fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK)
-
-    args = ["-S", *memory(more=f"seal={seal}")]
-    assert size_seals(start(args)) == size_seals(start(args, None))
+    assert f"file={HUGE}/" in huge_mappings(start(["-S", *memory()]).pid)[0]
 
 
 def test_run_does_what_plan_says_and_reports_it(tmp_path):
@@ -97,8 +79,8 @@ def test_without_the_handover_qemu_makes_its_own_file(start):
     assert guest.qmp("query-memdev")[0]["share"] is False
 
 
-def test_ordinary_ram_is_preallocated_by_a_thread_per_cpu(start):
-    guest = start(["-S", "-m", "128", "-mem-prealloc"])
+def test_a_qemu_that_preallocates_itself_gets_a_thread_per_cpu(start):
+    guest = start(["-S", "-m", "128", "-mem-prealloc"], ["--no-handover"])
     threads = guest.qmp("qom-get", path="/objects/pc.ram", property="prealloc-threads")
     assert threads == len(os.sched_getaffinity(0))
     assert guest.qmp("query-memdev")[0]["prealloc"] is True
@@ -113,7 +95,7 @@ def test_a_qemu_that_lacks_a_property_is_not_given_it(tmp_path):
 
 def test_an_unprivileged_user_gets_the_handover(start):
     guest = start(
-        ["-S", *memory("file")],
+        ["-S", *memory()],
         ["--pin", "one-to-one"],
         prefix=[
             "setpriv",
@@ -129,7 +111,7 @@ def test_an_unprivileged_user_gets_the_handover(start):
 
 
 def test_the_original_line_runs_if_the_file_cannot_be_made(tmp_path, mount):
-    args = memory("file", path=mount("ro"))
+    args = memory(path=mount("ro"))
     result = launcher(fake_qemu(tmp_path, 'echo "$@"'), *args)
     assert result.stdout.split() == args
     assert "Read-only file system" in result.stderr
@@ -146,12 +128,13 @@ def test_the_original_line_runs_without_proc(tmp_path):
     assert result.stdout.split() == memory()
 
 
-def test_many_dimms_start_under_a_tight_limit_on_open_files(start):
+@pytest.mark.parametrize("kind", ["shared", "memfd"])
+def test_many_dimms_start_under_a_tight_limit_on_open_files(start, kind):
     args = ["-S", "-m", "64,slots=32,maxmem=4G"]
     for n in range(24):
         args += [
             "-object",
-            f"memory-backend-memfd,id=d{n},size=2M,hugetlb=on,prealloc=on",
+            memory(kind, 2)[3].replace("id=m", f"id=d{n}"),
             "-device",
             f"pc-dimm,memdev=d{n}",
         ]
@@ -166,8 +149,8 @@ def test_a_named_file_keeps_its_data_and_gets_its_holes_filled(start, named_file
         with mmap.mmap(file.fileno(), 64 * MIB) as view:
             view[5 * PAGE : 5 * PAGE + 8] = b"precious"
     inode = named_file.stat().st_ino
-    guest = start(["-S", *memory("file", more="share=on", path=named_file)])
-    assert f"mem-path={named_file},share=on\0" in proc(guest.pid, "cmdline")
+    guest = start(["-S", *memory(more="", path=named_file)])
+    assert f"mem-path={named_file},share=on," in proc(guest.pid, "cmdline")
     guest.qmp("quit")
     guest.process.wait()
     assert (named_file.stat().st_ino, named_file.stat().st_blocks * 512) == (inode, 64 * MIB)
@@ -187,7 +170,7 @@ def test_a_new_named_file_is_made_as_qemu_would_make_it(start, named_file):
 def test_a_named_file_that_is_too_short_is_not_lengthened(named_file):
     with open(named_file, "wb") as file:
         file.truncate(PAGE)
-    result = launcher(QEMU, "-display", "none", *memory("file", more="share=on", path=named_file))
+    result = launcher(QEMU, "-display", "none", *memory(more="", path=named_file))
     assert (result.returncode, named_file.stat().st_size) == (1, PAGE)
 
 
@@ -207,7 +190,7 @@ def test_there_is_no_cap_on_workers_and_few_threads_are_enough(tmp_path):
             "300",
             "--grow-pool",
             "true",
-            *memory(mib=2400),
+            *memory(mib=4800),
         ],
         check=True,
     )

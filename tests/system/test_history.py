@@ -47,7 +47,7 @@ def test_each_kind_of_start_leaves_one_record(journal, start, spawn, serve, tmp_
     service.warm(*memory())
     guests = [
         begin("warm", memory(), service.options),
-        begin("cold", memory()),
+        begin("cold", memory("memfd")),
         begin("background", memory(), ["--background-fill"]),
         begin("ordinary", memory("ram")),
         begin("idle", ["-m", "32"]),
@@ -84,7 +84,7 @@ def test_fallbacks_are_told_apart_and_warnings_are_kept(journal, tmp_path):
         "true", *memory(), env={**os.environ, "QEMU_PREALLOC_CONFIG": tmp_path / "broken"}
     )
     journal.launcher("true", "-object", "memory-backend-ram,id=m,size=lots")
-    journal.launcher("true", *memory(), preexec_fn=denying("EPERM", "memfd_create").enter)
+    journal.launcher("true", *memory(), preexec_fn=denying("EPERM", "ftruncate").enter)
     said = journal.launcher("true", *memory("file", path=f"{tmp_path}/hugepages")).stderr.decode()
     *fallbacks, warned = journal.starts()
     assert [(s["kind"], s["fallback"]) for s in fallbacks] == [("unchanged", True)] * 3
@@ -258,7 +258,7 @@ def test_without_a_record_status_goes_by_traces_and_does_not_guess(no_journal, s
     (tmp_path / QEMU).symlink_to(LAUNCHER)
     through_link = Place(["sh", "-c", f'shift; exec {tmp_path / QEMU} "$@"', "sh"])
     guests = [
-        start(["-S", *memory()]),
+        start(["-S", *memory("memfd")]),
         start(["-S", "-m", "32"], None, through_link.prefix),
         start(["-S", "-m", "32"]),
     ]

@@ -1,4 +1,4 @@
-"""Keeping guests warm, with a script in the place of virsh."""
+"""Keeping guests warm, with a script in the place of libvirt."""
 import contextlib
 import os
 import shlex
@@ -10,6 +10,7 @@ import time
 import pytest
 from harness import HUGE, LAUNCHER, eventually, fake_qemu, mapped_pages, memory, pool
 from initramfs import QEMU
+from remedies import launchers
 from served import GROUP, as_user, ask, file_of, send, slowed
 
 PLAIN = shutil.which(QEMU)
@@ -26,13 +27,13 @@ def await_go(folder):
     return f"cd {folder}; touch asked; timeout 50 sh -c 'until [ -e go ]; do sleep 0.05; done'\n"
 
 
-def define(service, first="", kind="memfd", **domains):
+def define(service, first="", **domains):
     """Each domain is its emulator and its MiB."""
     script = f'{first}case "$*" in\n*list*) printf "%s\\n" {" ".join(domains)};;\n'
     for name, (emulator, mib) in domains.items():
-        line = shlex.join(["LC_ALL=C", emulator, "-name", f"guest={name}", *memory(kind, mib)])
+        line = shlex.join([emulator, "-name", f"guest={name}", *memory(mib=mib)])
         script += f"*' {name}') echo {shlex.quote(line)};;\n"
-    service.answer_as_virsh(script + "*) exit 1;;\nesac")
+    service.answer_as_libvirt(script + "esac")
 
 
 def restart_with(service, **domains):
@@ -93,6 +94,41 @@ def test_the_end_of_any_guest_that_ran_before_the_service_makes_room(serve, star
     service.await_stock(("g", "ready", pages))
 
 
+def test_no_stock_is_held_for_a_kept_guest_that_cannot_start_warm(serve, start):
+    service = serve("keep-warm = true\n")
+    start(["-S", "-name", "g", *memory()], service.options).stop()
+    service.await_stock(("g", "ready", 32))
+    guest = start(["-S", "-name", "g", *memory("file")], service.options)
+    assert launchers("never_warm", guest.stderr()) == ("add share=on to it",)
+    assert mapped_pages(guest.pid) == 32
+    guest.stop()
+    # Guests are staged in order of name, so once this one is ready, "g" has had its turn.
+    start(["-S", "-name", "z", *memory(mib=2)], service.options).stop()
+    service.await_stock(("z", "ready", 1))
+
+
+def test_a_domain_that_was_undefined_while_the_service_was_down_is_forgotten(serve, wrapper):
+    service = serve("keep-warm = true\n")
+    restart_with(service, g=(wrapper, 64), z=(wrapper, 2))
+    service.await_stock(("g", "ready", 32), ("z", "ready", 1))
+    restart_with(service, z=(wrapper, 2))
+    service.await_log("'g' is not kept warm: libvirt has no such domain")
+    service.await_stock(("z", "ready", 1))
+    eventually(lambda: list(service.layouts()), ["z"])
+
+
+@pytest.mark.parametrize("libvirt", ["exit 0", "exit 1"], ids=["up", "down"])
+def test_a_member_of_guest_group_cannot_make_up_a_guest(serve, start, libvirt):
+    service = serve(f"keep-warm = true\n[service]\nguest-group = {GROUP}\n")
+    service.answer_as_libvirt(libvirt)
+    start(["-S", "-name", "made-up", *memory()], service.options, as_user(GROUP)).stop()
+    service.await_log("'made-up'")
+    start(["-S", "-name", "z", *memory(mib=2)], service.options).stop()
+    service.await_stock(("z", "ready", 1))
+    service.stop()
+    assert list(service.layouts()) == ["z"]
+
+
 def test_a_copy_of_the_launcher_counts_as_wrapping(serve, tmp_path):
     service = serve("keep-warm = true\n")
     restart_with(service, g=(str(shutil.copy(LAUNCHER, tmp_path / QEMU)), 64))
@@ -102,14 +138,14 @@ def test_a_copy_of_the_launcher_counts_as_wrapping(serve, tmp_path):
 @pytest.mark.parametrize("when", ["asked", "staged"])
 def test_libvirts_late_answer_does_not_undo_a_drain(serve, start, tmp_path, when):
     service = serve("keep-warm = true\n")
-    service.answer_as_virsh('case "$*" in *list*) exit; esac; ' + await_go(tmp_path))
+    service.answer_as_libvirt('case "$*" in *list*) exit; esac; ' + await_go(tmp_path))
     start(["-S", "-name", "g", *memory()], service.options).stop()
     eventually((tmp_path / "asked").exists)
     if when == "staged":
         service.await_stock(("g", "ready", 32))
     service.run("drain")
     (tmp_path / "go").touch()
-    # virsh is asked about one guest at a time, so the answer about the first has been acted on.
+    # libvirt is asked about one guest at a time, so the answer about the first has been acted on.
     start(["-S", "-name", "z", *memory(mib=2)], service.options).stop()
     service.await_stock(("z", "ready", 1))
 
@@ -146,7 +182,7 @@ def test_a_guest_that_is_drained_while_its_layout_is_planned_stays_forgotten(
 ):
     service, trace = serve("keep-warm = true\n"), tmp_path / "trace"
     service.prefix = slowed("statfs", HUGE, trace)
-    restart_with(service, kind="file", g=(wrapper, 64), z=(wrapper, 2))
+    restart_with(service, g=(wrapper, 64), z=(wrapper, 2))
     eventually(lambda: "statfs" in trace.read_text())
     service.run("drain", "g")
     # The plan for z began after the one for g, and is held up as long.
@@ -173,7 +209,7 @@ def test_libvirts_late_answer_corrects_what_was_staged(
 
 def test_a_question_that_libvirt_failed_is_asked_again(serve, start, wrapper):
     service = serve(f"keep-warm = true\n[service]\nguest-group = {GROUP}\n")
-    service.answer_as_virsh("exit 1")
+    service.answer_as_libvirt("exit 1")
     start(["-S", "-name", "g", *memory()], service.options).stop()
     service.await_stock(("g", "ready", 32))
     start(["-S", "-name", "g", *memory(mib=8)], service.options, as_user(GROUP)).stop()
@@ -197,7 +233,7 @@ def test_libvirts_first_answer_leaves_what_an_operator_staged(serve, wrapper):
 def test_libvirt_is_asked_once_about_each_of_many_guests_that_stop(serve, start, tmp_path):
     service, names = serve("keep-warm = true\n"), list("abcd")
     guests = [start(["-S", "-name", name, *memory(mib=2)], service.options) for name in names]
-    service.answer_as_virsh(f'echo "$7" >>{tmp_path}/questions; {await_go(tmp_path)}')
+    service.answer_as_libvirt(f'echo "$2" >>{tmp_path}/questions; {await_go(tmp_path)}')
     for guest in guests:
         guest.stop()
     service.await_stock(*((name, "ready", 1) for name in names))
@@ -208,7 +244,7 @@ def test_libvirt_is_asked_once_about_each_of_many_guests_that_stop(serve, start,
 
 def test_a_libvirt_that_hangs_keeps_no_known_guest_cold(serve, start):
     service = serve("keep-warm = true\n")
-    service.answer_as_virsh("exec sleep 50")
+    service.answer_as_libvirt("exec sleep 50")
     start(["-S", "-name", "g", *memory()], service.options).stop()
     service.await_stock(("g", "ready", 32))
     service.stop()

@@ -162,15 +162,15 @@ def test_where_affinity_is_denied_no_pin_is_promised_or_claimed(confine, halting
     assert claimed_cpus() == set()
 
 
-def end_the_pinner():
-    for pinner in helpers("prealloc-pinner"):
-        os.kill(pinner, signal.SIGKILL)
-    eventually(lambda: helpers("prealloc-pinner"), [])
+def end_the_companion():
+    for companion in helpers("prealloc-compan"):
+        os.kill(companion, signal.SIGKILL)
+    eventually(lambda: helpers("prealloc-compan"), [])
 
 
 def claims_last_as_long_as(guest, cpus):
     eventually(claimed_cpus, cpus, seconds=5)
-    end_the_pinner()
+    end_the_companion()
     assert claimed_cpus() == cpus
     guest.stop()
     eventually(claimed_cpus, set())
@@ -199,14 +199,14 @@ def test_a_claim_follows_a_vcpupin(confine, registered, halting_bios, cpu):
     claims_last_as_long_as(guest, {cpu})
 
 
-def test_a_claim_that_only_the_pinner_can_make(start, halting_bios):
+def test_a_claim_that_only_the_companion_can_make(start, halting_bios):
     """libvirt starts QEMU within <emulatorpin>, here on a CPU that another guest has."""
     start(halting_bios, ["--pin", "0"])
-    eventually(lambda: helpers("prealloc-pinner"), [])
+    eventually(lambda: helpers("prealloc-compan"), [])
     guest = start([*AS_LIBVIRT, *halting_bios], ONE_TO_ONE, ["taskset", "-c", "0"])
     os.sched_setaffinity(guest.vcpu_threads()[0], {1})
     guest.qmp("cont")
-    eventually(lambda: helpers("prealloc-pinner"), [])
+    eventually(lambda: helpers("prealloc-compan"), [])
     assert claimed_cpus() == {0, 1}
     guest.stop()
     eventually(claimed_cpus, {0})
@@ -230,10 +230,10 @@ def test_a_hot_plugged_vcpus_claim(confine, registered, halting_bios):
 
 
 @pytest.mark.parametrize("served", [False, True], ids=["alone", "served"])
-def test_the_pinner_runs_as_qemus_user(serve, start, halting_bios, served):
+def test_the_companion_runs_as_qemus_user(serve, start, halting_bios, served):
     args = ["-S", *halting_bios, *run_as("nobody"), "-smp", "1,maxcpus=2,sockets=2"]
     guest = start(args, [*(serve().options if served else []), "--pin", "1,0"], extra_groups=[0])
-    [pinner] = helpers("prealloc-pinner")
+    [companion] = helpers("prealloc-compan")
 
     def identity(pid):
         return re.findall(r"^(?:Uid|Gid|CapPrm|CapEff):.*", proc(pid, "status"), re.M)
@@ -244,7 +244,7 @@ def test_the_pinner_runs_as_qemus_user(serve, start, halting_bios, served):
     eventually(lambda: int(identity(guest.pid)[0].split()[1]), pwd.getpwnam("nobody").pw_uid)
     guest.qmp("cont")
     eventually(guest.masks, [{1}])
-    assert identity(pinner) == identity(guest.pid) and groups(pinner) <= groups(guest.pid)
+    assert identity(companion) == identity(guest.pid) and groups(companion) <= groups(guest.pid)
     plug_a_vcpu(guest)
     eventually(lambda: 0 in claimed_cpus())
     eventually(guest.masks, [{1}, {0}])
@@ -300,7 +300,7 @@ def test_a_reserved_cpu_is_not_given_to_a_hot_plugged_vcpu(start, halting_bios):
     guest = start([*halting_bios, "-smp", "1,maxcpus=2,sockets=2"], [*ONE_TO_ONE, *reserved])
     eventually(guest.masks, [{0}])
     plug_a_vcpu(guest)
-    time.sleep(1)  # the pinner looks twice a second, and its right answer is to claim nothing
+    time.sleep(1)  # the companion looks twice a second, and its right answer is to claim nothing
     assert claimed_cpus() == {0}
 
 
@@ -321,7 +321,7 @@ def test_a_bad_list_of_reserved_cpus_is_named():
 def test_locked_ram_is_preallocated(start, ram, expected):
     args = ["-S", *ram, "-overcommit", "mem-lock=on"]
     plain, wrapped = start(args, None), start(args)
-    assert [backend["prealloc"] for backend in wrapped.qmp("query-memdev")] == [expected]
+    assert ("filled 64 MiB" in wrapped.stderr()) == expected
     assert "warning" not in wrapped.stderr()
     blocks = [
         guest.qmp("human-monitor-command", **{"command-line": "info ramblock"}).splitlines()[1]
@@ -357,7 +357,5 @@ def test_ram_that_qemu_would_fault_in_is_preallocated(tmp_path, cause, pins_all_
     (tmp_path / "sys/bus/mdev/devices").mkdir(parents=True)
     (tmp_path / "sys/bus/mdev/devices" / MDEV).symlink_to(f"../../pci/devices/0000:81:00.0/{MDEV}")
     planned = plan("--sysroot", tmp_path, QEMU, *memory("ram", 4096, more), *cause)
-    line = " ".join(planned["argv"])
-    preallocates = bool(re.search(r'prealloc(=on|":\s*true)|-mem-prealloc', line))
-    assert preallocates == (pins_all_ram and not more), line
+    assert planned["backends"][0]["action"] == ("fill" if pins_all_ram and not more else "leave")
     assert planned["warnings"] + planned["problems"] == []

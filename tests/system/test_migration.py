@@ -3,7 +3,7 @@ import json
 import random
 
 import pytest
-from harness import HUGE, MIB, eventually, fake_qemu, launcher, memory, proc
+from harness import HUGE, MIB, eventually, fake_qemu, launcher, mapped_pages, memory
 from initramfs import QEMU, output
 
 PATTERN = random.Random(1).randbytes(3 * MIB)
@@ -37,6 +37,7 @@ def check_pattern(target, tmp_path):
 
 
 CASES = {
+    "shared": (memory("shared"), []),
     "file": (memory("file"), []),
     "memfd": (memory("memfd"), []),
     "mem-path": (memory("mem-path"), []),
@@ -51,7 +52,7 @@ def test_from_wrapped_to_plain_and_back(start, tmp_path, with_pattern, machine, 
     ram, options = CASES[case]
     args = ["-S", "-M", machine, *ram]
     wrapped = start([*args, *with_pattern], options)
-    assert "mem-path=/proc/self/fd/" in proc(wrapped.pid, "cmdline")
+    assert mapped_pages(wrapped.pid) == 32
     plain = start([*args, "-incoming", "defer"], None)
     migrate(wrapped, plain, tmp_path)
     back = start([*args, "-incoming", "defer"], [*options, "--pin", "one-to-one"])
@@ -79,21 +80,39 @@ def test_ignore_shared_with_a_named_file_keeps_the_other_backend(
     migrate(source, start([*args, "-incoming", "defer"]), tmp_path, ["x-ignore-shared"])
 
 
-def test_ignore_shared_is_safe_without_the_handover(start, tmp_path, with_pattern):
-    args, options = ["-S", *memory("file")], ["--no-handover"]
-    migrate(
-        start([*args, *with_pattern], options),
-        start([*args, "-incoming", "defer"], options),
-        tmp_path,
-        ["x-ignore-shared"],
-    )
+PRIVATE = {name: CASES[name] for name in ("file", "mem-path", "moved-backend", "moved-m")}
+PRIVATE["ordinary"] = (memory("ram"), [])
+PRIVATE["background"] = (memory("mem-path"), ["--background-fill"])
+
+
+@pytest.mark.parametrize("case", PRIVATE)
+def test_ignore_shared_keeps_private_ram(start, tmp_path, with_pattern, case):
+    ram, options = PRIVATE[case]
+    source = start(["-S", *ram, *with_pattern], options)
+    target = start(["-S", *ram, "-incoming", "defer"], options)
+    migrate(source, target, tmp_path, ["x-ignore-shared"])
+
+
+@pytest.mark.parametrize("case", PRIVATE)
+def test_a_snapshot_under_ignore_shared_keeps_private_ram(start, tmp_path, with_pattern, case):
+    def run(command, *more):
+        guest = start(["-S", *ram, "-drive", f"if=none,file={tmp_path}/disk", *more], options)
+        ignore_shared = {"capability": "x-ignore-shared", "state": True}
+        guest.qmp("migrate-set-capabilities", capabilities=[ignore_shared])
+        assert guest.qmp("human-monitor-command", **{"command-line": command}) == ""
+        return guest
+
+    ram, options = PRIVATE[case]
+    output("qemu-img", "create", "-f", "qcow2", str(tmp_path / "disk"), "1M")
+    run("savevm saved", *with_pattern).stop()
+    check_pattern(run("loadvm saved"), tmp_path)
 
 
 @pytest.mark.parametrize(
     "sign", [["-machine", "aux-ram-share=on"], ["-incoming", '{"channel-type":"cpr","addr":{}}']]
 )
 def test_a_cpr_guest_reaches_qemu_as_written(tmp_path, sign):
-    args = [*memory(more="prealloc=on,host-nodes=0,policy=bind"), *sign]
+    args = [*memory("memfd", more="prealloc=on,host-nodes=0,policy=bind"), *sign]
     result = launcher("--hugepages", "2M", fake_qemu(tmp_path, 'printf "%s\\n" "$@"'), *args)
     assert result.stdout.splitlines() == args
     assert "CPR" in result.stderr
@@ -109,7 +128,7 @@ if "aux-ram-share" in output(QEMU, "-machine", "pc,help"):  # QEMU 10, by tools/
             }
             for kind in ("main", "cpr")
         ]
-        args = ["-S", "-machine", "aux-ram-share=on", *memory(more="share=on")]
+        args = ["-S", "-machine", "aux-ram-share=on", *memory("memfd", more="share=on")]
         source = start([*args, *with_pattern])
         target = spawn(
             [*args, "-incoming", json.dumps(channels[0]), "-incoming", json.dumps(channels[1])]

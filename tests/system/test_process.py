@@ -24,7 +24,8 @@ from initramfs import QEMU
 BUSY = ["--pin", "one-to-one", "--threads", "2"]  # every part of the launcher has work to do
 
 
-def test_pid_signals_masks_policy_and_descriptors_are_as_without_the_launcher(tmp_path):
+@pytest.mark.parametrize("kind", ["shared", "memfd"])
+def test_pid_signals_masks_policy_and_descriptors_are_as_without_the_launcher(tmp_path, kind):
     source = tmp_path / "pause.cpp"
     source.write_text(
         '#include <unistd.h>\nint main() { write(1, "prealloc-context", 16); pause(); }'
@@ -40,7 +41,14 @@ def test_pid_signals_masks_policy_and_descriptors_are_as_without_the_launcher(tm
 
     def observe(front, extra):
         with subprocess.Popen(
-            ["numactl", "--interleave=0", "--physcpubind=1", *front, tmp_path / "pause", *memory()],
+            [
+                "numactl",
+                "--interleave=0",
+                "--physcpubind=1",
+                *front,
+                tmp_path / "pause",
+                *memory(kind),
+            ],
             preexec_fn=disturb,
             cwd=tmp_path,
             pass_fds=[extra],
@@ -77,8 +85,8 @@ def test_pid_signals_masks_policy_and_descriptors_are_as_without_the_launcher(tm
         filled, filled_files = observe([LAUNCHER], extra.fileno())
         busy, _ = observe([LAUNCHER, *BUSY], extra.fileno())
     assert plain == filled == busy
-    assert filled_files.pop(3) == "/memfd:qemu-prealloc (deleted)"
-    assert filled_files.keys() == plain_files.keys()
+    added = [name for fd, name in filled_files.items() if fd not in plain_files]
+    assert len(added) == {"shared": 1, "memfd": 2}[kind]  # the file; a monitor and its declaration
 
 
 def test_exit_statuses(tmp_path):
@@ -98,7 +106,7 @@ def test_exit_statuses(tmp_path):
         (["--threads", "0", "true"], "from 1 to"),
         (["--hugepages", "2", "true"], "with a unit"),
         (["--report", "/no/such/folder/report", "true"], "cannot write the report"),
-        (["plan", "--sysroot", "/no/such/folder", "true"], "/no/such/folder/sys"),
+        (["plan", "--sysroot", "/no/such/folder", QEMU], "/no/such/folder/sys"),
     ],
 )
 def test_mistakes_name_their_cause(args, cause):
@@ -132,7 +140,7 @@ def read_until(terminal, wanted):
 def test_nographic_keeps_its_ctrl_a_monitor():
     terminal, theirs = pty.openpty()
     with subprocess.Popen(
-        [LAUNCHER, *BUSY, QEMU, "-accel", "tcg", "-nographic", "-nic", "none", *memory()],
+        [LAUNCHER, *BUSY, QEMU, "-accel", "tcg", "-nographic", "-nic", "none", *memory("memfd")],
         stdin=theirs,
         stdout=theirs,
         stderr=theirs,
@@ -166,10 +174,10 @@ def test_a_slow_fill_draws_bars_on_a_terminal():
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
 def test_the_guest_runs_on_whatever_happens_to_the_companion(start, halting_bios, fate):
-    guest = start(["-S", *halting_bios, *memory()], BUSY)
-    [companion] = helpers("prealloc-pinner")
+    guest = start(["-S", *halting_bios, *memory("memfd")], BUSY)
+    [companion] = helpers("prealloc-compan")
     held = open_files(companion).values()
-    assert all(name.startswith(("/dev/null", "socket:", "/sys/")) for name in held)
+    assert all(name.startswith(("/dev/null", "socket:", "pipe:", "/sys/")) for name in held)
     os.kill(companion, fate)
     try:
         for command in ["cont", "stop"] * 200 + ["cont"]:

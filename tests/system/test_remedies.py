@@ -19,6 +19,9 @@ NOT_RUN = {
     "ordinary_memory_short": "advice: what to free is the operator's choice",
     "memory_limit_short": "advice: it names the file, and no value",
     "growth_may_leak": "advice: it depends on where the launcher is run",
+    "allow_ptrace": "the boolean is Red Hat's, whose policy the lab does not have",
+    "fill_failed": "needs a kernel that refuses a touch in mid-fill for no want of pages",
+    "unreserved_short": "advice: how far the guest will grow is the operator's to know",
     "pin_cpus_taken": "lists the CPUs that are left",
 }
 # What follows the semicolon in these is a consequence.
@@ -26,6 +29,7 @@ NO_REMEDY = {
     "stop_the_service",
     "claims_unavailable",
     "options_dropped",
+    "left_unfilled",
     "no_lock_for_qemu",
     "service_lost",
     "stock_in_the_way",

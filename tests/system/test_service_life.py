@@ -165,11 +165,11 @@ def test_a_fifo_in_the_state_directory_holds_up_nothing(serve, start, name):
 
 
 @pytest.mark.parametrize("how", ["terminate", "kill"])
-def test_the_services_end_does_not_wait_for_virsh_and_leaves_none(serve, tmp_path, how):
+def test_the_services_end_does_not_wait_for_libvirt_and_leaves_no_child(serve, tmp_path, how):
     service = serve("keep-warm = true\n")
     service.stop()
-    service.answer_as_virsh(
-        f"echo $$ >{tmp_path}/new; mv {tmp_path}/new {tmp_path}/pid; exec sleep 50"
+    service.answer_as_libvirt(
+        f"echo $PPID >{tmp_path}/$$; mv {tmp_path}/$$ {tmp_path}/pid; exec sleep 50"
     )
     service.start()
     eventually((tmp_path / "pid").exists)

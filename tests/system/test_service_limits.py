@@ -133,16 +133,51 @@ def test_a_member_of_guest_group_takes_memory_but_neither_warms_nor_drains(serve
     assert huge_inodes(guest.pid) == staged and pool("nr") == total + 4
 
 
-def test_a_member_of_guest_group_grows_no_pool_beyond_its_order(serve):
+@pytest.mark.parametrize(
+    "order",
+    [
+        {"files": [file_of(2)]},
+        {"room": [[0, 0, 3]]},
+        {"room": [[PAGE, 0, 1 << 20]]},
+        {"room": [[PAGE, 0, 1 << 20]], "qemu_words": 3},
+    ],
+    ids=["beyond-files", "no-page-size", "room", "room-and-words"],
+)
+def test_a_member_of_guest_group_grows_no_pool_beyond_its_launch(serve, order):
     service, total = serve(GUESTS), pool("nr")
     with service.connect_from_child(as_user(GROUP)) as client:
-        reply, _ = ask(client, request="supply", files=[file_of(2)], growth=[[PAGE, 0, 3]])
+        reply, _ = ask(client, request="supply", growth=[[PAGE, 0, 3]], **order)
     assert "only for its own launch" in reply["message"]
     assert pool("nr") == total
 
 
+def test_nor_one_that_has_the_pages_free(serve):
+    service, total, pages = serve(GUESTS), pool("nr"), [[PAGE, 0, 32]]
+    with service.connect_from_child(as_user(GROUP), ["qemu-kvm", "-m", "64"]) as client:
+        reply, lifelines = ask(client, request="supply", room=pages, growth=pages, qemu_words=3)
+    assert (reply["reply"], lifelines, pool("nr")) == ("done", [], total)
+
+
+def test_a_member_of_guest_group_grows_the_pool_for_a_fill_in_place(serve, start):
+    service, total = serve(GUESTS), pool("nr")
+    line = ["-S", *memory("file", 2 * (pool("free") + 4))]
+    guest = start(line, [*service.options, "--grow-pool"], prefix=as_user(GROUP))
+    assert pool("nr") == total + 4 and "warning" not in guest.stderr()
+
+
+def test_stock_goes_back_when_the_pool_is_shrunk_under_it(serve):
+    service, total, free = serve(), pool("nr"), pool("free")
+    service.warm("--size", f"{2 * free}M")
+    try:
+        (NODE_POOL / "nr_hugepages").write_text(str(total - 10))
+        service.await_stock(("", "partial", free - 10))
+        assert (pool("nr"), pool("surplus")) == (total - 10, 0)
+    finally:
+        (NODE_POOL / "nr_hugepages").write_text(str(total))
+
+
 def test_a_member_of_guest_group_is_kept_warm_but_changes_no_layout(serve, start):
-    service = serve("keep-warm = true\n" + GUESTS)
+    service = serve("[guest.g]\nkeep-warm = true\n" + GUESTS)
     for mib in (64, 8):
         guest = start(["-S", "-name", "g", *memory(mib=mib)], service.options, as_user(GROUP))
         guest.stop()

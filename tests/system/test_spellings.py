@@ -35,8 +35,10 @@ def check_against_qemu(spawn, args):
     ), planned["warnings"]
     wrapped = spawn(["-S", *args])
     assert wrapped.has_started(), wrapped.stderr()
-    filled = {b["id"] for b in planned["backends"] if b["action"] == "fill"}
-    assert qemus_reading(wrapped) == [(*b[:5], b[5] or b[0] in filled) for b in expected]
+    in_place = {b["id"] for b in planned["backends"] if b["method"] == "in-place"}
+    assert qemus_reading(wrapped) == [
+        (*b[:4], b[4] and b[0] not in in_place, b[5]) for b in expected
+    ]
     return planned
 
 

@@ -3,7 +3,7 @@ import os
 import subprocess
 
 import pytest
-from harness import LAUNCHER, PAGE, eventually, launcher, memory
+from harness import LAUNCHER, PAGE, eventually, launcher, memory, proc
 from prometheus_client.parser import text_string_to_metric_families
 
 CPU = max(os.sched_getaffinity(0))
@@ -101,3 +101,22 @@ def test_watching_one_guest_ends_with_that_guest(start):
 def test_the_governors_mistakes_name_their_cause(tmp_path, args, cause):
     result = launcher("govern", "--dry-run", "--sysroot", tmp_path, *args)
     assert result.returncode == 125 and cause in result.stderr
+
+
+def test_a_vcpu_that_gets_no_cpu_at_all_has_lost_all_its_time(start, tmp_path):
+    (tmp_path / "spin").write_bytes(b"\xeb\xfe" * 32768)
+    guest = start(["-bios", tmp_path / "spin", "-name", "g,debug-threads=on"], None)
+    [vcpu], cpu = guest.vcpu_threads(), min(os.sched_getaffinity(0))
+    os.sched_setaffinity(vcpu, {cpu})
+    os.sched_setscheduler(vcpu, os.SCHED_IDLE, os.sched_param(0))
+    hog = ["taskset", "-c", str(cpu), "nice", "-n", "-20", "sh", "-c", "while :; do :; done"]
+    with subprocess.Popen(hog) as rival:
+        try:
+            eventually(
+                lambda: "State:\tR" in proc(rival.pid, "status") and "sh" in proc(rival.pid, "comm")
+            )
+            for _ in range(3):
+                said = launcher("status", "--json", "--sample", "0.2", guest.pid).stdout
+                assert json.loads(said)["guests"][0]["vcpus"][0]["steal_percent"] > 50
+        finally:
+            rival.kill()

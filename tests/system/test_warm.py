@@ -20,6 +20,7 @@ from harness import (
     proc,
 )
 from initramfs import QEMU
+from remedies import launchers
 from served import ask, huge_inodes
 
 
@@ -27,13 +28,36 @@ def warm_mib(tmp_path):
     return json.loads((tmp_path / "report").read_text())["warm_bytes"] // MIB
 
 
-@pytest.mark.parametrize("kind", ["memfd", "file", "mem-path"])
-def test_the_staged_file_itself_goes_to_the_guest(serve, start, kind):
+@pytest.mark.parametrize(
+    "kind, advice",
+    [
+        ("file", "add share=on to it"),
+        ("memfd", "make it a memory-backend-file with mem-path=/dev/hugepages,share=on"),
+        ("ram", "make it a memory-backend-file with mem-path=/dev/hugepages,share=on"),
+    ],
+)
+def test_other_memory_is_refused_with_what_to_change(serve, kind, advice):
     service = serve()
-    service.warm(*memory(kind))
+    result = service.run("warm", QEMU, *memory(kind))
+    assert result.returncode == 125 and launchers("never_warm", result.stderr) == (advice,)
+    service.expect()
+
+
+def test_the_advice_for_mem_path_makes_a_warm_start(serve, start, tmp_path):
+    service = serve()
+    [advice] = launchers("never_warm", service.run("warm", QEMU, *memory("mem-path")).stderr)
+    args = ["-S", "-m", "64", *advice.removeprefix("drop -mem-path, and add ").split()]
+    service.warm(*args)
+    start(args, [*service.options, "--report", tmp_path / "report"])
+    assert warm_mib(tmp_path) == 64
+
+
+def test_the_staged_file_itself_goes_to_the_guest(serve, start):
+    service = serve()
+    service.warm(*memory())
     staged, in_use = service.files(), pages_in_use()
     service.expect(("", "ready", 32))
-    guest = start(["-S", *memory(kind)], service.options)
+    guest = start(["-S", *memory()], service.options)
     assert huge_inodes(guest.pid) == staged and pages_in_use() == in_use
     assert mapped_pages(guest.pid) == 32
     assert service.files() == set() and "hugepage" not in proc(service.process.pid, "maps")
@@ -66,8 +90,8 @@ def test_a_start_during_staging_takes_over_what_is_done(serve, start, tmp_path):
 
 @pytest.mark.parametrize(
     "options, more",
-    [(["--no-handover"], "prealloc=on"), ([], "prealloc=off")],
-    ids=["delegated", "left"],
+    [(["--no-handover"], "prealloc=on"), ([], "prealloc=off"), ([], "share=off")],
+    ids=["delegated", "left", "in-place"],
 )
 def test_stock_yields_just_what_another_launch_needs(serve, start, options, more):
     service, free = serve(), pool("free")
@@ -233,7 +257,7 @@ def test_drain_and_the_cap(serve):
         (["--size", "3M"], "3 MiB is not a multiple of the page size, 2 MiB"),
         (["--size", "0M"], "is nothing"),
         (["--size", "2M", "--node", "99"], "no node 99"),
-        ([QEMU, "-m", "64"], "nothing can be staged"),
+        ([QEMU, "-m", "64"], "cannot start warm"),
         (["--node", "0"], "give either"),
         (["--socket", "/no/such/socket", "--size", "2M"], "no service listens"),
     ],

@@ -69,7 +69,7 @@ def test_the_configuration_names_the_real_qemu_even_beside_a_slip(folders):
 
 def test_nothing_makes_the_wrapper_call_itself(folders):
     shutil.copy(LAUNCHER, folders / "copy" / QEMU)
-    loop = fake_qemu(folders, f'exec {folders}/link/{QEMU} "$@"', "loop")
+    loop = fake_qemu(folders, f'exec {folders}/link/{QEMU} "$@"', "loop", is_script=True)
     for target in (folders / "link" / QEMU, folders / "copy" / QEMU, LAUNCHER, loop):
         config = f'qemu = "{target}"\n'
         assert wrap(folders, config, "-S", path=("copy", "link", "real")).stdout == "real -S\n"
@@ -157,6 +157,28 @@ def test_a_file_from_windows_reads_the_same(tmp_path, size):
 
 
 @pytest.mark.parametrize(
+    "typed",
+    [
+        'pin = "NUMA"',
+        'PIN = "One-To-One"',
+        'host-nodes = "Auto"',
+        'fill-cpus = "ALL"',
+        'hugepages = "None"',
+        'threads = "AUTO"',
+        'grow-pool = "True"',
+        'socket = "NONE"',
+        '[Service]\nmax-stock = "None"',
+    ],
+)
+def test_letter_case_does_not_matter_in_a_key_or_a_word(tmp_path, typed):
+    def planned(text):
+        (tmp_path / "config").write_text(text)
+        return plan("--config", tmp_path / "config", QEMU, *memory())
+
+    assert planned(typed) == planned(typed.lower()) and planned(typed)["backends"]
+
+
+@pytest.mark.parametrize(
     "config, message",
     [
         (
@@ -170,6 +192,12 @@ def test_a_file_from_windows_reads_the_same(tmp_path, size):
         (b"[guests.g]\n", ":1: guests: this is not a key here; the nearest valid one is 'guest'"),
         (b'\ngrow-pool = "yes"', ":2: grow-pool: 'yes' is not true or false"),
         (b"[guest.a.b]\n", ':1: b: a name with a dot needs quotes: [guest."a.b"]'),
+        (
+            b"[guest.db-3.prod.example.com]\npin = 0",
+            ':1: prod: a name with a dot needs quotes: [guest."db-3.prod.example.com"]',
+        ),
+        (b'guest-group = "kvm"', ":1: guest-group: this key belongs under [service]"),
+        (b"[service]\nkeep-warm = true", ":2: keep-warm: this key belongs at the top"),
         (b'[guest.a]\nqemu = "/q"', ":2: qemu: this key belongs at the top"),
         (b"report = false", ":1: report: it takes FILE"),
         (b"\npin = numa", ":2: "),

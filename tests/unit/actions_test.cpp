@@ -13,7 +13,10 @@ Scenario host_with_files() {
     auto& old = host.facts.paths["/huge/old"] = named;
     old.kind = prealloc::PathFacts::Kind::file;
 
-    host.facts.paths["/dev/shm/named"].kind = prealloc::PathFacts::Kind::file;
+    host.facts.paths["/disk"].kind = prealloc::PathFacts::Kind::directory;
+    auto& in_memory = host.facts.paths["/dev/shm/named"];
+    in_memory.kind = prealloc::PathFacts::Kind::file;
+    in_memory.is_on_tmpfs = true;
     return host;
 }
 
@@ -44,6 +47,7 @@ TEST_CASE("what must be left reaches QEMU unchanged, with the reason") {
         {file + used + " -incoming defer -incoming {'channel-type':'cpr'}", "CPR"},
         {file + used + " -incoming cpr,addr.transport=socket", "CPR"},
         {"-M virt -m 4M -mem-path /huge", "name for its RAM"},
+        {"-m 4M -mem-path /disk -mem-prealloc", "a file on a disk"},
         {"-m 4M", "no preallocation"}};
     for (const auto& [line, reason] : cases) {
         const plan::Plan plan = host_with_files().plan(line);
@@ -53,14 +57,43 @@ TEST_CASE("what must be left reaches QEMU unchanged, with the reason") {
     }
 }
 
-TEST_CASE("a named shared file anywhere in a guest rules out the hand-over") {
-    for (const std::string path : {"/huge/named", "/dev/shm/named"}) {
-        const plan::Plan plan = host_with_files().plan(
-            cell("a", 2) + " -object memory-backend-file,id=b,size=4M,share=on,mem-path=" + path +
-            " -numa node,memdev=b");
-        CHECK(plan.backends[0].action == Action::delegate);
-        CHECK(plan.backends[1].action == (path == "/huge/named" ? Action::fill : Action::leave));
-        CHECK_FALSE(prealloc::contains(line_of(plan), "/proc/self/fd"));
+TEST_CASE("only a shared file on hugetlbfs is filled before QEMU, and no backend changes kind") {
+    using plan::Method;
+    const std::vector<std::pair<std::string, Method>> cases{
+        {"file,mem-path=/huge,share=on", Method::handover},
+        {"file,mem-path=/huge/named,share=on", Method::named_file},
+        {"file,mem-path=/huge", Method::in_place},
+        {"file,mem-path=/dev/shm/named,share=on", Method::in_place},
+        {"memfd,hugetlb=on", Method::in_place},
+        {"memfd,hugetlb=on,share=off", Method::in_place},
+        {"memfd", Method::in_place},
+        {"ram", Method::in_place}};
+    for (const auto& [backend, method] : cases) {
+        CAPTURE(backend);
+        const std::string line =
+            "-M memory-backend=m -object memory-backend-" + backend + ",id=m,size=4M,prealloc=on";
+        const plan::Plan plan = host_with_files().plan(line);
+        CHECK(plan.backends.at(0).method == method);
+        qemu::Argv without_monitor = plan.argv;
+        without_monitor.resize(argv_of(line).size());
+        const qemu::Backend told = qemu::read_guest(without_monitor).backends.at(0);
+        CHECK(told.type == plan.backends.at(0).backend.type);
+        CHECK(told.share == plan.backends.at(0).backend.share);
+        CHECK(told.prealloc == (method != Method::in_place));
+    }
+}
+
+TEST_CASE("where QEMU cannot be held it preallocates, and the reason is given") {
+    Scenario host = host_with_files();
+    host.facts.restrictions.why_untraceable = "a policy forbids it";
+    const plan::Plan plan = host.plan(cell("a", 2) + shared_cell("b", 2));
+    CHECK(plan.backends.at(0).action == Action::delegate);
+    CHECK(plan.backends.at(0).reason == "a policy forbids it");
+    CHECK(plan.backends.at(1).is_handed_over());
+    CHECK_FALSE(prealloc::contains(line_of(plan), "prealloc=off"));
+    for (const std::string more : {" -preconfig", " -icount shift=0,rr=record,rrfile=log"}) {
+        CHECK(host_with_files().plan(cell("a", 2) + more).backends.at(0).action ==
+              Action::delegate);
     }
 }
 
@@ -70,6 +103,7 @@ TEST_CASE("delegation adds threads, and a context only where that is safe") {
     const std::string bound = ram + ",host-nodes=1,policy=bind";
     Scenario host;
     host.settings.pin = plan::PinMode::none;
+    host.settings.handover = false;
     host.node(0, 2, 0);
     CHECK(line_of(host.plan(ram)) == ram + ",prealloc-threads=2");
     CHECK(line_of(host.plan(ram + ",prealloc-threads=7")) == ram + ",prealloc-threads=7");
@@ -88,10 +122,9 @@ TEST_CASE("delegation adds threads, and a context only where that is safe") {
 TEST_CASE("--hugepages moves ordinary RAM and keeps its block's name") {
     Scenario host = host_with_files();
     host.settings.hugepages = small_page;
-    CHECK(line_of(host.plan("-m 8M")) ==
-          "-m 8M -object memory-backend-file,id=pc.ram,size=8388608,"
-          "x-use-canonical-path-for-ramblock-id=off,mem-path=/proc/self/fd/3,share=on,"
-          "discard-data=on,prealloc=on -machine memory-backend=pc.ram");
+    CHECK_SAYS(line_of(host.plan("-m 8M")),
+               "-m 8M -object memory-backend-memfd,id=pc.ram,size=8388608,"
+               "x-use-canonical-path-for-ramblock-id=off,hugetlb=on,hugetlbsize=2097152,share=off");
     CHECK_SAYS(host.plan("-m 9M").problems.at(0), "not a multiple of 2 MiB");
     CHECK_SAYS(host.plan("-m 1G").problems.at(0), "needs 512 pages");
     CHECK_SAYS(host.plan("-M virt -m 8M").problems.at(0), "-machine memory-backend=");
@@ -106,18 +139,18 @@ TEST_CASE("--hugepages moves ordinary RAM and keeps its block's name") {
 TEST_CASE("a large handed-over backend is mapped by a thread per CPU, unless the line says") {
     Scenario host;
     host.node(0, 4, 10000);
-    CHECK_SAYS(line_of(host.plan(cell("a", 9000))), "prealloc-threads=4");
-    for (const auto& line :
-         {cell("a", 100), "-smp 4" + cell("a", 9000), cell("a", 9000, "prealloc-threads=1")}) {
+    CHECK_SAYS(line_of(host.plan(shared_cell("a", 9000))), "prealloc-threads=4");
+    for (const auto& line : {shared_cell("a", 100), "-smp 4" + shared_cell("a", 9000),
+                             shared_cell("a", 9000, "prealloc-threads=1")}) {
         CHECK_FALSE(prealloc::contains(line_of(host.plan(line)), "prealloc-threads=4"));
     }
 }
 
 TEST_CASE("a backend is a fallback after a failed fill, however the error is worded") {
     Scenario host = host_with_files();
-    CHECK_FALSE(host.plan(cell("a", 2)).backends.at(0).is_fallback);
+    CHECK_FALSE(host.plan(shared_cell("a", 2)).backends.at(0).is_fallback);
     host.facts.failed.fill = "a new kind of error";
-    const plan::Plan plan = host.plan(cell("a", 2) + cell("b", 2, "prealloc=off"));
+    const plan::Plan plan = host.plan(shared_cell("a", 2) + cell("b", 2, "prealloc=off"));
     CHECK(plan.backends.at(0).is_fallback);
     CHECK_FALSE(plan.backends.at(1).is_fallback);
 }

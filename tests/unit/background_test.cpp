@@ -24,17 +24,17 @@ void check_foreground(const plan::Plan& plan, const std::string& why) {
     CHECK_FALSE(plan.fills_in_background());
     CHECK_SAYS(plan.backends.at(0).why_foreground, why);
     CHECK_SAYS(plan.backends.at(0).reason, "not in the background, as ");
-    CHECK_FALSE(prealloc::contains(told_to_qemu(plan), "prealloc=off"));
+    CHECK(plan.holds_qemu());
 }
 
 } // namespace
 
-TEST_CASE("a background fill is opt-in, and on one node changes only prealloc") {
+TEST_CASE("a background fill is opt-in, and on one node keeps the policy") {
     Scenario host = background_host({100});
     const std::string line = cell("a", 8, "policy=bind,host-nodes=0");
     const plan::Plan plan = host.plan(line);
     CHECK(plan.backends.at(0).in_background);
-    CHECK(plan.backends.at(0).reserves);
+    CHECK_FALSE(plan.holds_qemu());
     CHECK(plan.warnings.empty());
     CHECK_SAYS(told_to_qemu(plan), "prealloc=off");
     CHECK_SAYS(told_to_qemu(plan), "policy=bind");
@@ -44,7 +44,7 @@ TEST_CASE("a background fill is opt-in, and on one node changes only prealloc") 
     CHECK(host.plan(line).backends.at(0).why_foreground.empty());
 }
 
-TEST_CASE("QEMU's policy puts a touched page where the filler would, and is never bind") {
+TEST_CASE("QEMU's policy puts a touched page where a worker would, and is never bind") {
     const std::vector<std::tuple<std::string, std::uint64_t, Policy, IdSet>> cases{
         {"policy=bind,host-nodes=2", 8, Policy::preferred, {2}},
         {"policy=preferred,host-nodes=1", 8, Policy::preferred, {1}},
@@ -90,19 +90,14 @@ TEST_CASE("guests that a background fill cannot help are filled first, with the 
 
 TEST_CASE("so are backends that it cannot help") {
     Scenario host = background_host({4, 16});
-    SECTION("ordinary RAM") {
-        check_foreground(host.plan("-m 16M -mem-prealloc"), "ordinary RAM");
+    SECTION("ordinary RAM with little to spare") {
+        host.facts.host.nodes.at(0).spare_bytes = 17 * MiB;
+        host.facts.host.nodes.at(1).spare_bytes = 0;
+        check_foreground(host.plan("-m 16M -mem-prealloc"), "little to spare");
     }
-    SECTION("no hand-over") {
-        host.settings.handover = false;
-        check_foreground(host.plan(cell("a", 8)), "not handed over");
-    }
-    SECTION("a named file") {
-        auto& named = host.facts.paths["/huge/named"] = host.facts.paths["/huge"];
-        named.kind = prealloc::PathFacts::Kind::new_file;
-        check_foreground(host.plan("-M memory-backend=m -object memory-backend-file,id=m,size=4M,"
-                                   "share=on,prealloc=on,mem-path=/huge/named"),
-                         "named file");
+    SECTION("QEMU will be out of reach") {
+        host.facts.restrictions.why_out_of_reach = "it changes its user";
+        check_foreground(host.plan(cell("a", 8)), "it changes its user");
     }
     SECTION("uneven shares") {
         check_foreground(host.plan(cell("a", 20, "policy=bind,host-nodes=0-1")), "uneven");
@@ -119,7 +114,7 @@ TEST_CASE("so are backends that it cannot help") {
         host.facts.failed.reservation = true;
         check_foreground(host.plan(cell("a", 8)), "cannot be reserved");
     }
-    SECTION("the filler has failed") {
+    SECTION("its helper has failed") {
         host.facts.failed.background = "no fork";
         check_foreground(host.plan(cell("a", 8)), "no fork");
     }
@@ -127,6 +122,20 @@ TEST_CASE("so are backends that it cannot help") {
         host.settings.threads = 500;
         host.facts.restrictions.spare_threads = 400;
         check_foreground(host.plan(cell("a", 8)), "limit on processes");
+    }
+}
+
+TEST_CASE("every kind of memory goes to the background, in place") {
+    Scenario host = background_host({100});
+    host.facts.host.nodes.at(0).spare_bytes = prealloc::GiB;
+    auto& named = host.facts.paths["/huge/named"] = host.facts.paths["/huge"];
+    named.kind = prealloc::PathFacts::Kind::new_file;
+    for (const std::string& line :
+         {std::string("-m 16M -mem-prealloc"), std::string("-m 16M -mem-path /huge"), cell("a", 8),
+          shared_cell("a", 8), shared_cell("a", 8, "mem-path=/huge/named")}) {
+        CAPTURE(line);
+        const plan::BackendPlan item = host.plan(line).backends.at(0);
+        CHECK((item.in_background && item.is_in_place()));
     }
 }
 
@@ -148,7 +157,7 @@ TEST_CASE("a guest that does not fit is refused as in a cold start") {
     CHECK_FALSE(plan.fills_in_background());
 }
 
-TEST_CASE("the filler keeps off dedicated CPUs while the host has others") {
+TEST_CASE("a background fill keeps off dedicated CPUs while the host has others") {
     Scenario host = background_host({16, 16});
     const std::string line = cell("a", 8, "policy=bind,host-nodes=1");
     CHECK(host.plan(line).crews.at(1).cpus == IdSet{2, 3});
@@ -159,13 +168,4 @@ TEST_CASE("the filler keeps off dedicated CPUs while the host has others") {
     CHECK(host.plan(line).crews.at(1).cpus == IdSet{0, 1});
     host.facts.claimed_cpus = {0, 1, 3};
     CHECK(host.plan(line).crews.at(1).cpus == IdSet{2, 3});
-}
-
-TEST_CASE("a pool is grown by filling only if the launcher faults in every page before the start") {
-    Scenario host = background_host({16});
-    CHECK_FALSE(host.plan(cell("a", 8)).may_grow_by_filling());
-    host.settings.background_fill = false;
-    CHECK(host.plan(cell("a", 8)).may_grow_by_filling());
-    host.settings.handover = false;
-    CHECK_FALSE(host.plan(cell("a", 8)).may_grow_by_filling());
 }

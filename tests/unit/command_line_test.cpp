@@ -192,7 +192,7 @@ TEST_CASE("lists are read only as their grammar has them") {
 
 TEST_CASE("a plan leaves every argument but the backend's byte for byte") {
     CHECK(rc::check([] {
-        const std::string backend = "memory-backend-file,id=m,size=4M,mem-path=/huge";
+        const std::string backend = "memory-backend-file,id=m,size=4M,mem-path=/huge,share=on";
         qemu::Argv argv{"qemu-system-x86_64", "-M", "memory-backend=m"};
         const int count = *rc::gen::inRange(1, 12);
         const int place = *rc::gen::inRange(0, count);
@@ -209,8 +209,7 @@ TEST_CASE("a plan leaves every argument but the backend's byte for byte") {
         host.node(0, 2, 10);
         const plan::Plan plan =
             plan::make_plan({qemu::read_guest(argv), host.facts, host.settings});
-        argv[4 + 2 * place] =
-            "memory-backend-file,id=m,size=4M,mem-path=/proc/self/fd/3,share=on,discard-data=on";
+        argv[4 + 2 * place] = "memory-backend-file,id=m,size=4M,mem-path=/proc/self/fd/3,share=on";
         RC_ASSERT(plan.argv == argv);
     }));
 }

@@ -100,7 +100,7 @@ TEST_CASE("a mistake names its line and its cause") {
              {"\nhandovr = true",
               "file:2: handovr: this is not a key here; the nearest valid one is 'handover'"},
              {"[servce]", "the nearest valid one is 'service'"},
-             {"[service]\npin = 'numa'", "file:2: pin: this is not a key here"},
+             {"[service]\npin = 'numa'", "file:2: pin: this key belongs at the top"},
              {"threads = 0", "file:1: threads: '0' is not a whole number from 1"},
              {"report = true", "it takes FILE, not true or false"},
              {"hugepages = '4K'", "is not the size of one hugepage"},

@@ -9,6 +9,7 @@ Scenario two_nodes() {
     Scenario host;
     host.node(0, 2, 10).node(1, 2, 10);
     host.facts.paths["/dev/shm"].kind = prealloc::PathFacts::Kind::directory;
+    host.facts.paths["/dev/shm"].is_on_tmpfs = true;
     return host;
 }
 
@@ -16,7 +17,7 @@ Scenario two_nodes() {
 
 TEST_CASE("mem-lock implies no preallocation that could stop the guest") {
     const Scenario host = two_nodes();
-    CHECK(host.plan("-m 64" + locked).backends.at(0).action == plan::Action::delegate);
+    CHECK(host.plan("-m 64" + locked).backends.at(0).action == plan::Action::fill);
     for (const std::string line : {"-m 64 -mem-path /dev/shm", "-m 64 -preconfig"}) {
         CHECK(host.plan(line + locked).argv == argv_of(line + locked));
     }
@@ -33,18 +34,15 @@ TEST_CASE("RAM that is resident despite prealloc=off is held against the limits"
 
 TEST_CASE("unbound ordinary RAM is zeroed next to its guest node, or its device") {
     Scenario host = two_nodes();
-    const auto context_of = [&](const std::string& line, const std::string& id) {
-        const std::string argv = prealloc::join(host.plan(line).argv, " ");
-        const auto start = argv.find("id=qemu-prealloc-" + id);
-        return argv.substr(start, argv.find(' ', start) - start);
+    const auto node_of_last = [&](const std::string& line) {
+        const auto extents = host.plan(line).backends.back().extents;
+        return extents.size() == 1 ? extents.front().node : -1;
     };
-    CHECK(context_of("-mem-prealloc -M memory-backend=m -object "
-                     "memory-backend-ram,id=m,size=64M,host-nodes=1,policy=bind"
-                     " -object memory-backend-ram,id=d,size=64M -device pc-dimm,memdev=d",
-                     "d") == "id=qemu-prealloc-d,cpu-affinity=2,cpu-affinity=3");
+    CHECK(node_of_last("-mem-prealloc -M memory-backend=m -object "
+                       "memory-backend-ram,id=m,size=64M,host-nodes=1,policy=bind"
+                       " -object memory-backend-ram,id=d,size=64M -device pc-dimm,memdev=d") == 1);
     host.facts.device_nodes = {1};
-    CHECK(context_of("-m 64 -device vfio-pci,host=81:0.0", "pc.ram") ==
-          "id=qemu-prealloc-pc.ram,cpu-affinity=2,cpu-affinity=3");
+    CHECK(node_of_last("-m 64 -device vfio-pci,host=81:0.0") == 1);
 }
 
 TEST_CASE("a node without CPUs gets only what the others cannot hold") {

@@ -21,16 +21,14 @@ struct ScriptedQemu {
 
 } // namespace
 
-TEST_CASE("a RESUME is not missed, whenever it comes") {
-    const std::string paused = "{\"return\":{\"running\":false}}\n";
-    const std::string resume = "{\"event\":\"RESUME\"}\n";
-    for (const auto& script :
-         {paused + resume, resume + paused, std::string("{\"return\":{\"running\":true}}\n")}) {
-        ScriptedQemu qemu(script);
-        CHECK_NOTHROW(qemu.connect().wait_until_resumed());
-    }
-    ScriptedQemu never(paused + "{\"event\":\"STOP\"}\n");
-    CHECK_THROWS_AS(never.connect().wait_until_resumed(), prealloc::Error);
+TEST_CASE("an event that comes before an answer is kept until it is taken") {
+    ScriptedQemu qemu("{\"event\":\"RESUME\"}\n{\"return\":{\"running\":false}}\n");
+    qemu::Monitor monitor = qemu.connect();
+    CHECK_FALSE(monitor.is_running());
+    CHECK_FALSE(monitor.take_event("STOP"));
+    CHECK(monitor.take_event("RESUME"));
+    CHECK_FALSE(monitor.take_event("RESUME"));
+    CHECK_THROWS_AS(monitor.is_running(), prealloc::Error);
 }
 
 TEST_CASE("vCPU threads are read past events, and the monitor is only asked") {

@@ -62,6 +62,12 @@ std::string cell(const std::string& id, std::uint64_t pages, const std::string& 
                        id, pages * small_page, more.empty() ? "" : ",", more);
 }
 
+std::string shared_cell(const std::string& id, std::uint64_t pages, const std::string& more) {
+    return fmt::format(" -object memory-backend-file,id={0},mem-path=/huge,share=on,prealloc=on,"
+                       "size={1}{2}{3} -numa node,memdev={0}",
+                       id, pages * small_page, more.empty() ? "" : ",", more);
+}
+
 std::vector<int> dedicated_cpus(const plan::Plan& plan) {
     std::vector<int> cpus;
     for (const auto& [index, mask] : plan.pins.vcpus) {

@@ -32,6 +32,10 @@ struct Scenario {
 [[nodiscard]] std::string cell(const std::string& id, std::uint64_t pages,
                                const std::string& more = "");
 
+/// The same for a shared file in /huge, which is handed over.
+[[nodiscard]] std::string shared_cell(const std::string& id, std::uint64_t pages,
+                                      const std::string& more = "");
+
 /// The one CPU of each vCPU, in order.
 [[nodiscard]] std::vector<int> dedicated_cpus(const plan::Plan& plan);
 

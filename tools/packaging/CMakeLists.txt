@@ -43,7 +43,8 @@ install(FILES selinux/qemu_prealloc.cil DESTINATION ${CMAKE_INSTALL_DATADIR}/sel
 install(FILES completion.bash RENAME qemu-prealloc
         DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
-install(FILES ${PROJECT_SOURCE_DIR}/README.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
+install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/CHANGELOG.md
+        DESTINATION ${CMAKE_INSTALL_DOCDIR})
 file(GLOB units *.service)
 install(FILES ${units} DESTINATION lib/systemd/system)
 install(FILES 50-qemu-prealloc.preset DESTINATION lib/systemd/system-preset)

@@ -39,6 +39,12 @@ std::string text_or_fail(char* chars, const std::string& action) {
     return chars;
 }
 
+std::string uuid_of(virDomain* domain) {
+    std::array<char, VIR_UUID_STRING_BUFLEN> uuid{};
+    virDomainGetUUIDString(domain, uuid.data());
+    return uuid.data();
+}
+
 std::string definition_of(virDomain* domain, unsigned flags) {
     return text_or_fail(virDomainGetXMLDesc(domain, flags), "read the definition");
 }
@@ -88,9 +94,7 @@ std::vector<DomainId> Hypervisor::list() const {
     const std::unique_ptr<void, void (*)(void*)> owner(static_cast<void*>(domains), std::free);
     std::vector<DomainId> ids;
     for (virDomain* domain : std::span(domains, count)) {
-        std::array<char, VIR_UUID_STRING_BUFLEN> uuid{};
-        virDomainGetUUIDString(domain, uuid.data());
-        ids.push_back({virDomainGetName(domain), uuid.data()});
+        ids.push_back({virDomainGetName(domain), uuid_of(domain)});
         virDomainFree(domain);
     }
     return ids;
@@ -112,7 +116,14 @@ std::optional<Domain> Hypervisor::describe(const std::string& uuid) const try {
     domain.uuid = uuid;
     domain.emulator = virDomainIsPersistent(handle.get()) == 1 ? xml.text(emulator_path) : "";
     domain.uses_hugepages = xml.has("memoryBacking/hugepages");
-    domain.preallocates = xml.has("memoryBacking/allocation[@mode='immediate']");
+    domain.preallocates = xml.has("memoryBacking/allocation[@mode='immediate'] | "
+                                  "memoryBacking/locked | devices/hostdev[@type='pci'] | "
+                                  "devices/interface[@type='hostdev']");
+    for (xmlNode* cpus : xml.all("self::*[not(numatune)][vcpu/@cpuset or count(cputune/vcpupin) = "
+                                 "vcpu]/*[self::vcpu or self::cputune]/descendant-or-self::*"
+                                 "[self::vcpu or self::vcpupin][@cpuset]")) {
+        domain.cpus_without_numatune.push_back(xml.text("@cpuset", cpus));
+    }
     if (virDomainIsActive(handle.get()) == 1) {
         domain.running_emulator = Xml(definition_of(handle.get(), 0)).text(emulator_path);
     } else if (virDomainHasManagedSaveImage(handle.get(), 0) == 1) {
@@ -128,6 +139,14 @@ std::optional<Domain> Hypervisor::describe(const std::string& uuid) const try {
         return std::nullopt;
     }
     throw;
+}
+
+std::optional<Domain> Hypervisor::describe_named(const std::string& name) const {
+    const Handle domain(virDomainLookupByName(connection_.get(), name.c_str()), virDomainFree);
+    if (!domain && virGetLastErrorCode() != VIR_ERR_NO_DOMAIN) {
+        fail("find the domain");
+    }
+    return domain ? describe(uuid_of(domain.get())) : std::nullopt;
 }
 
 Start Hypervisor::start_of(const std::string& uuid) {
@@ -194,22 +213,25 @@ void Hypervisor::set_emulator(const std::string& uuid, Copy copy, const std::str
         copy == Copy::definition
             ? definition_of(domain.get(), VIR_DOMAIN_XML_INACTIVE | VIR_DOMAIN_XML_SECURE)
             : managed_save_of(domain.get(), VIR_DOMAIN_SAVE_IMAGE_XML_SECURE);
-    Xml xml(before);
-    if (xml.text(emulator_path) != from) {
-        throw Error("someone else has just changed its emulator; run the command again");
-    }
-    xml.set_text(emulator_path, to);
-    const std::string wanted = xml.to_string();
+    const auto changed = [&](const std::string& text) {
+        Xml xml(text);
+        if (xml.text(emulator_path) != from) {
+            throw Error("someone else has just changed its emulator; run the command again");
+        }
+        xml.set_text(emulator_path, to);
+        return xml.to_string();
+    };
     if (copy == Copy::managed_save) { // libvirt itself refuses a change that the guest could see
-        if (virDomainManagedSaveDefineXML(domain.get(), wanted.c_str(), 0) < 0) {
+        if (virDomainManagedSaveDefineXML(domain.get(), changed(before).c_str(), 0) < 0) {
             fail("change the managed save");
         }
-    } else if (Xml(define(wanted)).to_string() != wanted) {
-        throw Error(define(before) == before
-                        ? "libvirt would change more than <emulator>; use 'virsh edit'"
-                        : "libvirt updated other parts of the definition as it read it, and the "
-                          "emulator is as before; the update stays, as after any 'virsh edit', so "
-                          "check 'virsh dumpxml', and run this again");
+    } else if (const std::string got = Xml(define(changed(before))).to_string();
+               got != changed(before)) {
+        // libvirt may tidy any definition that it reads, so see what it makes of the old one.
+        if (got != changed(define(before))) {
+            throw Error("libvirt would change more than <emulator>; use 'virsh edit'");
+        }
+        static_cast<void>(define(got));
     }
 }
 

@@ -18,6 +18,7 @@ public:
     [[nodiscard]] std::vector<DomainId> list() const;
     /// Nothing if there is no such domain.
     [[nodiscard]] std::optional<Domain> describe(const std::string& uuid) const;
+    [[nodiscard]] std::optional<Domain> describe_named(const std::string& name) const;
     [[nodiscard]] Start start_of(const std::string& uuid);
     [[nodiscard]] Start start_of_xml(const std::string& xml);
     [[nodiscard]] std::map<std::string, std::string> snapshots(const std::string& uuid) const;

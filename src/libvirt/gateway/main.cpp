@@ -39,8 +39,9 @@ Message answer(std::optional<Hypervisor>& hypervisor, const Message& request) {
     if (verb == "list") {
         return hypervisor->list();
     }
-    if (verb == "describe") {
-        const auto domain = hypervisor->describe(text("uuid"));
+    if (verb == "describe" || verb == "find") {
+        const auto domain = verb == "find" ? hypervisor->describe_named(text("name"))
+                                           : hypervisor->describe(text("uuid"));
         return domain ? Message(*domain) : Message();
     }
     if (verb == "start-of") {

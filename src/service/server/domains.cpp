@@ -1,75 +1,113 @@
 #include "service/server/domains.hpp"
 
-#include "launch/child.hpp"
 #include "launch/files_to_stage.hpp"
 #include "launch/program.hpp"
-#include "prealloc/text.hpp"
-#include "qemu/shell_words.hpp"
+#include "libvirt/connection.hpp"
+#include "libvirt/limits.hpp"
+#include "plan/warmth.hpp"
+#include "qemu/unreadable.hpp"
 
-#include <fcntl.h>
+#include <sys/inotify.h>
 #include <unistd.h>
 
-#include <algorithm>
+#include <array>
+#include <cstring>
 
 namespace service {
 namespace {
 
-/// What `virsh` prints; empty if it fails. One runs at a time.
-Task<std::string> ask_virsh(qemu::Argv words) {
+std::weak_ptr<const void>& open_question() {
     static std::weak_ptr<const void> running;
-    co_await Until([] { return running.expired(); });
+    return running;
+}
+
+/// One question is put at a time.
+template <typename Question>
+Task<std::invoke_result_t<Question, libvirt::Connection&>> ask(Question question) {
+    std::weak_ptr<const void>& running = open_question();
+    co_await Until([&] { return running.expired(); });
     const auto turn = std::make_shared<char>();
     running = turn;
-    words.insert(words.begin(), {"virsh", "--quiet", "--connect", "qemu:///system"});
-    co_return co_await on_worker(
-        [&] { return launch::output_of(words, std::chrono::seconds(60)).value_or(""); });
+    co_return co_await on_worker([&] {
+        libvirt::Connection connection("qemu:///system", libvirt::Connection::Access::convert,
+                                       std::chrono::seconds(60));
+        return question(connection);
+    });
 }
 
 } // namespace
 
 Task<std::set<std::string>> domain_names() {
-    auto asking = ask_virsh({"list", "--all", "--name"});
-    const std::string names = co_await asking;
-    const auto lines = prealloc::split(names, "\n");
-    co_return std::set<std::string>(lines.begin(), lines.end());
+    return ask([](libvirt::Connection& connection) {
+        std::set<std::string> names;
+        for (const libvirt::DomainId& id : connection.ids()) {
+            names.insert(id.name);
+        }
+        return names;
+    });
 }
 
-Task<qemu::Argv> domain_command_line(std::string domain) {
-    auto asking = ask_virsh({"domxml-to-native", "qemu-argv", "--domain", domain});
-    const std::string line = co_await asking;
-    qemu::Argv words = qemu::shell_words(line);
-    // The environment's assignments come first.
-    words.erase(words.begin(),
-                std::find_if(words.begin(), words.end(),
-                             [](const std::string& word) { return word.starts_with('/'); }));
-    co_return words;
+Task<std::optional<libvirt::Start>> start_of_domain(std::string name) {
+    return ask([name = std::move(name)](libvirt::Connection& connection) {
+        const auto domain = connection.find(name);
+        return domain && domain->is_persistent() ? std::optional(connection.start_of(*domain))
+                                                 : std::nullopt;
+    });
 }
 
-Emulator kind_of_emulator(const std::string& path) {
-    if (launch::is_launcher(path)) {
-        return Emulator::launcher;
+DefinitionWatch::DefinitionWatch() : events_(::inotify_init1(IN_CLOEXEC | IN_NONBLOCK)) {
+    if (::inotify_add_watch(events_.get(), "/etc/libvirt/qemu", IN_MOVED_TO | IN_DELETE) < 0) {
+        events_.reset();
     }
-    const prealloc::Descriptor file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-    std::string start(4, '\0');
-    // One that the service may not read gets the benefit of the doubt too.
-    const bool is_binary = ::read(file.get(), start.data(), start.size()) > 0 && start == "\177ELF";
-    return is_binary ? Emulator::other : Emulator::script;
 }
 
-std::vector<prealloc::FillJob> layout_of(const qemu::Argv& line, const std::string& guest,
-                                         const plan::Settings& settings,
-                                         std::vector<StockEntry> stock) {
+std::set<std::string> DefinitionWatch::take_changed() const {
+    std::array<char, 16384> buffer{};
+    const ssize_t size = ::read(events_.get(), buffer.data(), buffer.size());
+    std::set<std::string> names;
+    inotify_event event{};
+    for (std::size_t at = 0; static_cast<ssize_t>(at) < size; at += sizeof(event) + event.len) {
+        std::memcpy(&event, &buffer.at(at), sizeof(event));
+        const std::string file = event.len > 0 ? &buffer.at(at + sizeof(event)) : "";
+        if (const std::string_view suffix = ".xml"; file.ends_with(suffix)) {
+            names.insert(file.substr(0, file.size() - suffix.size()));
+        }
+    }
+    return names;
+}
+
+std::string why_never_warm(const libvirt::Start& start, bool has_launched) {
+    // Plain QEMU cannot take stock, and would find its pages gone.
+    const std::string& emulator = start.argv.front();
+    const bool may_run_it = launch::is_script(emulator) || ::access(emulator.c_str(), R_OK) != 0;
+    if (!launch::is_launcher(emulator) && !(may_run_it && has_launched)) {
+        return "its <emulator> is " + emulator + ", not the launcher";
+    }
     try {
-        return launch::files_to_stage(line, settings, stock);
+        const qemu::Guest guest = qemu::read_guest(start.argv);
+        const auto advice = plan::advice_for_warmth(guest);
+        return advice.empty() || plan::may_start_warm(guest) ? "" : advice.front().line();
+    } catch (const qemu::Unreadable&) { // its launch will tell
+        return {};
+    }
+}
+
+std::vector<prealloc::FillJob> layout_of(const libvirt::Start& start, plan::Settings settings,
+                                         std::vector<StockEntry> stock) {
+    settings.is_forecast = true;
+    settings.domain = libvirt::limits_of(start);
+    try {
+        return launch::files_to_stage(start.argv, settings, stock);
     } catch (const prealloc::Error&) { // if it only does not fit, count every page as its own
         stock.clear();
     }
     for (const auto& [page_size, pool] : prealloc::read_pools({})) {
         for (const auto& [node, pages] : pool.nodes) {
-            stock.push_back({guest, 0, page_size, {{node, pages.total - pages.free}}, "", false});
+            stock.push_back(
+                {start.name, 0, page_size, {{node, pages.total - pages.free}}, "", false});
         }
     }
-    return launch::files_to_stage(line, settings, stock);
+    return launch::files_to_stage(start.argv, settings, stock);
 }
 
 } // namespace service

@@ -1,28 +1,40 @@
 #pragma once
 
+#include "libvirt/domain.hpp"
 #include "plan/settings.hpp"
-#include "qemu/command_line.hpp"
+#include "prealloc/descriptor.hpp"
 #include "service/protocol.hpp"
 #include "service/server/loop.hpp"
 
 #include <set>
 
-// What the service learns from the system instance of libvirt.
+// What the service learns from the system instance of libvirt. If that cannot be asked, these throw
+// `libvirt::Unreachable`.
 namespace service {
 
-/// None if libvirt cannot be asked.
 Task<std::set<std::string>> domain_names();
 
-/// The command line that libvirt would start a domain with; empty if it does not say.
-Task<qemu::Argv> domain_command_line(std::string domain);
+/// Nothing if libvirt has no definition of that name.
+Task<std::optional<libvirt::Start>> start_of_domain(std::string name);
 
-enum class Emulator { launcher, script, other };
-[[nodiscard]] Emulator kind_of_emulator(const std::string& path);
+/// Tells when libvirt has written or removed a domain's definition.
+class DefinitionWatch {
+public:
+    DefinitionWatch();
+    /// Readable after a change; -1 where there is nothing to watch.
+    [[nodiscard]] int descriptor() const { return events_.get(); }
+    [[nodiscard]] std::set<std::string> take_changed() const;
 
-/// The files that the line's launch would order, once the pools have room for it. This may block.
-[[nodiscard]] std::vector<prealloc::FillJob> layout_of(const qemu::Argv& line,
-                                                       const std::string& guest,
-                                                       const plan::Settings& settings,
-                                                       std::vector<StockEntry> stock);
+private:
+    prealloc::Descriptor events_;
+};
+
+/// Why no stock could serve that start; empty if some could. `has_launched` says that its emulator
+/// has been seen to run the launcher, as a script may.
+[[nodiscard]] std::string why_never_warm(const libvirt::Start& start, bool has_launched);
+
+/// The files that its launch would order, once the pools have room for it. This may block.
+[[nodiscard]] std::vector<prealloc::FillJob>
+layout_of(const libvirt::Start& start, plan::Settings settings, std::vector<StockEntry> stock);
 
 } // namespace service

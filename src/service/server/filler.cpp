@@ -20,7 +20,7 @@ prealloc::Crews choose_crews(const std::vector<prealloc::FillJob>& jobs, const O
         // A client may ask for fewer workers, but not make the service start thousands.
         settings.threads = std::min<unsigned>(order->threads, facts.host.online_cpus.size());
     }
-    if (order == nullptr || (order->in_background && order->fill_cpus.empty())) {
+    if (order == nullptr) {
         facts = plan::beside_running_guests(std::move(facts));
     }
     facts.host.self.cpu_mask = facts.host.self.allowed_cpus;

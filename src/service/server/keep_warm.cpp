@@ -47,6 +47,7 @@ Task<> KeepWarm::review() {
     if (std::exchange(read_from_, settings_.state_directory) != settings_.state_directory) {
         version_ += layouts_.empty() ? 0 : 1;
         layouts_.merge(read_layouts(read_from_, log_));
+        domains_.merge(read_domain_names(read_from_));
     }
     std::set<std::string> known;
     for (const auto& [guest, files] : layouts_) {
@@ -56,7 +57,12 @@ Task<> KeepWarm::review() {
     drained_.clear();
     auto listing = domain_names();
     detach(keep_all(known, Staging::unless_stocked));
-    std::set<std::string> domains = co_await listing;
+    std::set<std::string> domains;
+    try {
+        domains = co_await listing;
+    } catch (const prealloc::Error& error) {
+        log_(std::string("no domain is kept warm before its next start: ") + error.what());
+    }
     std::erase_if(domains, [&](const std::string& domain) {
         return layouts_.contains(domain) || drained_.contains(domain);
     });
@@ -74,12 +80,27 @@ prealloc::Descriptor KeepWarm::guest_starts(const Order& order, const Peer& laun
     const bool is_running = std::ranges::any_of(watches_, [&](const Watch& each) {
         return each.guest == guest && !has_ended(each.lifeline ? each.lifeline : each.process);
     });
-    if (!guest.empty() && !order.files.empty() && !is_running && settings_.kept(guest)) {
-        auto& layout = layouts_[guest];
-        if (launcher.is_trusted || layout.empty() || layout == order.files) {
+    const auto& files = order.layout.empty() ? order.files : order.layout;
+    const bool is_kept = !guest.empty() && !is_running && settings_.kept(guest);
+    if (is_kept && order.is_never_warm && launcher.is_trusted) {
+        version_ += layouts_.erase(guest);
+        unplanned_.erase(guest);
+    } else if (is_kept && !files.empty()) {
+        const auto known = layouts_.find(guest);
+        const auto is_its_own = [&](const std::vector<prealloc::FillJob>& layout) {
+            std::uint64_t bytes = 0;
+            for (const auto& file : layout) {
+                bytes += file.size;
+            }
+            return bytes <= launcher.guest_bytes(order.qemu_words);
+        };
+        if (launcher.is_trusted ||
+            (known != layouts_.end()
+                 ? known->second == files
+                 : settings_.named_guests.contains(guest) && is_its_own(files))) {
             unplanned_.erase(guest);
-            version_ += std::exchange(layout, order.files) != order.files ? 1 : 0;
-        } else { // one guest can give another's name, so only libvirt's word counts
+            version_ += std::exchange(layouts_[guest], files) != files ? 1 : 0;
+        } else { // a guest can give any name, so only libvirt's word counts
             unplanned_.insert(guest);
         }
     }
@@ -93,7 +114,7 @@ prealloc::Descriptor KeepWarm::guest_starts(const Order& order, const Peer& laun
 }
 
 void KeepWarm::forget(const std::string& guest) {
-    version_ += layouts_.erase(guest);
+    version_ += layouts_.erase(guest) + domains_.erase(guest);
     unplanned_.erase(guest);
     drained_.insert(guest);
     const auto is_meant = [&](const std::string& each) { return guest.empty() || each == guest; };
@@ -151,7 +172,7 @@ Task<> KeepWarm::keep_all(std::set<std::string> guests, Staging staging) {
 // NOLINTEND(misc-no-recursion)
 
 Task<> KeepWarm::keep(std::string guest) {
-    Task<> asking = ask_libvirt(guest);
+    Task<> asking = ask_libvirt(guest, false);
     co_await asking.ended(after(time_for_libvirt));
     if (!asking.is_done()) {
         co_await stage(guest);
@@ -160,27 +181,59 @@ Task<> KeepWarm::keep(std::string guest) {
     co_await stage(guest);
 }
 
-Task<> KeepWarm::ask_libvirt(std::string guest) {
-    const qemu::Argv line = co_await domain_command_line(guest);
-    const auto settings = settings_.kept(guest);
-    if (line.empty() || !settings) {
+Task<> KeepWarm::follow_definitions() {
+    const DefinitionWatch definitions;
+    while (definitions.descriptor() >= 0) {
+        co_await readable(definitions.descriptor());
+        const std::set<std::string> changed = definitions.take_changed();
+        for (const std::string& domain : changed) {
+            const auto is_its = [&](const StagedGuest& each) { return each.is_for(domain); };
+            if (layouts_.contains(domain) || stock_.index().has(is_its)) {
+                co_await ask_libvirt(domain, true);
+            } else if (settings_.keeps_any && settings_.kept(domain) &&
+                       !drained_.contains(domain)) {
+                unplanned_.insert(domain);
+                detach(keep_all({domain}, Staging::unless_stocked));
+            }
+        }
+    }
+}
+
+Task<> KeepWarm::ask_libvirt(std::string guest, bool has_changed) {
+    std::optional<libvirt::Start> start;
+    try {
+        auto asking = start_of_domain(guest);
+        start = co_await asking;
+    } catch (const prealloc::Error& error) {
+        if (has_changed || !layouts_.contains(guest)) {
+            log_(fmt::format("cannot ask libvirt about '{}': {}", guest, error.what()));
+        }
+        if (!layouts_.contains(guest) && !domains_.contains(guest)) { // it may be made up
+            unplanned_.erase(guest);
+            owed_.erase(guest);
+        }
         co_return;
     }
-    // Plain QEMU cannot take stock, and would find its pages gone. A script may run the launcher.
-    const Emulator emulator = kind_of_emulator(line.front());
-    const auto is_its = [&](const StagedGuest& each) { return each.is_kept && each.is_for(guest); };
-    if (emulator == Emulator::other ||
-        (emulator == Emulator::script && !layouts_.contains(guest))) {
-        log_(fmt::format("'{}' is not kept warm: its <emulator> is {}, not the launcher", guest,
-                         line.front()));
+    const auto settings = settings_.kept(guest);
+    const auto is_its = [&](const StagedGuest& each) {
+        return (each.is_kept || has_changed) && each.is_for(guest);
+    };
+    // A guest that libvirt has never had is none of libvirt's to speak for.
+    const bool is_own_guest = layouts_.contains(guest) && !domains_.contains(guest) && !has_changed;
+    const std::string obstacle = start          ? why_never_warm(*start, layouts_.contains(guest))
+                                 : is_own_guest ? ""
+                                                : "libvirt has no such domain";
+    version_ += start && obstacle.empty() && settings && domains_.insert(guest).second ? 1 : 0;
+    if (!obstacle.empty()) {
+        log_(fmt::format("'{}' is not kept warm: {}", guest, obstacle));
         forget(guest);
-        co_await stock_.change(
-            [&](StockIndex& index) { index.remove(is_its, "its <emulator> is not the launcher"); });
-    } else if (is_due(guest) && unplanned_.contains(guest)) {
+        drained_.erase(guest);
+        co_await stock_.change([&](StockIndex& index) { index.remove(is_its, obstacle); });
+    } else if (start && settings && is_due(guest) && unplanned_.contains(guest)) {
         const std::vector<StockEntry> stock = stock_.entries();
         try {
             const auto files =
-                co_await on_worker([&] { return layout_of(line, guest, *settings, stock); });
+                co_await on_worker([&] { return layout_of(*start, *settings, stock); });
             // Meanwhile a launch may have said the layout, or a drain forgotten the guest.
             if (is_due(guest) && unplanned_.erase(guest) > 0) {
                 const auto before = std::exchange(layouts_[guest], files);
@@ -197,7 +250,8 @@ Task<> KeepWarm::ask_libvirt(std::string guest) {
 }
 
 Task<> KeepWarm::stage(std::string guest) {
-    if (owed_[guest] == Staging::none) { // a change would halt the staging that is under way
+    // A change would halt the staging that is under way.
+    if (!owed_.contains(guest) || owed_[guest] == Staging::none) {
         co_return;
     }
     const auto is_its = [&](const StagedGuest& each) { return each.is_for(guest); };
@@ -225,9 +279,10 @@ Task<> KeepWarm::save_layouts() {
         co_await Until([&] { return !is_saved(); });
         const unsigned version = version_;
         const Layouts layouts = layouts_;
+        const std::set<std::string> domains = domains_;
         const std::string directory = read_from_;
         try {
-            co_await on_worker([&] { write_layouts(directory, layouts); });
+            co_await on_worker([&] { write_layouts(directory, layouts, domains); });
         } catch (const prealloc::Error& error) {
             log_(fmt::format("{}; guests will be warm only until the service restarts",
                              error.what()));

@@ -24,6 +24,8 @@ public:
     /// the stagings that have not begun.
     void forget(const std::string& guest);
 
+    /// Gives back the stock of a domain that is unwrapped, renamed or undefined; keeps new ones.
+    Task<> follow_definitions();
     Task<> save_layouts();
     [[nodiscard]] bool is_saved() const { return saved_version_ == version_; }
 
@@ -43,7 +45,8 @@ private:
     Task<> watch_running_guests();
     Task<> keep_all(std::set<std::string> guests, Staging staging);
     Task<> keep(std::string guest);
-    Task<> ask_libvirt(std::string guest);
+    /// If its definition `has_changed`, that decides on an operator's stock for it too.
+    Task<> ask_libvirt(std::string guest, bool has_changed);
     Task<> stage(std::string guest);
     [[nodiscard]] bool is_due(const std::string& guest) const;
 
@@ -51,7 +54,8 @@ private:
     Stock& stock_;
     const Log& log_;
     Layouts layouts_;
-    std::string read_from_; ///< the state directory
+    std::set<std::string> domains_; ///< those of them that libvirt has had a definition of
+    std::string read_from_;         ///< the state directory
     unsigned version_ = 0;
     unsigned saved_version_ = 0;
     std::list<Watch> watches_;

@@ -2,6 +2,8 @@
 
 #include "prealloc/descriptor.hpp"
 #include "prealloc/sizes.hpp"
+#include "prealloc/sysroot.hpp"
+#include "prealloc/text.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -9,6 +11,20 @@
 #include <unistd.h>
 
 namespace service {
+namespace {
+
+void replace_file(const std::string& path, std::string_view text) {
+    const std::string draft = path + ".new";
+    ::unlink(draft.c_str());
+    const auto file =
+        prealloc::Descriptor::open(draft, O_WRONLY | O_CREAT | O_EXCL, S_IRUSR | S_IWUSR);
+    prealloc::write_all(file.get(), draft, text);
+    if (::fsync(file.get()) != 0 || ::rename(draft.c_str(), path.c_str()) != 0) {
+        prealloc::throw_errno("write", path);
+    }
+}
+
+} // namespace
 
 Layouts read_layouts(const std::string& directory, const Log& log) {
     const std::string path = directory + "/layouts.json";
@@ -28,17 +44,17 @@ Layouts read_layouts(const std::string& directory, const Log& log) {
     }
 }
 
-void write_layouts(const std::string& directory, const Layouts& layouts) {
-    const std::string path = directory + "/layouts.json";
-    const std::string draft = path + ".new";
+std::set<std::string> read_domain_names(const std::string& directory) {
+    const std::string text = prealloc::Sysroot().text_or_empty(directory + "/domains");
+    const auto names = prealloc::split(text, "\n");
+    return {names.begin(), names.end()};
+}
+
+void write_layouts(const std::string& directory, const Layouts& layouts,
+                   const std::set<std::string>& domains) {
     ::mkdir(directory.c_str(), S_IRWXU);
-    ::unlink(draft.c_str());
-    const auto file =
-        prealloc::Descriptor::open(draft, O_WRONLY | O_CREAT | O_EXCL, S_IRUSR | S_IWUSR);
-    prealloc::write_all(file.get(), draft, encode(layouts));
-    if (::fsync(file.get()) != 0 || ::rename(draft.c_str(), path.c_str()) != 0) {
-        prealloc::throw_errno("write", path);
-    }
+    replace_file(directory + "/domains", prealloc::join({domains.begin(), domains.end()}, "\n"));
+    replace_file(directory + "/layouts.json", encode(layouts));
 }
 
 } // namespace service

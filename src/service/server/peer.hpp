@@ -30,9 +30,18 @@ struct Peer {
     void give(int fd) const;
     /// Throws if a page is ordered outside the peer's cpuset; keeps spills inside it.
     void confine(std::vector<prealloc::FillJob>& files) const;
+    /// The memory of the guest that the last `words` of its own command line describe.
+    [[nodiscard]] std::uint64_t guest_bytes(std::size_t words) const;
+    /// Moves it from libvirt's `emulator` cgroup to the one above, which is still its domain's and
+    /// has all the domain's limits but <emulatorpin>. Throws for any other process.
+    void leave_emulator_cgroup() const;
     /// Pages are charged to whoever fills them, so a peer under a limit must fill its own.
     [[nodiscard]] bool has_hugetlb_limit(const std::vector<prealloc::FillJob>& files,
                                          const prealloc::Sysroot& root = {}) const;
+
+private:
+    /// From /proc. Throws if the process has gone.
+    [[nodiscard]] std::string status() const;
 };
 
 } // namespace service

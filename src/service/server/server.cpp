@@ -2,6 +2,7 @@
 
 #include "service/server/listener.hpp"
 #include "service/server/session.hpp"
+#include "service/server/surplus.hpp"
 
 #include <malloc.h>
 #include <sys/prctl.h>
@@ -61,7 +62,9 @@ public:
         log_("listening on " + settings_.socket);
         detach(keep_warm_.review());
         detach(keep_warm_.save_layouts());
+        detach(keep_warm_.follow_definitions());
         detach(stager_.run());
+        detach(give_up_surplus(stock_, log_));
         detach(reload_on_hangup());
         detach(accept_clients());
         systemd::notify("READY=1");

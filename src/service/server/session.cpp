@@ -77,12 +77,16 @@ Task<Reply> drain(Request request, Connection& client, Parts parts) {
 /// Anything but a question about the stock.
 Task<Reply> answer(Request request, Connection& client, Parts parts, Stock::Token& lease) {
     check_size(request.order.files);
+    check_size(request.order.layout);
     if (request.kind == Kind::supply) {
         lease = parts.stock.hold();
-        return supply(std::move(request.order), client, parts.stock, parts.keep_warm, lease);
+        return supply(std::move(request.order), client, parts.stock, parts.keep_warm);
     }
-    if (request.kind == Kind::fill) {
-        throw prealloc::Error("no order on this connection is waiting to be filled");
+    if (request.kind == Kind::leave_cgroup) {
+        return on_worker([peer = client.peer] {
+            peer.leave_emulator_cgroup();
+            return Reply();
+        });
     }
     if (!client.peer.is_trusted) {
         throw prealloc::Error("a member of guest-group may only take memory for a launch; run "

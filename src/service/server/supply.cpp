@@ -15,16 +15,25 @@ namespace {
 using prealloc::Descriptor;
 using prealloc::PoolCounts;
 
-/// For each page size, on whichever nodes.
-bool exceeds(const PoolCounts& pages, const PoolCounts& limit) {
-    std::map<std::uint64_t, std::uint64_t> room;
-    for (const auto& [pool, count] : limit) {
-        room[pool.page_size] += count;
+std::uint64_t bytes_in(const PoolCounts& pages) {
+    constexpr std::uint64_t more_than_any_host = std::uint64_t{1} << 60;
+    std::uint64_t bytes = 0;
+    for (const auto& [pool, count] : pages) {
+        const auto page_size =
+            std::max<std::uint64_t>(pool.page_size, 1); // it is the client's word
+        const auto capped = std::min(count, more_than_any_host / page_size) * page_size;
+        bytes = std::min(bytes + capped, more_than_any_host);
     }
-    return std::ranges::any_of(pages, [&](const auto& each) {
-        auto& left = room[each.first.page_size];
-        return each.second > std::exchange(left, left - each.second);
-    });
+    return bytes;
+}
+
+/// What the pools lack for `needed` pages, without the stock.
+PoolCounts growth_for(const PoolCounts& needed) {
+    const prealloc::Host host = prealloc::read_host();
+    plan::Ledger ledger = read_ledger(host);
+    ledger.cgroup_limits.clear();
+    return plan::allocate_pages(ledger, host, plan::exact_demands(needed), plan::Growth::allowed)
+        .growth;
 }
 
 /// What the stock must give up so that `needed` pages are free.
@@ -55,13 +64,28 @@ public:
         for (const auto& job : order_.files) {
             prealloc::add_pages(all_pages, job.page_size, pages_of(job));
         }
-        if (!client_.peer.is_trusted && exceeds(order_.growth, all_pages)) {
-            throw prealloc::Error(
-                "a member of guest-group may grow the pools only for its own launch");
+        if (!client_.peer.is_trusted && !order_.growth.empty()) {
+            // The order's figures are the client's own word. The kernel has its command line, and
+            // pages that are free already, as after an earlier order, are not added again.
+            const auto needed =
+                std::min(bytes_in(all_pages), client_.peer.guest_bytes(order_.qemu_words));
+            if (bytes_in(order_.growth) > needed) {
+                throw prealloc::CannotGrow(
+                    "a member of guest-group may grow the pools only for its own launch, by the "
+                    "memory that its command line shows");
+            }
+            if (PoolCounts lacking = growth_for(all_pages);
+                bytes_in(lacking) < bytes_in(order_.growth)) {
+                order_.growth = std::move(lacking);
+            }
+        }
+        if (!order_.layout.empty()) {
+            client_.peer.confine(order_.layout);
         }
         if (!order_.files.empty()) {
             client_.peer.confine(order_.files);
             if (client_.peer.has_hugetlb_limit(order_.files)) {
+                order_.layout.clear();
                 order_.pages_to_free = all_pages;
                 order_.files.clear();
             }
@@ -71,17 +95,9 @@ public:
         }
     }
 
-    Task<Reply> deliver(Stock::Token& lease) {
-        const auto progress = [&] { return filler_.progress(); };
-        co_await client_.report_on(prepare(), progress);
+    Task<Reply> deliver() {
+        co_await client_.report_on(prepare(), [&] { return filler_.progress(); });
         co_await hand_over();
-        if (std::exchange(done_.is_leased, false)) {
-            lease.reset();
-            const Request request = co_await client_.receive(silence_on_a_lease);
-            if (request.kind == Request::Kind::fill) {
-                co_await client_.report_on(fill(EPOLLIN), progress);
-            }
-        }
         co_return done_;
     }
 
@@ -111,10 +127,7 @@ private:
         }
         co_await take_files();
         co_await make_room();
-        done_.is_leased = order_.in_background && !missing_pages(files_).empty();
-        if (!done_.is_leased) {
-            co_await fill(EPOLLHUP);
-        }
+        co_await fill();
         for (const StockFile& file : files_) {
             client_.peer.give(stock_.open(file).file.get());
         }
@@ -166,14 +179,14 @@ private:
         });
     }
 
-    /// Fills until the files are full, or the client's socket has the event `stop`.
-    Task<> fill(std::uint32_t stop) {
+    /// Fills until the files are full, or the client has hung up.
+    Task<> fill() {
         const Descriptor socket(::fcntl(client_.channel.descriptor(), F_DUPFD_CLOEXEC, 0));
         auto filling = filler_.fill(files_, &order_);
         co_await Until([&] { return filling.is_done() || client_.is_dismissed; }, never,
-                       socket.get(), stop);
+                       socket.get(), EPOLLHUP);
         filler_.stop();
-        if (!filling.is_done() && !is_handed_over_) {
+        if (!filling.is_done()) {
             // The client's lock has gone with it, so the next launch must wait for the pages.
             client_.is_dismissed = true;
             Stock::Token moving = stock_.move_pages();
@@ -196,9 +209,6 @@ private:
             co_await client_.send(reply, stock_.open(file).file.get());
         }
         is_handed_over_ = !client_.is_dismissed; // else it gets no `done`, and uses none of them
-        if (done_.is_leased) {
-            co_await client_.send(done_);
-        }
     }
 
     Order order_;
@@ -207,17 +217,16 @@ private:
     Filler filler_;
     std::vector<StockFile> files_;
     std::set<Lifeline> lifelines_;
-    Reply done_; ///< it is leased if the files go unfilled
+    Reply done_;
     bool is_handed_over_ = false;
 };
 
 } // namespace
 
-Task<Reply> supply(Order order, Connection& client, Stock& stock, KeepWarm& keep_warm,
-                   Stock::Token& lease) {
+Task<Reply> supply(Order order, Connection& client, Stock& stock, KeepWarm& keep_warm) {
     Supply supply(std::move(order), client, stock);
     supply.admit(keep_warm);
-    Task<Reply> delivery = supply.deliver(lease);
+    Task<Reply> delivery = supply.deliver();
     co_await delivery.ended();
     co_await client.report_on(supply.let_go());
     co_return delivery.get();

@@ -6,8 +6,7 @@
 namespace service {
 
 /// Carries out a launch's order, and returns the last reply. By then the service holds no copy of
-/// any file. It gives up `lease` early if it fills behind the guest.
-Task<Reply> supply(Order order, Connection& client, Stock& stock, KeepWarm& keep_warm,
-                   Stock::Token& lease);
+/// any file.
+Task<Reply> supply(Order order, Connection& client, Stock& stock, KeepWarm& keep_warm);
 
 } // namespace service

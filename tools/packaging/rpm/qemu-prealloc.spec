@@ -17,6 +17,7 @@ BuildRequires:  make
 BuildRequires:  cli11-devel >= 2
 BuildRequires:  fmt-devel
 BuildRequires:  json-devel >= 3.10
+BuildRequires:  numactl-devel
 BuildRequires:  tbb-devel >= 2021.4
 BuildRequires:  tomlplusplus-devel >= 3
 BuildRequires:  pkgconfig(libsystemd)
@@ -41,6 +42,7 @@ module for SELinux.
 Summary:        Library that fills hugepages in parallel, node by node
 Provides:       %{name}-static = %{version}-%{release}
 Requires:       fmt-devel%{?_isa}
+Requires:       numactl-devel%{?_isa}
 Requires:       tbb-devel%{?_isa}
 
 %description devel

@@ -1,0 +1,138 @@
+"""What a launch must not do to other guests and processes, or leave with them."""
+import os
+import shutil
+import signal
+import subprocess
+
+import pytest
+from companions import Companion, catch_holding, companions
+from harness import (
+    MIB,
+    PAGE,
+    claimed_cpus,
+    eventually,
+    helpers,
+    memory,
+    open_files,
+    pool,
+    proc,
+    reserve_the_rest,
+)
+from initramfs import QEMU
+from qtest import SLOT, Qtest
+from served import huge_inodes
+from surroundings import Place
+
+
+@pytest.mark.parametrize("options", [None, ["--grow-pool"]], ids=["plain", "growing"])
+def test_a_neighbour_that_inflates_its_balloon_during_a_start_survives(
+    start, spawn, tmp_path, halting_bios, options
+):
+    drivers, overcommit = Qtest(tmp_path / "qtest"), pool("nr_overcommit")
+    balloon = ["-device", f"virtio-balloon-pci,addr={SLOT}"]
+    start([*halting_bios, *drivers.arguments, *memory("shared", 128), *balloon], None)
+    drivers.accept()
+    with reserve_the_rest():
+        line = ["-S", *memory("file", 1024)]
+        if options:
+            guest = catch_holding(lambda: spawn(line, [*options, "--threads", 1]))
+        drivers.inflate_balloon(64 * MIB, 32 * MIB)
+        assert (pool("nr_overcommit"), pool("surplus")) == (overcommit, 0)
+        if options:
+            guest.companion.finish()
+        else:
+            guest = spawn(line, None)
+        assert guest.has_started() == bool(options)
+        for address in range(4 * MIB, 128 * MIB, PAGE):
+            drivers("writeb", address, 1)
+        guest.stop()
+        eventually(helpers, [])
+
+
+def behind(folder, script):
+    """A place where the real QEMU is a script."""
+    (folder / QEMU).write_text(
+        '#!/bin/sh\ncase "$2" in *,help) exit 1; esac\n' + script.format(shutil.which(QEMU))
+    )
+    (folder / QEMU).chmod(0o755)
+    return Place(["env", f"PATH={folder}:{os.environ['PATH']}"])
+
+
+def masks_of_the_first_processes():
+    """Ids in a new namespace are as small as theirs."""
+    return [proc(pid, "status").partition("Cpus_allowed_list:")[2][:8] for pid in range(1, 8)]
+
+
+def test_a_script_that_runs_qemu_in_a_pid_namespace_has_its_vcpu_pinned_and_no_stranger(
+    confine, tmp_path, halting_bios
+):
+    before = masks_of_the_first_processes()
+    place = behind(tmp_path, 'exec unshare -pf --kill-child {} "$@"')
+    guest = confine(place, [*halting_bios, "-name", "g,debug-threads=on"], ["--pin", "1"])
+    assert guest.has_started(), guest.stderr()
+    [qemu] = proc(guest.pid, f"task/{guest.pid}/children").split()
+    [vcpu] = [t for t in os.listdir(f"/proc/{qemu}/task") if proc(t, "comm").startswith("CPU")]
+    eventually(
+        lambda: (os.sched_getaffinity(int(vcpu)), os.sched_getaffinity(int(qemu)))
+        == ({1}, os.sched_getaffinity(0) - {1})
+    )
+    assert masks_of_the_first_processes() == before
+
+
+@pytest.mark.parametrize("options", [None, ["--pin", "1"]], ids=["plain", "wrapped"])
+@pytest.mark.parametrize("kind", ["shared", "file"])
+def test_a_scripts_side_process_keeps_nothing_of_the_guest(
+    confine, tmp_path, halting_bios, kind, options
+):
+    place = behind(tmp_path, f'sleep 60 & echo $! >>{tmp_path}/side; exec {{}} "$@"')
+    free = pool("free")
+    try:
+        for _ in range(2):
+            guest = confine(place, [*halting_bios, *memory(kind, 2 * free)], options)
+            assert guest.has_started(), guest.stderr()
+            eventually(guest.masks, [{1} if options else os.sched_getaffinity(0)])
+            guest.stop()
+            assert pool("free") == free
+            eventually(claimed_cpus, set())
+            side = int((tmp_path / "side").read_text().split()[-1])
+            assert open_files(side) and huge_inodes(side) == set()
+    finally:
+        for side in (tmp_path / "side").read_text().split():
+            os.kill(int(side), signal.SIGKILL)
+
+
+def test_nor_the_cpus_of_a_qemu_that_fails_to_start(confine, tmp_path):
+    place = behind(tmp_path, f'sleep 60 & echo $! >{tmp_path}/side; exec {{}} "$@"')
+    guest = confine(place, ["-name", "doomed", "-drive", "file=/no/such/disk"], ["--pin", "1"])
+    try:
+        assert guest.process.wait(20) == 1
+        eventually(claimed_cpus, set())
+    finally:
+        os.kill(int((tmp_path / "side").read_text()), signal.SIGKILL)
+
+
+def test_a_stopped_companion_keeps_no_cpu_after_its_guest(start, halting_bios):
+    guest = start([*halting_bios, "-smp", "1,maxcpus=2,sockets=2"], ["--pin", "1"])
+    eventually(guest.masks, [{1}])
+    companion = Companion()
+    [companion.pid] = companions()
+    companion.stop()
+    try:
+        guest.stop()
+        eventually(claimed_cpus, set())
+    finally:
+        companion.kill()
+
+
+def test_a_keeper_that_is_killed_in_mid_fill_leaves_overcommit_alone(spawn):
+    overcommit, total = pool("nr_overcommit"), pool("nr")
+    try:
+        with reserve_the_rest():
+            line = ["-S", *memory("file", 1024)]
+            guest = catch_holding(lambda: spawn(line, ["--grow-pool", "--threads", 1]))
+            for pid in [*helpers(), guest.pid]:
+                os.kill(pid, signal.SIGKILL)
+            guest.stop()
+            assert pool("nr_overcommit") == overcommit
+    finally:
+        subprocess.run(["sysctl", "-qw", f"vm.nr_hugepages={total}"], check=True)
