@@ -349,7 +349,7 @@ void start_companion(const Errand& errand, Inheritance& inheritance) {
     qemu::ask_for_senders(monitor.first.get());
     Handshake handshake;
     const bool traces = plan.fills_in_place();
-    const prealloc::Descriptor log(traces ? ::fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0) : -1);
+    const prealloc::Descriptor log(::fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0));
 
     // What the companion holds for the guest must not outlast it.
     Pipe lifeline = behind || plan.pins_vcpus() ? make_pipe() : Pipe{};

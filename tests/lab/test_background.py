@@ -188,15 +188,21 @@ def test_of_two_at_once_on_different_nodes_under_one_limit_exactly_one_starts(la
     assert sorted(line for line in said.split() if "status=" in line) == ["status=0", "status=125"]
 
 
-def test_a_keeper_leaves_the_pages_that_are_owed_to_a_new_guest(lab):
+@pytest.mark.parametrize("is_plain", [True, False], ids=["plain", "background"])
+def test_a_keeper_leaves_the_pages_of_a_new_guest(lab, is_plain):
     lab.set_pools({0: 64})  # so the kernel's host-wide reservation would not stop it
     lab.start("-m 64" + cell("a", 64, "bind 1"), "--grow-pool", "first")
     keeper = "$(grep -ls prealloc-keeper /proc/[0-9]*/comm | cut -d/ -f3)"
     lab.sh(f"kill -STOP {keeper}")
     lab.stop("first")
-    reserve(lab, f"{CHECK_RAM} -m 64" + cell("a", 64, "bind 1"))
+    line = "-m 64" + cell("a", 64, "bind 1")
+    if is_plain:
+        lab.check_ram(line, None)
+    else:
+        reserve(lab, f"{CHECK_RAM} {line}")
     lab.sh(f"kill -CONT {keeper}; sleep 2")  # it looks twice a second, and is to do nothing
-    finish(lab, first=run_qemu())
+    if not is_plain:
+        finish(lab, first=run_qemu())
     assert parse(lab.wait_for(LAST_LINE)) == sound(64) and lab.pages() == [{1: 32}]
     lab.stop()
     eventually(lab.pools, {0: 64})

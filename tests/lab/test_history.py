@@ -99,8 +99,8 @@ def test_a_guest_that_apparmor_confines_leaves_its_record(lab):
     assert [(s["kind"], s["user"]) for s in starts(lab, "confined")] == [("cold", "libvirt-qemu")]
 
 
-def define(lab, name, tuning, mib=32):
-    xml = DOMAIN.format(name=name, mib=mib, emulator=WRAPPER, access="")
+def define(lab, name, tuning, mib=32, access=""):
+    xml = DOMAIN.format(name=name, mib=mib, emulator=WRAPPER, access=access)
     lab.write("domain.xml", re.sub("<numatune>.*</numatune>", tuning, xml))
     lab.sh("systemctl start libvirtd; virsh -q define domain.xml", 400)
 
@@ -126,15 +126,19 @@ def test_a_fill_from_another_node_is_called_that(lab):
     )
 
 
-@pytest.mark.parametrize("config", ["", 'host-nodes = "auto"'], ids=["unbound", "auto"])
-def test_memory_away_from_vcpupin_is_told_with_the_numatune_to_add(lab, config):
+@pytest.mark.parametrize(
+    "config, access",
+    [("", "<access mode='shared'/>"), ('host-nodes = "auto"', "")],
+    ids=["unbound-and-handed-over", "auto-and-in-place"],
+)
+def test_memory_away_from_vcpupin_is_told_with_the_numatune_to_add(lab, config, access):
     def about_it():
         findings = json.loads(lab.run("qemu-prealloc doctor --json", 400)[1])["findings"]
         return [each for each in findings if each["message"].startswith(f"{name}'s memory")]
 
     name = f"wide{len(config)}"
     lab.write(CONFIG, config)
-    define(lab, name, "<cputune><vcpupin vcpu='0' cpuset='6'/></cputune>")
+    define(lab, name, "<cputune><vcpupin vcpu='0' cpuset='6'/></cputune>", access=access)
     planned = lab.sh(f"qemu-prealloc plan {name}", 400)
     assert launchers("away_from_vcpus", planned) == ("1",)
     assert config or "libvirt pins vCPU 0, to CPU 6." in planned

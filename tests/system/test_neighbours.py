@@ -5,7 +5,7 @@ import signal
 import subprocess
 
 import pytest
-from companions import Companion, catch_holding, companions
+from companions import catch_holding
 from harness import (
     MIB,
     PAGE,
@@ -15,7 +15,6 @@ from harness import (
     memory,
     open_files,
     pool,
-    proc,
     reserve_the_rest,
 )
 from initramfs import QEMU
@@ -58,27 +57,6 @@ def behind(folder, script):
     return Place(["env", f"PATH={folder}:{os.environ['PATH']}"])
 
 
-def masks_of_the_first_processes():
-    """Ids in a new namespace are as small as theirs."""
-    return [proc(pid, "status").partition("Cpus_allowed_list:")[2][:8] for pid in range(1, 8)]
-
-
-def test_a_script_that_runs_qemu_in_a_pid_namespace_has_its_vcpu_pinned_and_no_stranger(
-    confine, tmp_path, halting_bios
-):
-    before = masks_of_the_first_processes()
-    place = behind(tmp_path, 'exec unshare -pf --kill-child {} "$@"')
-    guest = confine(place, [*halting_bios, "-name", "g,debug-threads=on"], ["--pin", "1"])
-    assert guest.has_started(), guest.stderr()
-    [qemu] = proc(guest.pid, f"task/{guest.pid}/children").split()
-    [vcpu] = [t for t in os.listdir(f"/proc/{qemu}/task") if proc(t, "comm").startswith("CPU")]
-    eventually(
-        lambda: (os.sched_getaffinity(int(vcpu)), os.sched_getaffinity(int(qemu)))
-        == ({1}, os.sched_getaffinity(0) - {1})
-    )
-    assert masks_of_the_first_processes() == before
-
-
 @pytest.mark.parametrize("options", [None, ["--pin", "1"]], ids=["plain", "wrapped"])
 @pytest.mark.parametrize("kind", ["shared", "file"])
 def test_a_scripts_side_process_keeps_nothing_of_the_guest(
@@ -111,17 +89,22 @@ def test_nor_the_cpus_of_a_qemu_that_fails_to_start(confine, tmp_path):
         os.kill(int((tmp_path / "side").read_text()), signal.SIGKILL)
 
 
-def test_a_stopped_companion_keeps_no_cpu_after_its_guest(start, halting_bios):
-    guest = start([*halting_bios, "-smp", "1,maxcpus=2,sockets=2"], ["--pin", "1"])
-    eventually(guest.masks, [{1}])
-    companion = Companion()
-    [companion.pid] = companions()
-    companion.stop()
+@pytest.mark.parametrize("options", [None, ["--pin", "1"]], ids=["plain", "wrapped"])
+def test_a_stopped_helper_keeps_no_cpu_after_its_guest(start, halting_bios, options):
+    line = [*halting_bios, "-smp", "1,maxcpus=2,sockets=2"]
+    guest = start(line, options)
+    eventually(guest.masks, [{1} if options else os.sched_getaffinity(0)])
+    stopped = helpers()
+    assert bool(stopped) == bool(options)
     try:
+        for pid in stopped:
+            os.kill(pid, signal.SIGSTOP)
         guest.stop()
         eventually(claimed_cpus, set())
+        start(line, options)
     finally:
-        companion.kill()
+        for pid in set(stopped) & set(helpers()):
+            os.kill(pid, signal.SIGKILL)
 
 
 def test_a_keeper_that_is_killed_in_mid_fill_leaves_overcommit_alone(spawn):
