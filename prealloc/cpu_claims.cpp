@@ -2,6 +2,8 @@
 
 #include "prealloc/byte_locks.hpp"
 #include "prealloc/error.hpp"
+#include "prealloc/pool_lock.hpp"
+#include "prealloc/progress_deadline.hpp"
 #include "prealloc/sysroot.hpp"
 #include "prealloc/text.hpp"
 
@@ -33,27 +35,23 @@ IdSet claims_through(int fd) {
     return IdSet(std::move(cpus));
 }
 
-/// Lets one claimant at a time look and claim, so that of two rivals exactly one wins.
-class Turn {
-public:
-    explicit Turn(int fd) : fd_(fd) {
-        // A turn lasts microseconds. Past a second its holder is stuck, and we go on without.
-        for (int tries = 0; tries < 1000; ++tries) {
-            if (::flock(fd_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) {
-                break;
-            }
-            std::this_thread::sleep_for(std::chrono::milliseconds(1));
-        }
-    }
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
-    ~Turn() { ::flock(fd_, LOCK_UN); }
-
-private:
-    int fd_;
-};
-
 } // namespace
+
+CpuClaims::Turn::Turn(const CpuClaims* claims)
+    : fd_(claims != nullptr ? claims->descriptor() : -1) {
+    // A turn lasts as long as a plan takes, but any user can sit on it.
+    for (ProgressDeadline stuck(PoolLock::patience);
+         fd_ >= 0 && ::flock(fd_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
+         !stuck.has_passed(0);) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+}
+
+CpuClaims::Turn::~Turn() {
+    if (fd_ >= 0) {
+        ::flock(fd_, LOCK_UN);
+    }
+}
 
 CpuClaims::CpuClaims() : file_(Descriptor::open(register_file, O_RDONLY)) {}
 
@@ -87,7 +85,6 @@ IdSet CpuClaims::held_by_others() const {
 }
 
 bool CpuClaims::try_hold(const IdSet& cpus) {
-    const Turn turn(file_.get());
     if (!((cpus - held_) & held_by_others()).empty()) {
         return false;
     }

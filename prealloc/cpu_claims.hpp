@@ -14,6 +14,19 @@ inline constexpr const char* register_file = "/sys/devices/system/cpu/online";
 /// happens. Any user can take and see one.
 class CpuClaims {
 public:
+    /// Lets one claimant at a time look and claim, so that no two choose the same CPUs.
+    class Turn {
+    public:
+        /// With null, it does nothing.
+        explicit Turn(const CpuClaims* claims);
+        Turn(const Turn&) = delete;
+        Turn& operator=(const Turn&) = delete;
+        ~Turn();
+
+    private:
+        int fd_;
+    };
+
     CpuClaims();
     explicit CpuClaims(Descriptor file) : file_(std::move(file)) {}
 
@@ -22,7 +35,8 @@ public:
 
     /// The CPUs claimed through any other `CpuClaims`.
     [[nodiscard]] IdSet held_by_others() const;
-    /// Makes `cpus` this object's claims. False, and nothing changes, if another has one of them.
+    /// Makes `cpus` this object's claims. False, and nothing changes, if another has one of them,
+    /// which cannot be if they were chosen in the same `Turn`.
     [[nodiscard]] bool try_hold(const IdSet& cpus);
     [[nodiscard]] const IdSet& held() const { return held_; }
     [[nodiscard]] int descriptor() const { return file_.get(); }

@@ -17,8 +17,6 @@
 #include <oneapi/tbb/collaborative_call_once.h>
 #include <oneapi/tbb/parallel_for.h>
 #include <oneapi/tbb/task_arena.h>
-#include <sched.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -118,7 +116,7 @@ public:
         }
     }
 
-    void start(Priority priority) {
+    void start() {
         unsigned most = 0;
         for (auto& team : teams_) {
             auto& workers = team.crew.workers;
@@ -130,21 +128,13 @@ public:
         bool more = true;
         for (unsigned round = 0; round < most && more; ++round) {
             for (auto& team : teams_) {
-                more = more && (round >= team.crew.workers || add_worker(team, round, priority));
+                more = more && (round >= team.crew.workers || add_worker(team, round));
             }
         }
         open_gate();
     }
 
-    void stop() {
-        stop_ = true;
-        const std::scoped_lock lock(mutex_);
-        // An idle worker on a busy CPU could take seconds over its last chunk.
-        for (const pid_t worker : idle_workers_) {
-            const sched_param none{};
-            ::sched_setscheduler(worker, SCHED_OTHER, &none);
-        }
-    }
+    void stop() { stop_ = true; }
 
     bool wait_for(std::chrono::milliseconds time) {
         std::unique_lock lock(mutex_);
@@ -185,10 +175,10 @@ private:
         progress_[extent.node].total_bytes += jobs_[job].bytes_in(extent);
     }
 
-    bool add_worker(Team& team, unsigned number, Priority priority) {
+    bool add_worker(Team& team, unsigned number) {
         const int cpu = team.crew.cpus.ids()[number % team.crew.cpus.size()];
         try {
-            threads_.emplace_back([this, &team, cpu, priority] { work(team, cpu, priority); });
+            threads_.emplace_back([this, &team, cpu] { work(team, cpu); });
             return true;
         } catch (const std::system_error& error) {
             if (number == 0) {
@@ -206,27 +196,20 @@ private:
     }
 
     /// Making a thread needs the mmap lock, which faults hold; so none faults until all exist.
-    void wait_at_gate(Priority priority) {
+    void wait_at_gate() {
         std::unique_lock lock(mutex_);
         changed_.wait(lock, [&] { return gate_open_; });
-        if (priority == Priority::idle && !stop_) {
-            idle_workers_.push_back(::gettid());
-            lock.unlock();
-            const sched_param none{};
-            ::sched_setscheduler(0, SCHED_IDLE, &none);
-        }
     }
 
-    void work(Team& team, int cpu, Priority priority) {
+    void work(Team& team, int cpu) {
         guarded([&] {
             bind_worker({cpu});
             team.arena.execute([&] {
-                wait_at_gate(priority);
+                wait_at_gate();
                 tbb::collaborative_call_once(team.once, [&] { guarded([&] { share_out(team); }); });
             });
         });
         const std::scoped_lock lock(mutex_);
-        std::erase(idle_workers_, ::gettid());
         ++ended_;
         changed_.notify_all();
     }
@@ -305,7 +288,6 @@ private:
     std::mutex mutex_; // guards what follows
     std::condition_variable changed_;
     bool gate_open_ = false;
-    std::vector<pid_t> idle_workers_;
     std::size_t ended_ = 0;
     std::exception_ptr failure_;
     FillProgress progress_;
@@ -325,9 +307,9 @@ std::uint64_t done_bytes(const FillProgress& progress) {
     return bytes;
 }
 
-Fill::Fill(std::vector<FillJob> jobs, const Crews& crews, Priority priority)
+Fill::Fill(std::vector<FillJob> jobs, const Crews& crews)
     : run_(std::make_unique<Run>(std::move(jobs), crews)) {
-    run_->start(priority);
+    run_->start();
 }
 
 Fill::~Fill() = default;

@@ -44,13 +44,11 @@ using FillProgress = std::map<int, NodeProgress>;
 [[nodiscard]] std::uint64_t done_bytes(const FillProgress& progress);
 using ProgressSink = std::function<void(const FillProgress&)>;
 
-enum class Priority { normal, idle };
-
 /// A fill in progress. It runs on threads of its own and leaves the caller's state alone.
 class Fill {
 public:
     /// Starts filling all `jobs` at once. Every node of an extent needs a crew.
-    Fill(std::vector<FillJob> jobs, const Crews& crews, Priority priority = Priority::normal);
+    Fill(std::vector<FillJob> jobs, const Crews& crews);
     Fill(const Fill&) = delete;
     Fill& operator=(const Fill&) = delete;
     /// Stops the workers. Pages filled so far stay.

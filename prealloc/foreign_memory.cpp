@@ -21,7 +21,7 @@ namespace {
 /// The kernel stops after its first batch of pages, which has up to twice as many.
 constexpr std::uint64_t pages_per_call = 512;
 /// A page may be swapped out, or on the move, at the moment of the question.
-constexpr int attempts = 4;
+constexpr int most_touches = 4;
 
 void* pointer_to(std::uint64_t address) {
     return reinterpret_cast<void*>(address); // NOLINT(performance-no-int-to-ptr)
@@ -64,7 +64,7 @@ std::optional<PageCounts> ForeignMemory::populate(const Extent& pages, std::uint
         }
     }
     PageCounts found;
-    for (int attempt = 0; attempt < attempts && !missing.empty(); ++attempt) {
+    for (int attempt = 0; attempt < most_touches && !missing.empty(); ++attempt) {
         const std::vector<iovec> pieces = std::exchange(missing, {});
         std::ranges::for_each(pieces, [&](const iovec& piece) { touch(process, piece); });
         const std::vector<int> nodes = locate(process, pieces);

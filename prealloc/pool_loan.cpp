@@ -28,11 +28,7 @@ Descriptor take_turn(const Sysroot& root, int node) {
 
 } // namespace
 
-void PoolLoan::grow(const PoolCounts& pages) {
-    grow_until(pages, [] { return false; });
-}
-
-void PoolLoan::grow_until(const PoolCounts& pages, const std::function<bool()>& is_cancelled) {
+void PoolLoan::grow(const PoolCounts& pages, const std::function<bool()>& is_cancelled) {
     const PoolCounts before = owed_;
     try {
         for (const auto& [id, count] : pages) {

@@ -21,10 +21,9 @@ public:
 
     explicit PoolLoan(Sysroot root = {}) : root_(std::move(root)) {}
 
-    /// Adds `pages` free pages to each pool, or undoes what it did and throws.
-    void grow(const PoolCounts& pages);
-    /// The same, but returns early once `is_cancelled` says so. What it has added is then owed.
-    void grow_until(const PoolCounts& pages, const std::function<bool()>& is_cancelled);
+    /// Adds `pages` free pages to each pool, or undoes what it did and throws. It returns early
+    /// once `is_cancelled` says so; what it has added is then owed.
+    void grow(const PoolCounts& pages, const std::function<bool()>& is_cancelled);
 
     /// Takes out as many as are free. A page in use stays: removing it would make it a surplus
     /// page, which a guest loses for good when it discards it. So do the free pages that

@@ -74,21 +74,11 @@ private:
 
 } // namespace
 
-bool PoolWatch::stalled(std::chrono::seconds limit) {
-    const auto now = std::chrono::steady_clock::now();
-    if (auto latest = read_pools({}); latest != pools_) {
-        pools_ = std::move(latest);
-        changed_ = now;
-    }
-    return now - changed_ > limit;
-}
+PoolLock::PoolLock(const std::set<PoolId>& pools) : PoolLock(pools, [] { return false; }) {}
 
-PoolLock::PoolLock(std::set<PoolId> pools) : PoolLock(std::move(pools), [] { return false; }) {}
-
-PoolLock::PoolLock(std::set<PoolId> pools, const std::function<bool()>& is_cancelled)
-    : pools_(std::move(pools)) {
+PoolLock::PoolLock(const std::set<PoolId>& pools, const std::function<bool()>& is_cancelled) {
     try {
-        for (const PoolId pool : pools_) {
+        for (const PoolId pool : pools) {
             files_[pool] = Descriptor::open(pool_directory({}, pool), O_RDONLY | O_DIRECTORY);
         }
         std::map<PoolId, HolderWatch> watches;
@@ -131,8 +121,8 @@ void PoolLock::show_progress(std::uint64_t done) {
     }
 }
 
-bool PoolLock::covers(const std::set<PoolId>& pools) const {
-    return std::includes(pools_.begin(), pools_.end(), pools.begin(), pools.end());
+void PoolLock::keep_only(const std::set<PoolId>& pools) {
+    std::erase_if(files_, [&](const auto& file) { return !pools.contains(file.first); });
 }
 
 std::vector<int> PoolLock::descriptors() const {

@@ -20,37 +20,24 @@ public:
 
     PoolLock() = default;
     /// Waits for all `pools`. Never throws for a lock it cannot get: see `warning`.
-    explicit PoolLock(std::set<PoolId> pools);
+    explicit PoolLock(const std::set<PoolId>& pools);
 
     /// The same, but gives up once `is_cancelled` says so.
-    PoolLock(std::set<PoolId> pools, const std::function<bool()>& is_cancelled);
+    PoolLock(const std::set<PoolId>& pools, const std::function<bool()>& is_cancelled);
 
     /// Tells those who wait that the holder is getting on, if `done` differs from the last call's.
     void show_progress(std::uint64_t done);
 
-    /// True if these pools were asked for, whether or not they were got.
-    [[nodiscard]] bool covers(const std::set<PoolId>& pools) const;
+    /// Lets go of all others.
+    void keep_only(const std::set<PoolId>& pools);
     /// Why some pool is not locked; empty if all are.
     [[nodiscard]] const std::string& warning() const { return warning_; }
     [[nodiscard]] std::vector<int> descriptors() const;
 
 private:
-    std::set<PoolId> pools_;
     std::map<PoolId, Descriptor> files_;
     std::string warning_;
     std::uint64_t shown_ = 0;
-};
-
-/// Tells whether anyone is taking, freeing or adding hugepages.
-class PoolWatch {
-public:
-    /// Reads the pools; true if they have not changed for `limit`.
-    bool stalled(std::chrono::seconds limit = PoolLock::patience);
-    [[nodiscard]] const std::map<std::uint64_t, Pool>& pools() const { return pools_; }
-
-private:
-    std::map<std::uint64_t, Pool> pools_;
-    std::chrono::steady_clock::time_point changed_ = std::chrono::steady_clock::now();
 };
 
 } // namespace prealloc

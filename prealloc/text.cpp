@@ -90,6 +90,17 @@ std::string shell_word(std::string_view text) {
     return word;
 }
 
+std::string shell_quoted(std::string_view text) {
+    if (!text.empty() && shell_word(text) == text) {
+        return std::string(text);
+    }
+    std::string word = "'";
+    for (const char letter : text) {
+        word += letter == '\'' ? std::string(R"('\'')") : std::string(1, letter);
+    }
+    return word + "'";
+}
+
 std::string_view base_name(std::string_view path) {
     return path.substr(path.rfind('/') + 1);
 }

@@ -36,6 +36,9 @@ namespace prealloc {
 /// `text` as one word of a shell's command. It has no quotes of its own, so a message may add them.
 [[nodiscard]] std::string shell_word(std::string_view text);
 
+/// The same in single quotes, if it needs any.
+[[nodiscard]] std::string shell_quoted(std::string_view text);
+
 [[nodiscard]] std::string_view base_name(std::string_view path);
 [[nodiscard]] std::string parent_directory(std::string_view path);
 

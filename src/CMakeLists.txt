@@ -1,44 +1,47 @@
-# One library per directory, so that the linker keeps the dependencies pointing one way.
-function(add_layer name)
-  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp */${name}/*.cpp)
+# One library per folder, each linking only those above it, so that no two depend on each other.
+function(add_layer folder)
+  string(REPLACE / - name ${folder})
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
   add_library(${name} STATIC ${sources})
   target_include_directories(${name} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${name} PUBLIC fmt::fmt ${ARGN})
 endfunction()
 
+function(add_program name folder)
+  add_executable(${name} ${folder}/main.cpp)
+  target_link_libraries(${name} PRIVATE ${ARGN})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endfunction()
+
 add_layer(qemu prealloc nlohmann_json::nlohmann_json)
+add_layer(output qemu)
+add_layer(record output)
 add_layer(plan qemu)
-add_layer(status qemu)
-add_layer(service plan)
-add_layer(launch service status)
-add_layer(libvirt launch)
-add_layer(gateway libvirt ${LIBVIRT_LIBRARY} LibXml2::LibXml2)
-add_layer(server libvirt ${SYSTEMD_LIBRARY})
-# In a unity build, GCC warns falsely about every lambda in a coroutine.
-target_compile_options(server PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
-add_layer(doctor config libvirt)
-add_layer(bench launch)
-add_layer(steal status)
-add_layer(config plan tomlplusplus::tomlplusplus)
-add_layer(history launch)
-add_layer(report config doctor bench history)
-add_layer(cli report steal CLI11::CLI11)
-
-add_executable(qemu-prealloc cli/main.cpp)
+add_layer(warm plan)
+add_layer(config warm output tomlplusplus::tomlplusplus CLI11::CLI11)
+add_layer(launch config record)
+add_program(qemu-prealloc launch launch)
 target_compile_definitions(qemu-prealloc PRIVATE QEMU_PREALLOC_VERSION="${PROJECT_VERSION}")
-target_link_libraries(qemu-prealloc PRIVATE cli)
-set_target_properties(qemu-prealloc PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-
-# Whatever links libsystemd is a program of its own, so that a launch does not load it.
-add_executable(qemu-prealloc-service service/server/main.cpp)
-target_link_libraries(qemu-prealloc-service PRIVATE server cli)
-set_target_properties(qemu-prealloc-service PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-# So is whatever links libvirt.
-add_executable(qemu-prealloc-libvirt libvirt/gateway/main.cpp)
-target_link_libraries(qemu-prealloc-libvirt PRIVATE gateway)
-set_target_properties(qemu-prealloc-libvirt PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-add_dependencies(qemu-prealloc qemu-prealloc-service qemu-prealloc-libvirt)
 file(RELATIVE_PATH own_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBEXECDIR}/qemu-prealloc)
-set_source_files_properties(launch/program.cpp libvirt/wrapper.cpp PROPERTIES
-                            COMPILE_DEFINITIONS OWN_PROGRAMS="${own_programs}")
+target_compile_definitions(launch PRIVATE OWN_PROGRAMS="${own_programs}")
+
+# A launch loads nothing of what follows.
+add_layer(libvirt launch ${LIBVIRT_LIBRARY} LibXml2::LibXml2)
+add_layer(service libvirt ${SYSTEMD_LIBRARY})
+# In a unity build, GCC warns falsely about every lambda in a coroutine.
+target_compile_options(service PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+add_program(qemu-prealloc-service service service)
+
+add_layer(ctl/domains libvirt)
+add_layer(ctl/history launch ${SYSTEMD_LIBRARY})
+add_layer(ctl/status ctl-history libvirt)
+add_layer(ctl/plan ctl-domains ctl-status)
+add_layer(ctl/bench ctl-domains ctl-status)
+add_layer(ctl/enable ctl-domains)
+add_layer(ctl/warm ctl-domains service)
+add_layer(ctl/doctor libvirt)
+add_layer(ctl/govern config)
+add_program(qemu-prealloc-ctl ctl ctl-plan ctl-bench ctl-enable ctl-warm ctl-doctor ctl-govern)
+
+add_dependencies(qemu-prealloc qemu-prealloc-service qemu-prealloc-ctl)

@@ -76,7 +76,7 @@ const Options<Choices>& launch_options() {
          [](Choices& to, Text text) { to.settings.handover = !parse_switch(text); }},
         {{"report", "FILE", "write the plan, timings and placement as JSON"},
          [](Choices& to, Text text) { to.report = text; }},
-        {{"socket", "none|PATH", "the service's socket", service::default_socket},
+        {{"socket", "none|PATH", "the service's socket", warm::default_socket},
          [](Choices& to, Text text) { to.socket = text == "none" ? "" : text; }},
         {{"quiet", "", "print no progress and no summary", "", 'q'},
          [](Choices& to, Text text) {

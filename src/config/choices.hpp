@@ -2,7 +2,7 @@
 
 #include "config/options.hpp"
 #include "plan/settings.hpp"
-#include "service/protocol.hpp"
+#include "warm/protocol.hpp"
 
 namespace config {
 
@@ -10,7 +10,7 @@ namespace config {
 struct Choices {
     plan::Settings settings;
     bool enabled = true;
-    std::string socket = service::default_socket; ///< empty to do without the service
+    std::string socket = warm::default_socket; ///< empty to do without the service
     std::string report;
     bool quiet = false;
     bool verbose = false;

@@ -9,8 +9,6 @@
 namespace config {
 namespace {
 
-using steal::GovernorSettings;
-
 void set_cgroups(GovernorSettings& settings, const std::string& text) {
     settings.cgroups.clear();
     for (auto name : prealloc::split(text, ",")) {

@@ -89,8 +89,8 @@ void parse_configuration(const std::string& text, Configuration& configuration) 
     }
     if (const auto line = too_deep_at(text)) {
         configuration.note_mistake(
-            *line, fmt::format("this is nested deeper than the limit of {} dotted parts or "
-                               "brackets; no setting needs more than three",
+            *line, fmt::format("this is nested deeper than the limit of {} dotted parts; "
+                               "no setting needs more than three",
                                toml_depth_limit));
         salvage(text, configuration);
         return;

@@ -4,8 +4,8 @@
 
 namespace config {
 
-const Options<service::Settings>& service_options() {
-    using Settings = service::Settings;
+const Options<ServiceSettings>& service_options() {
+    using Settings = ServiceSettings;
     using Text = const std::string&;
     static const Options<Settings> options{
         {{"group", "NAME", "let this group's members launch, warm and drain"},

@@ -28,33 +28,26 @@ std::size_t end_of_string(std::string_view text, std::size_t start) {
     return text.size();
 }
 
-bool means_true_or_false(std::string word) {
-    std::transform(word.begin(), word.end(), word.begin(),
-                   [](unsigned char letter) { return std::tolower(letter); });
-    return prealloc::contains(" true false yes no on off ", " " + word + " ");
+bool means_true_or_false(const std::string& word) {
+    return prealloc::contains(" true false yes no on off ", " " + prealloc::lower_case(word) + " ");
 }
 
 } // namespace
 
 std::optional<std::size_t> too_deep_at(std::string_view text) {
     int parts = 1;
-    int brackets = 0;
     for (std::size_t at = 0; at < text.size(); ++at) {
         const char letter = text[at];
         if (letter == '#') {
             at = std::min(text.find('\n', at), text.size()) - 1;
         } else if (letter == '"' || letter == '\'') {
             at = end_of_string(text, at);
-        } else if (letter == '[' || letter == '{') {
-            ++brackets;
-        } else if (letter == ']' || letter == '}') {
-            brackets = std::max(brackets - 1, 0);
         } else if (letter == '.') {
             ++parts;
         } else if (letter == '\n' || letter == '=' || letter == ',') {
             parts = 1;
         }
-        if (std::max(parts, brackets) > toml_depth_limit) {
+        if (parts > toml_depth_limit) {
             return 1 + std::count(text.begin(), text.begin() + at, '\n');
         }
     }

@@ -8,8 +8,7 @@
 // What must be known about a TOML text before it is parsed, or after the parser has refused it.
 namespace config {
 
-/// The most parts in a dotted key, and the most brackets within each other. The parser recurses
-/// for each, and no setting needs more than three.
+/// The most parts in a dotted key. toml++ recurses for each, and limits only brackets by itself.
 inline constexpr int toml_depth_limit = 16;
 
 /// The first line that goes over `toml_depth_limit`.

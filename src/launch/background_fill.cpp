@@ -17,7 +17,7 @@ std::uint64_t page_size_of(const plan::BackendPlan& item, const plan::Plan& plan
 }
 
 void describe(const std::vector<Target>& targets, const plan::Plan& plan,
-              status::FillRecord& record) {
+              record::FillRecord& record) {
     record.addresses.clear();
     record.planned.clear();
     record.total_bytes = 0;
@@ -45,8 +45,8 @@ BackgroundFill::BackgroundFill(Outcome& outcome, Inheritance& inheritance)
     holder_entry_ = std::move(entry.for_helper);
     inheritance.held.push_back(std::move(entry.for_guest));
     record_file_ =
-        status::open_as_filler(inheritance.held.emplace_back(status::create_fill_record()).get());
-    status::write_fill_record(record_file_.get(), record_);
+        record::open_as_filler(inheritance.held.emplace_back(record::create_fill_record()).get());
+    record::write_fill_record(record_file_.get(), record_);
 }
 
 std::vector<int> BackgroundFill::descriptors() const {
@@ -56,7 +56,7 @@ std::vector<int> BackgroundFill::descriptors() const {
 void BackgroundFill::aim_at(std::vector<Target> targets) {
     targets_ = std::move(targets);
     describe(targets_, outcome_.plan, record_);
-    status::write_fill_record(record_file_.get(), record_);
+    record::write_fill_record(record_file_.get(), record_);
 }
 
 void BackgroundFill::publish_owed(const prealloc::FillProgress& progress, const QemuProcess& qemu) {
@@ -128,7 +128,7 @@ void BackgroundFill::run(const QemuProcess& qemu, qemu::Monitor& monitor,
 }
 
 void BackgroundFill::finish() {
-    status::write_fill_record(record_file_.get(), record_);
+    record::write_fill_record(record_file_.get(), record_);
 }
 
 } // namespace launch

@@ -32,7 +32,7 @@ private:
     bool drop_unplugged(qemu::Monitor& monitor);
 
     Outcome& outcome_;
-    status::FillRecord& record_;
+    record::FillRecord& record_;
     std::vector<Target> targets_;
     prealloc::PoolCounts owed_pages_;
     prealloc::Descriptor record_file_;

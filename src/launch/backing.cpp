@@ -70,9 +70,9 @@ void fill_backings(std::vector<Backing>& backings, const prealloc::Crews& crews,
     }
 }
 
-service::Order order_for(const plan::Plan& plan, const qemu::Guest& guest,
-                         const plan::Settings& settings) {
-    service::Order order{
+warm::Order order_for(const plan::Plan& plan, const qemu::Guest& guest,
+                      const plan::Settings& settings) {
+    warm::Order order{
         guest.name,      {}, plan.left_to_qemu, {}, plan.pins.dedicated, settings.fill_cpus,
         settings.threads};
     order.qemu_words = guest.line.argv.size();

@@ -2,7 +2,7 @@
 
 #include "plan/plan.hpp"
 #include "prealloc/descriptor.hpp"
-#include "service/protocol.hpp"
+#include "warm/protocol.hpp"
 
 namespace launch {
 
@@ -23,8 +23,8 @@ void fill_backings(std::vector<Backing>& backings, const prealloc::Crews& crews,
                    const prealloc::ProgressSink& progress);
 
 /// What to ask of the service: the files that it supplies, and room for all other pages.
-[[nodiscard]] service::Order order_for(const plan::Plan& plan, const qemu::Guest& guest,
-                                       const plan::Settings& settings);
+[[nodiscard]] warm::Order order_for(const plan::Plan& plan, const qemu::Guest& guest,
+                                    const plan::Settings& settings);
 
 /// Names a full file, as QEMU would have.
 void complete_backing(const Backing& backing);

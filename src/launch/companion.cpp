@@ -13,7 +13,7 @@
 #include "prealloc/affinity.hpp"
 #include "prealloc/byte_locks.hpp"
 #include "prealloc/progress_deadline.hpp"
-#include "status/running_guest.hpp"
+#include "qemu/processes.hpp"
 
 #include <fcntl.h>
 #include <termios.h>
@@ -146,7 +146,7 @@ private:
             outcome.background.reset();
         }
         if (is_untold) {
-            observer.concluded(outcome);
+            reporter.concluded(outcome);
         }
         return !has_ended;
     }
@@ -174,14 +174,14 @@ private:
         auto filling = std::async(std::launch::async, [&] {
             fill_in_place(targets, qemu, facts_.host, outcome, [&](const auto& progress) {
                 lock.show_progress(done_bytes(progress));
-                observer.progress(progress);
+                reporter.progress(progress);
                 return may_go_on.load();
             });
         });
         // A worker in mid-touch would keep the pages past QEMU's end.
         const auto stop_workers = [&] {
             may_go_on = false;
-            filling.wait_for(1s);
+            filling.wait_for(1s); // unless a terminal holds up its progress bar
         };
         for (bool has_ended = false; !has_ended;) {
             has_ended = filling.wait_for(30ms) == std::future_status::ready;
@@ -197,7 +197,7 @@ private:
             plan_.problems.push_back({Kind::fill_failed, {error.what()}});
         }
         outcome.phases.end("fill");
-        tell(&Observer::concluded);
+        tell(&Reporter::concluded);
         if (!plan_.problems.empty()) {
             hold.kill();
             give_up();
@@ -258,7 +258,7 @@ private:
             behind_->run(qemu, monitor_, facts_.host, pin);
             outcome.background->milliseconds =
                 std::chrono::duration<double, std::milli>(Clock::now() - start).count();
-            tell(&Observer::filled_behind);
+            tell(&Reporter::filled_behind);
             behind_->finish();
             if (!plan_.checks_libvirts_pins) {
                 silence_standard_streams();
@@ -275,9 +275,9 @@ private:
     bool has_failed_to_start(int script) {
         while (!monitor_.has_answered()) {
             if (wait_readable(script, 20ms)) {
-                std::this_thread::sleep_for(100ms);
-                if (std::ranges::count(status::find_qemu_processes({}), inputs.guest.name,
-                                       &status::QemuProcess::name) == 0) {
+                std::this_thread::sleep_for(100ms); // for a QEMU that it has only just started
+                if (std::ranges::count(qemu::find_processes({}), inputs.guest.name,
+                                       &qemu::Process::name) == 0) {
                     return true;
                 }
             }
@@ -290,7 +290,7 @@ private:
         if (plan_.checks_libvirts_pins) {
             for (const auto& notice :
                  plan::away_from_vcpus(host, plan::nodes_of_unbound_ram(host, plan_), cpus)) {
-                observer.warn(notice);
+                reporter.warn(notice);
             }
         }
     }
@@ -308,9 +308,9 @@ private:
     }
 
     /// The log may be a pipe that nobody reads any more.
-    void tell(void (Observer::*what)(const Outcome&)) const {
+    void tell(void (Reporter::*what)(const Outcome&)) const {
         std::packaged_task<void()> telling(
-            [what, told = outcome, &to = observer] { (to.*what)(told); });
+            [what, told = outcome, &to = reporter] { (to.*what)(told); });
         const auto told = telling.get_future();
         std::thread(std::move(telling)).detach();
         told.wait_for(2s);
@@ -338,12 +338,8 @@ private:
 void start_companion(const Errand& errand, Inheritance& inheritance) {
     const plan::Plan& plan = errand.outcome.plan;
     std::optional<BackgroundFill> behind;
-    try {
-        if (plan.fills_in_background()) {
-            behind.emplace(errand.outcome, inheritance);
-        }
-    } catch (const prealloc::Error& error) {
-        throw CannotFillBehind(error.what());
+    if (plan.fills_in_background()) {
+        behind.emplace(errand.outcome, inheritance);
     }
     auto monitor = make_socket_pair();
     qemu::ask_for_senders(monitor.first.get());
@@ -358,7 +354,7 @@ void start_companion(const Errand& errand, Inheritance& inheritance) {
     kept.push_back(lifeline.read_end.get());
     kept.insert(kept.end(),
                 {monitor.first.get(), log.get(), traces ? handshake.companions_end() : -1,
-                 traces ? errand.observer.open_report(plan) : -1,
+                 traces ? errand.reporter.open_report(plan) : -1,
                  plan.pins_vcpus() && errand.claims != nullptr ? errand.claims->descriptor() : -1});
     std::ranges::copy(behind ? behind->descriptors() : std::vector<int>{},
                       std::back_inserter(kept));

@@ -7,7 +7,7 @@
 #include "launch/backing.hpp"
 #include "plan/steps.hpp"
 #include "prealloc/error.hpp"
-#include "status/running_guest.hpp"
+#include "qemu/processes.hpp"
 
 #include <algorithm>
 
@@ -95,7 +95,7 @@ void recount_ordinary_pages(const std::vector<Target>& targets, const QemuProces
                             [](const Target& each) { return each.item->page_size != 0; })) {
         return;
     }
-    const auto mappings = status::read_mappings({}, qemu.directory());
+    const auto mappings = qemu::read_mappings({}, qemu.directory());
     for (const auto& [item, address] : targets) {
         const auto placed = outcome.placement.find(item->backend.id);
         if (placed != outcome.placement.end() && mappings.contains(address)) {

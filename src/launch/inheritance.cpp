@@ -44,15 +44,22 @@ void leave_open(Inheritance& inheritance) {
 void become(const std::string& program, const qemu::Argv& argv, Inheritance inheritance,
             const ProcessState& state) {
     const auto arguments = exec_array(argv);
-    leave_open(inheritance);
-    state.restore();
-    ::execvp(program.c_str(), arguments.data());
-    if (!inheritance.tracer || (errno != EPERM && errno != EACCES)) {
+    try {
+        leave_open(inheritance);
+        state.restore();
+        ::execvp(program.c_str(), arguments.data());
+        if (inheritance.tracer && (errno == EPERM || errno == EACCES)) {
+            throw prealloc::Error("a security policy forbids tracing QEMU");
+        }
         refuse_program(program, errno);
-    }
-    dismiss_tracer(inheritance.tracer.get());
-    for (const auto& [number, file] : inheritance.numbered) {
-        ::fcntl(number, F_SETFD, FD_CLOEXEC); // another of our objects may own that number
+    } catch (const prealloc::Error&) {
+        if (inheritance.tracer) {
+            dismiss_tracer(inheritance.tracer.get());
+        }
+        for (const auto& [number, file] : inheritance.numbered) {
+            ::fcntl(number, F_SETFD, FD_CLOEXEC); // another of our objects may own that number
+        }
+        throw;
     }
 }
 

@@ -17,9 +17,9 @@ struct Inheritance {
     }
 };
 
-/// Becomes `program`, or throws a `Refusal`. It returns only if a security policy forbids that
-/// while we are traced; the companion has then let go, and nothing of `inheritance` is left.
-void become(const std::string& program, const qemu::Argv& argv, Inheritance inheritance,
-            const ProcessState& state);
+/// Becomes `program`. Throws a `Refusal` if that cannot be run at all, and `prealloc::Error` if it
+/// cannot be run so; the companion has then let go, and nothing of `inheritance` is left.
+[[noreturn]] void become(const std::string& program, const qemu::Argv& argv,
+                         Inheritance inheritance, const ProcessState& state);
 
 } // namespace launch

@@ -1,3 +1,5 @@
+// A launch has two ways to `exec`: with its plan carried out, or else with QEMU's own line.
+
 #include "launch/launch.hpp"
 
 #include "launch/reading.hpp"
@@ -12,19 +14,15 @@
 namespace launch {
 namespace {
 
-/// Passes the request's guest to `work`. If there is none to work on, returns why.
-template <typename Work>
-std::optional<std::string> with_guest(const Request& request, const Work& work) {
+/// Throws `Unchanged` if there is no guest to work on.
+qemu::Guest guest_of(const Request& request) {
     if (!request.why_disabled.empty()) {
-        return request.why_disabled;
+        throw Unchanged(request.why_disabled);
     }
     try {
-        work(read_guest(request.argv));
-        return std::nullopt;
+        return read_guest(request.argv);
     } catch (const qemu::Unreadable& error) {
-        return std::string("cannot read its command line: ") + error.what();
-    } catch (const HiddenHost& error) {
-        return error.what();
+        throw Unchanged(std::string("cannot read its command line: ") + error.what());
     }
 }
 
@@ -36,80 +34,80 @@ plan::Plan fallback_plan(const Request& request, const std::string& why) {
     return plan;
 }
 
-Inheritance fall_back(const Request& request, const std::string& why, ServiceSession& service,
-                      Observer& observer, Outcome& outcome) {
-    outcome = {fallback_plan(request, why), outcome.phases};
+[[noreturn]] void start_as_planned(const Request& request, const ProcessState& state,
+                                   ServiceSession& service, Reporter& reporter, Outcome& outcome) {
+    const qemu::Guest guest = guest_of(request);
+    require_harmless_filter(guest, request.settings);
+    const plan::Settings settings = is_cpr_exec() ? request.settings.only_pins() : request.settings;
+    Inheritance inheritance =
+        Launch(guest, settings, request.program, service, reporter, outcome).run();
+    service.client.let_go();
+    const plan::Notices& problems = outcome.plan.problems;
+    if (is_cpr_exec() && !problems.empty()) { // a refusal would end a running guest
+        throw Unchanged(problems.back().line());
+    }
+    reporter.settled(outcome);
+    if (!problems.empty()) {
+        throw Refusal(problems.back().line());
+    }
+    become(request.program, outcome.plan.argv, std::move(inheritance), state);
+}
+
+[[noreturn]] void start_unchanged(const Request& request, const ProcessState& state,
+                                  ServiceSession& service, Reporter& reporter, Outcome outcome) {
     Inheritance inheritance;
     try {
         service.client.let_go();
-        inheritance.hold(is_cpr_exec() ? std::vector<prealloc::Descriptor>{}
-                                       : make_room_for(request.argv, service, observer));
+        if (!is_cpr_exec()) {
+            inheritance.hold(make_room_for(request.argv, service, reporter));
+        }
         if (service.failure) {
-            outcome.plan.warnings.push_back(
-                {plan::Kind::stock_in_the_way, {service.failure->what()}});
+            throw prealloc::Error(*service.failure);
         }
     } catch (const std::exception& error) {
         outcome.plan.warnings.push_back({plan::Kind::stock_in_the_way, {error.what()}});
     }
-    return inheritance;
+    reporter.settled(outcome);
+    become(request.program, request.argv, std::move(inheritance), state);
 }
 
-Inheritance prepare(const Request& request, Observer& observer, Outcome& outcome) {
+} // namespace
+
+void run(const Request& request, const ProcessState& state, Reporter& reporter) {
+    if (qemu::is_query(request.argv)) {
+        become(request.program, request.argv, {}, state);
+    }
     ServiceSession service(request.socket);
-    Inheritance inheritance;
-    std::optional<std::string> why_unchanged;
+    Outcome outcome;
+    std::string why;
     try {
-        why_unchanged = with_guest(request, [&](const qemu::Guest& guest) {
-            require_harmless_filter(guest, request.settings);
-            const plan::Settings settings =
-                is_cpr_exec() ? request.settings.only_pins() : request.settings;
-            inheritance =
-                Launch(guest, settings, request.program, service, observer, outcome).run();
-        });
-        if (is_cpr_exec() && !outcome.plan.problems.empty()) {
-            why_unchanged = outcome.plan.problems.back().line();
-        }
+        start_as_planned(request, state, service, reporter, outcome);
+    } catch (const Refusal&) {
+        throw;
     } catch (const prealloc::Error& error) {
-        why_unchanged = error.what();
+        why = error.what();
     } catch (const std::exception& error) {
         // No fault of ours may stop a guest, but a test must see it.
         if (std::getenv("QEMU_PREALLOC_STRICT") != nullptr) {
             throw Refusal(std::string("internal error: ") + error.what());
         }
-        why_unchanged = error.what();
+        why = error.what();
     }
-    return why_unchanged ? fall_back(request, *why_unchanged, service, observer, outcome)
-                         : std::move(inheritance);
-}
-
-} // namespace
-
-void run(const Request& request, const ProcessState& state, Observer& observer) {
-    if (!qemu::is_query(request.argv)) {
-        Outcome outcome;
-        Inheritance inheritance = prepare(request, observer, outcome);
-        observer.settled(outcome);
-        if (!outcome.plan.problems.empty()) {
-            throw Refusal(outcome.plan.problems.back().line());
-        }
-        become(request.program, outcome.plan.argv, std::move(inheritance), state);
-        observer.settled(
-            {fallback_plan(request, "a security policy forbids tracing QEMU"), outcome.phases});
-    }
-    become(request.program, request.argv, {}, state);
-    std::terminate(); // it returns only to a launcher that was traced
+    start_unchanged(request, state, service, reporter,
+                    {fallback_plan(request, why), outcome.phases});
 }
 
 plan::Plan preview(const Request& request, const prealloc::Sysroot& root) {
     if (qemu::is_query(request.argv)) {
         return plan::unchanged_plan(request.argv, "it runs no guest");
     }
-    plan::Plan plan;
-    ServiceSession service(request.socket);
-    const auto why_unchanged = with_guest(request, [&](const qemu::Guest& guest) {
-        plan = Planner(guest, request.settings, request.program, &service, root).make_plan();
-    });
-    return why_unchanged ? fallback_plan(request, *why_unchanged) : plan;
+    try {
+        ServiceSession service(request.socket);
+        return Planner(guest_of(request), request.settings, request.program, &service, root)
+            .make_plan();
+    } catch (const Unchanged& why) {
+        return fallback_plan(request, why.what());
+    }
 }
 
 } // namespace launch

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "launch/outcome.hpp"
 #include "launch/process_state.hpp"
+#include "launch/reporter.hpp"
 
 namespace launch {
 
@@ -14,7 +14,7 @@ struct Request {
 };
 
 /// Prepares the guest's memory and becomes QEMU. Throws a `Refusal` if QEMU is not started.
-[[noreturn]] void run(const Request& request, const ProcessState& state, Observer& observer);
+[[noreturn]] void run(const Request& request, const ProcessState& state, Reporter& reporter);
 
 /// The plan that `run` would start from. It changes nothing.
 [[nodiscard]] plan::Plan preview(const Request& request, const prealloc::Sysroot& root);

@@ -4,7 +4,7 @@
 #include "launch/qemu_process.hpp"
 #include "prealloc/progress_deadline.hpp"
 #include "prealloc/text.hpp"
-#include "status/running_guest.hpp"
+#include "qemu/processes.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -40,7 +40,7 @@ plan::QemuDemand pages_of_process(const std::string& process, const plan::QemuDe
 
 /// Under -daemonize, the work is done by a grandchild with the same command line.
 pid_t worker_of(pid_t parent, const qemu::Argv& argv) {
-    for (const auto& process : status::find_qemu_processes({})) {
+    for (const auto& process : qemu::find_processes({})) {
         const auto status =
             prealloc::Sysroot().text_or_empty(fmt::format("/proc/{}/status", process.pid));
         if (process.argv == argv && process.pid != parent &&
@@ -82,7 +82,7 @@ void hold_lock_for_qemu(prealloc::PoolLock& lock, const plan::QemuDemand& demand
     kept.push_back(ended.get());
     run_detached(companion_name, kept, [&] {
         pid_t worker = launcher;
-        prealloc::ProgressDeadline idle(1s);
+        prealloc::ProgressDeadline idle(1s); // a search of /proc is not worth it for a quick start
         wait_for_qemus_pages(lock, demand, [&] {
             if (daemonizes && worker == launcher && idle.has_passed(0)) {
                 worker = worker_of(launcher, argv);

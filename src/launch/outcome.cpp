@@ -1,8 +1,22 @@
 #include "launch/outcome.hpp"
 
+#include "output/text.hpp"
+
 #include <algorithm>
 
 namespace launch {
+
+int exit_status_of(const std::function<int()>& work) {
+    try {
+        return work();
+    } catch (const Refusal& refusal) {
+        output::say(refusal.what());
+        return refusal.status();
+    } catch (const std::exception& error) {
+        output::say(error.what());
+        return status_refused;
+    }
+}
 
 void Phases::end(const std::string& phase) {
     const auto now = std::chrono::steady_clock::now();

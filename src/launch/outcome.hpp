@@ -1,7 +1,8 @@
 #pragma once
 
 #include "plan/plan.hpp"
-#include "status/fill_record.hpp"
+#include "prealloc/error.hpp"
+#include "record/fill_record.hpp"
 
 #include <stdexcept>
 
@@ -21,6 +22,15 @@ public:
 private:
     int status_;
 };
+
+/// No plan can be made, so QEMU gets its own line. The message says why.
+class Unchanged : public prealloc::Error {
+public:
+    using Error::Error;
+};
+
+/// What `work` returns; or, once its error is printed, the status for that.
+[[nodiscard]] int exit_status_of(const std::function<int()>& work);
 
 /// How long each phase of a launch took, in order of first appearance.
 class Phases {
@@ -43,31 +53,7 @@ struct Outcome {
     std::map<std::string, prealloc::PageCounts> placement = {};
     /// What was zeroed beforehand, if the service supplied any file.
     std::optional<std::uint64_t> warm_bytes = {};
-    std::optional<status::FillRecord> background = {};
-};
-
-/// Whoever tells the operator. Nothing in `launch` prints.
-class Observer {
-public:
-    Observer() = default;
-    Observer(const Observer&) = delete;
-    Observer& operator=(const Observer&) = delete;
-    virtual ~Observer() = default;
-
-    /// When a fill starts, and then ten times a second or more.
-    virtual void progress(const prealloc::FillProgress& progress) = 0;
-    /// What cannot wait for the outcome, or comes after it.
-    virtual void warn(const plan::Notice& notice) = 0;
-
-    /// Before QEMU starts or the plan's problems are refused.
-    virtual void settled(const Outcome& outcome) = 0;
-
-    /// Before the companion is started. Returns a descriptor that it must keep, or -1.
-    virtual int open_report(const plan::Plan& plan) = 0;
-    /// In the companion, before it lets a held QEMU go on, or ends it for the plan's problem.
-    virtual void concluded(const Outcome& outcome) = 0;
-    /// In the companion, when a background fill has ended.
-    virtual void filled_behind(const Outcome& outcome) = 0;
+    std::optional<record::FillRecord> background = {};
 };
 
 } // namespace launch

@@ -45,4 +45,22 @@ void wait_for_returning_pages() {
     }
 }
 
+bool have_come_free(const prealloc::PoolCounts& pages) {
+    const auto are_free = [&] {
+        auto pools = prealloc::read_pools({});
+        return std::ranges::all_of(pages, [&](const auto& wanted) {
+            prealloc::Pool& pool = pools[wanted.first.page_size];
+            pool.reserved += wanted.second;
+            return pool.on(wanted.first.node).free >= wanted.second && pool.free() >= pool.reserved;
+        });
+    };
+    for (prealloc::ProgressDeadline freeing(time_to_die); !are_free();) {
+        if (freeing.has_passed(prealloc::unreserved_bytes())) {
+            return false;
+        }
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    return true;
+}
+
 } // namespace launch

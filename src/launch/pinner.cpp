@@ -56,18 +56,15 @@ void Pinner::release(const IdSet& cpus) {
 
 plan::Pins Pinner::choose_and_claim(const std::vector<plan::PinRequest>& requests,
                                     const IdSet& own) {
-    constexpr int attempts = 100; // each lost one is another guest's gain
-    for (int attempt = 0; attempt < attempts; ++attempt) {
-        plan::Pins pins = plan::choose_pins(plan_.pin_rules, requests, host_, taken(), own);
-        if (claims_ == nullptr || claims_->held() == pins.dedicated ||
-            claims_->try_hold(pins.dedicated)) {
-            for (const auto& problem : pins.problems) {
-                complain(problem.line());
-            }
-            return pins;
-        }
+    const prealloc::CpuClaims::Turn turn(claims_);
+    plan::Pins pins = plan::choose_pins(plan_.pin_rules, requests, host_, taken(), own);
+    if (claims_ != nullptr && !claims_->try_hold(pins.dedicated)) {
+        throw prealloc::Error("cannot claim CPUs: another process has taken them out of turn");
     }
-    throw prealloc::Error("cannot claim CPUs: other guests keep taking them");
+    for (const auto& problem : pins.problems) {
+        complain(problem.line());
+    }
+    return pins;
 }
 
 void Pinner::pin_all(const std::vector<qemu::VcpuThread>& threads) {

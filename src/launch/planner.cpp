@@ -8,9 +8,10 @@
 #include "launch/restrictions.hpp"
 #include "launch/tracing.hpp"
 #include "plan/headroom.hpp"
+#include "plan/steps.hpp"
 #include "prealloc/affinity.hpp"
 #include "prealloc/text.hpp"
-#include "status/running_guest.hpp"
+#include "qemu/processes.hpp"
 
 #include <algorithm>
 #include <filesystem>
@@ -38,8 +39,8 @@ IdSet node_of(const prealloc::Sysroot& root, const qemu::HostDevice& device) {
 
 std::map<int, std::uint64_t> promised_bytes(const prealloc::Sysroot& root) {
     std::map<int, std::uint64_t> bytes;
-    for (const auto& process : status::find_qemu_processes(root)) {
-        const auto guest = status::described_guest(root, process).value_or(qemu::Guest{});
+    for (const auto& process : qemu::find_processes(root)) {
+        const auto guest = qemu::described_guest(root, process).value_or(qemu::Guest{});
         for (const qemu::Backend& backend : guest.backends) {
             const bool is_ordinary = backend.type != qemu::Backend::Type::file && !backend.hugetlb;
             for (const int node : is_ordinary ? backend.policy.nodes : IdSet{}) {
@@ -63,38 +64,7 @@ void confine_as_libvirt_will(const plan::DomainLimits& domain, prealloc::Host& h
 Planner::Planner(const qemu::Guest& guest, const plan::Settings& settings, std::string program,
                  ServiceSession* service, prealloc::Sysroot root)
     : guest_(guest), settings_(settings), program_(std::move(program)), root_(std::move(root)) {
-    facts_.host = prealloc::read_host(root_);
-    facts_.base_page_size = prealloc::read_base_page_size(root_);
-    if (settings.domain) {
-        confine_as_libvirt_will(*settings.domain, facts_.host);
-    } else {
-        facts_.restrictions = read_restrictions(root_, facts_.host, guest, settings);
-    }
-    facts_.restrictions.runs_a_script = root_.is_live() && is_script(program_);
-    facts_.is_running = root_.is_live() && is_cpr_exec();
-    if (facts_.is_running) {
-        claims_ = prealloc::CpuClaims::inherited();
-        facts_.adopted_cpus = claims_ ? claims_->held() : IdSet{};
-    }
-    if (settings.pin == plan::PinMode::one_to_one || settings.threads != 0) {
-        facts_.host.cores = prealloc::read_cores(root_, facts_.host.online_cpus);
-    }
-
-    for (const qemu::HostDevice& device : guest.devices.passed_through) {
-        const IdSet nodes = node_of(root_, device);
-        facts_.device_nodes |= nodes;
-        if (device.guest_node && guest.has_node_backends) {
-            facts_.cell_device_nodes[*device.guest_node] |= nodes;
-        }
-    }
-    if (settings.auto_nodes && settings.hugepages == 0 && facts_.host.nodes.size() > 1) {
-        try {
-            facts_.promised_bytes = promised_bytes(root_);
-        } catch (const prealloc::Error&) { // a confined launcher may not look at other guests
-        }
-    }
-    facts_.free_descriptors =
-        free_descriptors(plan::most_descriptors(guest), plan::descriptors_under_load(guest));
+    read_host();
     examine_paths();
     const bool uses_pools =
         !facts_.is_running && plan::may_use_hugepages({guest, facts_, settings});
@@ -108,142 +78,152 @@ Planner::Planner(const qemu::Guest& guest, const plan::Settings& settings, std::
         service_ = service;
     }
     if (root_.is_live() && settings.grow_pool && !settings.domain) {
-        why_cannot_grow_ = why_cannot_grow(facts_.host);
+        why_we_cannot_grow_ = why_cannot_grow(facts_.host);
     } else if (root_.is_live() && settings.grow_pool && !settings.domain->runs_as_root) {
-        why_cannot_grow_ = "libvirt does not run QEMU as root, and no service is running";
+        why_we_cannot_grow_ = "libvirt does not run QEMU as root, and no service is running";
     }
-    count_pages(service::Count::glance);
+    read_ledger(warm::Count::glance);
+    prospect_ = plan::prospect_of({guest, facts_, settings});
+    if (root_.is_live() && prospect_.may_change_the_line) {
+        probe_surroundings();
+    }
 }
 
-void Planner::foresee_directories() {
-    foresees_directories_ = true;
-    examine_paths();
-    facts_.update_ledger({}, read_owed_pages());
+void Planner::read_host() {
+    facts_.host = prealloc::read_host(root_);
+    facts_.base_page_size = prealloc::read_base_page_size(root_);
+    if (settings_.domain) {
+        confine_as_libvirt_will(*settings_.domain, facts_.host);
+    } else {
+        facts_.restrictions = read_restrictions(root_, facts_.host, guest_, settings_);
+    }
+    facts_.restrictions.runs_a_script = root_.is_live() && is_script(program_);
+    facts_.is_running = root_.is_live() && is_cpr_exec();
+    if (facts_.is_running) {
+        claims_ = prealloc::CpuClaims::inherited();
+        facts_.adopted_cpus = claims_ ? claims_->held() : IdSet{};
+    }
+    if (settings_.pin == plan::PinMode::one_to_one || settings_.threads != 0) {
+        facts_.host.cores = prealloc::read_cores(root_, facts_.host.online_cpus);
+    }
+
+    for (const qemu::HostDevice& device : guest_.devices.passed_through) {
+        const IdSet nodes = node_of(root_, device);
+        facts_.device_nodes |= nodes;
+        if (device.guest_node && guest_.has_node_backends) {
+            facts_.cell_device_nodes[*device.guest_node] |= nodes;
+        }
+    }
+    if (settings_.auto_nodes && settings_.hugepages == 0 && facts_.host.nodes.size() > 1) {
+        try {
+            facts_.promised_bytes = promised_bytes(root_);
+        } catch (const prealloc::Error&) { // a confined launcher may not look at other guests
+        }
+    }
+    facts_.free_descriptors =
+        free_descriptors(plan::most_descriptors(guest_), plan::descriptors_under_load(guest_));
 }
 
-plan::Facts Planner::settled_facts() const {
-    plan::Facts facts = facts_;
-    facts.failed.growth = facts.has_service ? "" : why_cannot_grow_;
-    return facts;
+void Planner::probe_surroundings() {
+    plan::Restrictions& restrictions = facts_.restrictions;
+    if (prospect_.may_pin || facts_.host.nodes.size() > 1) {
+        restrictions.may_set_affinity = prealloc::may_set_affinity();
+    }
+    if (!program_.empty()) {
+        facts_.features = probe_features(program_);
+    }
+    if (!program_.empty() && !settings_.domain) {
+        restrictions.spare_threads = spare_threads(
+            facts_.host.mounts, guest_, plan::threads_worth_counting({guest_, facts_, settings_}));
+    }
+    if (prospect_.may_trace) {
+        read_tracing_limits(program_, guest_, settings_, restrictions);
+    }
+    if (prospect_.may_trace && !settings_.is_forecast &&
+        plan::why_not_in_place({guest_, facts_, settings_}).empty()) {
+        restrictions.why_untraceable = try_tracing();
+        restrictions.has_failed_to_trace = !restrictions.why_untraceable.empty();
+    }
 }
 
-void Planner::refresh() {
+void Planner::count_pages() {
     prealloc::Host& host = facts_.host;
     host.self.limits = prealloc::read_hugetlb_limits(root_, host.mounts, host.page_sizes(), "self");
     examine_paths();
-    count_pages(service::Count::held);
+    read_ledger(warm::Count::held);
 }
 
-void Planner::count_pages(service::Count count) {
+void Planner::read_ledger(warm::Count count) {
     auto answer = service_ != nullptr ? service_->count_stock(count) : std::nullopt;
     // Before the pools, or a page that is filled in between would seem both free and not owed.
     const auto owed = root_.is_live() ? read_owed_pages() : prealloc::PoolCounts{};
-    if (count ==
-        service::Count::held) { // after the stock, so that pages that it frees are not missed
+    if (count == warm::Count::held) { // after the stock, so that pages that it frees are not missed
         facts_.host.pools = prealloc::read_pools(root_);
     }
     facts_.has_service = answer.has_value();
     facts_.may_have_stock = answer || (service_ != nullptr && service_->failure);
-    if (answer && facts_.failed.growth == why_cannot_grow_) { // the service is back
-        facts_.failed.growth.clear();
-    }
+    facts_.restrictions.why_cannot_grow = answer ? "" : why_we_cannot_grow_;
     facts_.update_ledger(
-        answer ? service::summary_of(answer->entries, guest_.name) : plan::StockSummary{}, owed);
+        answer ? warm::summary_of(answer->entries, guest_.name) : plan::StockSummary{}, owed);
+    if (!claims_ && answer) { // ours may be a container's own, which other guests do not see
+        claims_.emplace(std::move(answer->claims));
+    }
+    read_claims();
+}
+
+void Planner::read_claims() {
     try {
-        if (!claims_ && answer) { // ours may be a container's own, which other guests do not see
-            claims_.emplace(std::move(answer->claims));
-        } else if (!claims_ && root_.is_live()) {
+        if (!claims_ && root_.is_live()) {
             claims_.emplace();
         }
         facts_.claimed_cpus = claims_ ? claims_->held_by_others() : IdSet{};
     } catch (const prealloc::Error&) { // whoever needs to claim a CPU will say so
-        claims_.reset();
     }
 }
 
 bool Planner::service_grows() const {
     return facts_.has_service &&
-           (!why_cannot_grow_.empty() || !facts_.restrictions.helpers_die_with.empty());
+           (!why_we_cannot_grow_.empty() || !facts_.restrictions.helpers_die_with.empty());
 }
 
-bool Planner::owed_pages_may_be_stale() const {
-    plan::Facts hopeful = facts_;
-    const auto would_fit_after = [&](const prealloc::PoolCounts& paid) {
-        hopeful.ledger = facts_.ledger.with_less_owed(paid);
-        return plan::make_plan({guest_, hopeful, settings_}).short_pools.empty();
-    };
+bool Planner::has_pages_for(const plan::Facts& facts) const {
+    return plan::make_plan({guest_, facts, settings_}).short_pools.empty();
+}
+
+bool Planner::owed_pages_were_stale() const {
     prealloc::PoolCounts paid;
     for (const auto& [page_size, pool] : facts_.ledger.pools) {
-        for (const auto& [node, pages] : pool.nodes) {
-            paid[{page_size, node}] = pages.owed;
-        }
+        prealloc::add_pages(paid, page_size, pool.by_node(&plan::NodePages::owed));
     }
-    if (!would_fit_after(paid)) {
+    std::erase_if(paid, [](const auto& each) { return each.second == 0; });
+    const auto fits_once_paid = [&] {
+        plan::Facts hopeful = facts_;
+        hopeful.ledger = facts_.ledger.with_less_owed(paid);
+        return has_pages_for(hopeful);
+    };
+    if (paid.empty() || has_pages_for(facts_) || !fits_once_paid()) {
         return false;
     }
-    std::this_thread::sleep_for(std::chrono::milliseconds(120)); // the service reports every 100
+    std::this_thread::sleep_for(std::chrono::milliseconds(100)); // a companion reports every 10
     prealloc::PoolCounts now = read_owed_pages();
     for (auto& [pool, pages] : paid) {
         pages = prealloc::left_after(pages, now[pool]);
     }
-    return would_fit_after(paid);
+    return fits_once_paid();
 }
 
-bool Planner::would_fit_with_any_stock() const {
+bool Planner::may_need_the_service() const {
+    if (service_ == nullptr || !service_->failure || has_pages_for(facts_)) {
+        return false;
+    }
     plan::Facts hopeful = facts_;
     hopeful.ledger = facts_.ledger.with_used_pages_as_stock();
-    hopeful.failed.growth = facts_.failed.growth == why_cannot_grow_ ? "" : facts_.failed.growth;
-    return plan::make_plan({guest_, hopeful, settings_}).short_pools.empty();
+    hopeful.restrictions.why_cannot_grow.clear();
+    return has_pages_for(hopeful);
 }
 
-/// Some facts are costly, so a plan first assumes the best. True if it relies on one that is not
-/// so.
-bool Planner::check_assumptions(const plan::Plan& plan) {
-    if (root_.is_live() && (plan.monitor_fd >= 0 || facts_.host.nodes.size() > 1) &&
-        facts_.restrictions.may_set_affinity && !prealloc::may_set_affinity()) {
-        facts_.restrictions.may_set_affinity = false;
-        return true;
-    }
-    if (!plan.growth.empty() && !facts_.has_service && !why_cannot_grow_.empty()) {
-        facts_.failed.growth = why_cannot_grow_;
-        return true;
-    }
-    if (root_.is_live() && plan.fills_in_place() && !std::exchange(has_probed_tracing_, true)) {
-        read_tracing_limits(program_, guest_, settings_, facts_.restrictions);
-        if (!facts_.restrictions.why_untraceable.empty() ||
-            !facts_.restrictions.why_out_of_reach.empty()) {
-            return true;
-        }
-    }
-    const qemu::Features assumed = facts_.features;
-    if (!program_.empty() && (plan.needs.modern_backends || plan.needs.thread_contexts) &&
-        !std::exchange(has_probed_backends_, true)) {
-        facts_.features = probe_features(program_);
-    }
-    facts_.features.monitor_objects = assumed.monitor_objects;
-    if (!program_.empty() && plan.monitor_fd >= 0 && !std::exchange(has_probed_monitor_, true)) {
-        facts_.features.monitor_objects = has_monitor_objects(program_);
-    }
-    const bool adds_tasks = plan.added_threads > 0 || plan.monitor_fd >= 0 || plan.qemu_takes_pages;
-    const auto wanted =
-        plan::threads_under_load(guest_) + plan::most_helper_tasks + plan.added_threads;
-    auto& spare = facts_.restrictions.spare_threads;
-    if (root_.is_live() && adds_tasks && spare >= wanted && wanted > threads_counted_) {
-        threads_counted_ = wanted;
-        if (const auto counted = spare_threads(facts_.host.mounts, guest_, wanted);
-            counted < wanted) {
-            spare = counted;
-            return true;
-        }
-    }
-    return facts_.features != assumed;
-}
-
-plan::Plan Planner::make_plan() {
-    plan::Plan plan;
-    do {
-        plan = plan::make_plan({guest_, facts_, settings_});
-    } while (check_assumptions(plan));
+plan::Plan Planner::make_plan() const {
+    plan::Plan plan = plan::make_plan({guest_, facts_, settings_});
     if (service_ != nullptr && service_->failure) {
         plan.warnings.push_back({plan::Kind::service_lost, {service_->failure->what()}});
         const bool lacks_pages = !plan.problems.empty() && !plan.short_pools.empty();
@@ -268,7 +248,8 @@ void Planner::examine_paths() {
 prealloc::PathFacts Planner::examine_path(std::string path) const {
     using Kind = prealloc::PathFacts::Kind;
     prealloc::PathFacts facts = prealloc::examine_path(root_, facts_.host, path);
-    const bool foresees = guest_.run_by_libvirt && (foresees_directories_ || settings_.is_forecast);
+    const bool foresees = guest_.run_by_libvirt && settings_.is_forecast;
+    // libvirt makes a domain's directory only when it starts the domain.
     while (foresees && facts.kind != Kind::directory && facts.kind != Kind::file &&
            path.size() > 1) {
         path = prealloc::parent_directory(path);

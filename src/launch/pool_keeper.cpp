@@ -5,7 +5,7 @@
 #include "prealloc/error.hpp"
 #include "prealloc/progress_deadline.hpp"
 #include "prealloc/sizes.hpp"
-#include "service/channel.hpp"
+#include "warm/channel.hpp"
 
 #include <fmt/core.h>
 #include <sys/stat.h>
@@ -87,8 +87,8 @@ void start_keeper(const std::vector<int>& files, const Borrow& borrow) {
 
 void start_keeper(const std::vector<int>& files, const prealloc::PoolCounts& growth) {
     start_keeper(files, [&](prealloc::PoolLoan& loan) {
-        const auto is_abandoned = [&] { return std::ranges::any_of(files, service::is_hung_up); };
-        loan.grow_until(growth, is_abandoned);
+        const auto is_abandoned = [&] { return std::ranges::any_of(files, warm::is_hung_up); };
+        loan.grow(growth, is_abandoned);
         if (is_abandoned()) { // another launch may be counting by now, so repay under the lock
             throw prealloc::Error("the launch was given up");
         }

@@ -81,30 +81,21 @@ bool is_recent_qemu(const std::string& program) {
 }
 
 qemu::Features probe_features(const std::string& program) {
+    // Anything but a QEMU may be a script that starts a guest whatever it is asked.
+    const auto help_on = [&](const std::string& type) {
+        const std::chrono::seconds limit(5); // a QEMU answers in milliseconds
+        return qemu::is_named_like_qemu(program)
+                   ? output_of({program, "-object", type + ",help"}, limit).value_or("")
+                   : "";
+    };
+    const auto& mentions = mentions_in(program);
     if (is_recent_qemu(program)) {
-        return {};
+        return {true, true, mentions.value_or(Mentions{}).monitor_objects};
     }
-    // Anything else may be a script that starts a guest whatever it is asked.
-    if (!qemu::is_named_like_qemu(program)) {
-        return {true, false};
-    }
-    const std::string help =
-        output_of({program, "-object", "memory-backend-ram,help"}, std::chrono::seconds(5))
-            .value_or("");
-    const bool answered = prealloc::contains(help, "host-nodes");
-    return {!answered || prealloc::contains(help, "prealloc-threads"),
-            prealloc::contains(help, context_property)};
-}
-
-bool has_monitor_objects(const std::string& program) {
-    if (const auto mentions = mentions_in(program)) {
-        return mentions->monitor_objects;
-    }
-    return qemu::is_named_like_qemu(program) &&
-           prealloc::contains(
-               output_of({program, "-object", "monitor-qmp,help"}, std::chrono::seconds(5))
-                   .value_or(""),
-               "chardev=");
+    const std::string help = help_on("memory-backend-ram");
+    const bool has_contexts = prealloc::contains(help, context_property);
+    return {!prealloc::contains(help, "host-nodes") || prealloc::contains(help, "prealloc-threads"),
+            has_contexts, has_contexts && prealloc::contains(help_on("monitor-qmp"), "chardev=")};
 }
 
 } // namespace launch

@@ -85,9 +85,8 @@ std::vector<std::string> places_of(const std::string& name) {
 } // namespace
 
 bool is_launcher(const std::string& path) {
-    const char* launcher = std::getenv(launcher_variable); // if it has become this program
     return prealloc::base_name(resolved_path(path)) == "qemu-prealloc" ||
-           is_same_build(own_link, path) || (launcher != nullptr && is_same_build(launcher, path));
+           is_same_build(own_link, path) || is_same_build(launcher_path(), path);
 }
 
 std::string native_qemu_name() {
@@ -97,16 +96,20 @@ std::string native_qemu_name() {
     return "qemu-system-" + (machine == "ppc64le" ? "ppc64" : machine);
 }
 
-std::string own_path() {
-    return resolved_path(own_link);
+std::string launcher_path() {
+    const char* path = std::getenv(launcher_variable);
+    return path != nullptr ? path : "";
+}
+
+std::string own_directory() {
+    return (std::filesystem::path(launcher_path()).parent_path() / OWN_PROGRAMS).lexically_normal();
 }
 
 void become_own_program(const std::string& name, std::vector<std::string> words) {
-    const auto directory = std::filesystem::path(own_path()).parent_path();
-    const std::string beside = directory / name;
-    const std::string installed = (directory / OWN_PROGRAMS / name).lexically_normal();
-    words.insert(words.begin(), ::access(beside.c_str(), F_OK) == 0 ? beside : installed);
-    ::setenv(launcher_variable, own_path().c_str(), 1);
+    ::setenv(launcher_variable, resolved_path(own_link).c_str(), 1);
+    const std::string beside = prealloc::parent_directory(launcher_path()) + "/" + name;
+    words.insert(words.begin(),
+                 ::access(beside.c_str(), F_OK) == 0 ? beside : own_directory() + "/" + name);
     ::execv(words.front().c_str(), exec_array(words).data());
     const int code = errno;
     throw Refusal(fmt::format("cannot run {}: {}; install qemu-prealloc again, whole",

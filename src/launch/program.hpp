@@ -19,8 +19,10 @@ namespace launch {
 /// The name of the QEMU that emulates this host, such as qemu-system-x86_64.
 [[nodiscard]] std::string native_qemu_name();
 
-/// This program's own file.
-[[nodiscard]] std::string own_path();
+/// In one of our other programs, the launcher that has become it; else empty.
+[[nodiscard]] std::string launcher_path();
+/// Where the installation has our other programs, and the wrapper links.
+[[nodiscard]] std::string own_directory();
 
 /// Becomes another of this project's programs, which is beside this one in a build tree and under
 /// libexec in an installation. Throws a `Refusal` if it cannot.

@@ -48,12 +48,12 @@ std::optional<std::uint64_t> spare_in_cgroup(const std::vector<prealloc::Mount>&
     return is_visible ? std::optional(spare) : std::nullopt;
 }
 
-/// True unless the limit would hold even if every task on the host were this user's.
-bool user_limit_may_bind(std::uint64_t wanted) {
+/// What the user's limit would leave if every task on the host were this user's.
+std::uint64_t least_spare_for_user() {
     const std::string load = Sysroot().text_or_empty("/proc/loadavg");
     const auto fields = prealloc::split(load, " /");
     const auto tasks = fields.size() > 4 ? prealloc::parse_number(fields[4]) : std::nullopt;
-    return !tasks || soft_limit(RLIMIT_NPROC) < *tasks + wanted;
+    return tasks ? left_after(soft_limit(RLIMIT_NPROC), *tasks) : 0;
 }
 
 std::uint64_t count_by_trying(std::uint64_t wanted) {
@@ -113,9 +113,9 @@ plan::Restrictions read_restrictions(const Sysroot& root, const prealloc::Host& 
 std::uint64_t spare_threads(const std::vector<prealloc::Mount>& mounts, const qemu::Guest& guest,
                             std::uint64_t wanted) {
     const auto in_cgroup = spare_in_cgroup(mounts);
-    const auto spare =
-        std::min({wanted, in_cgroup.value_or(wanted), spare_in_address_space(guest)});
-    return !in_cgroup || user_limit_may_bind(spare) ? count_by_trying(spare) : spare;
+    const auto most = std::min(in_cgroup.value_or(UINT64_MAX), spare_in_address_space(guest));
+    const auto least = in_cgroup ? std::min(most, least_spare_for_user()) : 0;
+    return least >= std::min(most, wanted) ? least : count_by_trying(std::min(most, wanted));
 }
 
 std::vector<int> free_descriptors(std::size_t wanted, std::uint64_t own_needs) {
@@ -136,7 +136,7 @@ std::vector<int> free_descriptors(std::size_t wanted, std::uint64_t own_needs) {
 void require_whole_view(const Sysroot& root, const prealloc::Host& host, bool with_pools) {
     const std::string nodes = "/sys/devices/system/node";
     const auto hidden = [](const std::string& what, const std::string& directory) {
-        return HiddenHost(fmt::format("{} cannot be seen in {}; do not mask it", what, directory));
+        return Unchanged(fmt::format("{} cannot be seen in {}; do not mask it", what, directory));
     };
     if (host.nodes.size() == 1 && root.numbered(nodes, "node").empty()) {
         const std::string status = root.text_or_empty("/proc/self/status");

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "plan/facts.hpp"
-#include "prealloc/error.hpp"
+#include "launch/outcome.hpp"
 
 // What the surroundings that we share with QEMU allow: limits, filters and masked files.
 namespace launch {
@@ -14,19 +13,14 @@ namespace launch {
                                                    const qemu::Guest& guest,
                                                    const plan::Settings& settings);
 
-/// How many more threads this process could make, up to `wanted`.
+/// How many more threads this process could make at least. It tries out no more than `wanted`.
 [[nodiscard]] std::uint64_t spare_threads(const std::vector<prealloc::Mount>& mounts,
                                           const qemu::Guest& guest, std::uint64_t wanted);
 
 /// Up to `wanted` low numbers that QEMU may inherit and still open `own_needs` files of its own.
 [[nodiscard]] std::vector<int> free_descriptors(std::size_t wanted, std::uint64_t own_needs);
 
-class HiddenHost : public prealloc::Error {
-public:
-    using Error::Error;
-};
-
-/// Throws `HiddenHost` if /sys hides nodes or pools, which would be taken for a shortage.
+/// Throws `Unchanged` if /sys hides nodes or pools, which would be taken for a shortage.
 void require_whole_view(const prealloc::Sysroot& root, const prealloc::Host& host, bool with_pools);
 
 } // namespace launch

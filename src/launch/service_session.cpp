@@ -1,11 +1,13 @@
 #include "launch/service_session.hpp"
 
+#include "launch/page_holders.hpp"
+
 #include <cerrno>
 #include <thread>
 
 namespace launch {
 
-std::optional<service::StockAnswer> ServiceSession::count_stock(service::Count count) {
+std::optional<warm::StockAnswer> ServiceSession::count_stock(warm::Count count) {
     try {
         return failure ? std::nullopt : client.count_stock(count);
     } catch (const prealloc::Error& error) {
@@ -18,17 +20,17 @@ bool ServiceSession::is_stalled() const {
     return failure && (failure->code() == ETIMEDOUT || failure->code() == EAGAIN);
 }
 
-bool ServiceSession::wait_for_recovery(Observer& observer) {
+bool ServiceSession::wait_for_recovery(Reporter& reporter) {
     using namespace std::chrono_literals;
-    constexpr auto patience = 40s;
+    constexpr auto patience = 40s; // a late start is better than a refusal for pages that it holds
     // A dead one's pages are coming free, or systemd is about to start it again.
     const bool is_dead =
         failure && (failure->code() == ECONNRESET || failure->code() == ECONNREFUSED);
     if (is_dead && !for_its_pages_) {
-        for_its_pages_.emplace(2s);
+        for_its_pages_.emplace(time_to_die);
     } else if (is_stalled() && !for_an_answer_) {
         for_an_answer_.emplace(patience);
-        observer.warn(
+        reporter.warn(
             {plan::Kind::waiting_for_service, {failure->what(), std::uint64_t{patience.count()}}});
     }
     if (is_dead ? for_its_pages_->has_passed(prealloc::unreserved_bytes())

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "launch/outcome.hpp"
+#include "launch/reporter.hpp"
 #include "prealloc/progress_deadline.hpp"
-#include "service/client.hpp"
+#include "warm/client.hpp"
 
 namespace launch {
 
@@ -13,13 +13,13 @@ public:
     explicit ServiceSession(std::string socket) : client(std::move(socket)) {}
 
     /// Nothing if there is no service, or it has failed.
-    [[nodiscard]] std::optional<service::StockAnswer> count_stock(service::Count count);
+    [[nodiscard]] std::optional<warm::StockAnswer> count_stock(warm::Count count);
     /// True if it has failed, but is alive.
     [[nodiscard]] bool is_stalled() const;
     /// Pauses, and has the next question go to the service again. False once it is no use.
-    bool wait_for_recovery(Observer& observer);
+    bool wait_for_recovery(Reporter& reporter);
 
-    service::Client client;
+    warm::Client client;
     std::optional<prealloc::Error> failure;
 
 private:

@@ -7,63 +7,39 @@
 
 namespace launch {
 
-/// Why a step could not be carried out as planned. Each is a reason to plan again.
-enum class Setback {
-    cpus_taken,
-    service_lost,
-    growth_failed,
-    pages_short,
-    fill_failed,
-    background_failed,
-    tracing_failed,
-    companion_failed
-};
-
 /// Takes a guest from its command line to the moment before `exec`.
 class Launch {
 public:
     Launch(const qemu::Guest& guest, const plan::Settings& settings, const std::string& program,
-           ServiceSession& service, Observer& observer, Outcome& outcome);
+           ServiceSession& service, Reporter& reporter, Outcome& outcome);
 
-    /// Leaves the final plan in the outcome. If that has problems, nothing is held.
+    /// Leaves the plan in the outcome. If that has problems, nothing is held. Throws if a step
+    /// fails for any reason but a shortage that is certain.
     [[nodiscard]] Inheritance run();
 
 private:
-    /// What one attempt has got so far. A setback lets go of it all.
-    struct Holdings {
-        std::vector<Backing> backings;
-        Inheritance inheritance;
-    };
-
-    void plan_under_lock();
-    [[nodiscard]] bool wait_for_pages();
-    [[nodiscard]] bool take_steps();
-    void learn(Setback setback, const prealloc::Error& error);
-    void replan();
-
-    void claim_cpus();
+    void lock_and_count();
+    [[nodiscard]] bool has_waited_for_pages();
+    void plan_and_claim_cpus();
     void grow_pools();
     void take_from_service();
-    void fill();
+    void fill_files();
     void hand_over();
     void start_companion();
+    void refuse_for(const prealloc::Error& shortage);
 
     void show(const prealloc::FillProgress& progress);
-    void warn(plan::Notice notice);
 
     const qemu::Guest& guest_;
     const plan::Settings& settings_;
     ServiceSession& service_;
-    Observer& observer_;
+    Reporter& reporter_;
     Outcome& outcome_;
     plan::Plan& plan_;
     Planner planner_;
     prealloc::PoolLock lock_;
-    std::set<prealloc::PoolId> ever_locked_;
-    Holdings held_;
-    plan::Notices warnings_;
-    bool has_waited_for_pages_ = false;
-    std::size_t claims_lost_ = 0;
+    std::vector<Backing> backings_;
+    Inheritance inheritance_;
 };
 
 } // namespace launch

@@ -12,6 +12,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -32,6 +33,11 @@ std::string receive(int socket) {
 
 void send(int socket, std::string_view message) {
     ::send(socket, message.data(), message.size(), MSG_NOSIGNAL);
+}
+
+std::string why_untraced(const std::string& answer) {
+    return "QEMU cannot be traced: " +
+           (answer.empty() ? "the process that tried was killed" : answer);
 }
 
 } // namespace
@@ -75,7 +81,43 @@ void read_tracing_limits(const std::string& program, const qemu::Guest& guest,
     }
 }
 
-Handshake::Handshake() : launcher_(::getpid()), scratch_(2 * ::getpagesize(), marker) {
+std::string try_tracing() {
+    const std::uint64_t page = ::getpagesize();
+    const std::vector<char> scratch(2 * page, marker); // stands in for guest memory
+    const auto address =
+        prealloc::pages_for(reinterpret_cast<std::uintptr_t>(scratch.data()), page) * page;
+    const pid_t launcher = ::getpid();
+    auto [ours, theirs] = make_socket_pair();
+    ::prctl(PR_SET_PTRACER, launcher); // Yama then admits our descendants
+    const pid_t child = ::fork();
+    if (child == 0) {
+        try {
+            const prealloc::ForeignMemory memory{QemuProcess(launcher).pid(), address};
+            if (!memory.populate({.count = 1}, page, page)) {
+                throw prealloc::Error("the kernel does not say where its pages are");
+            }
+            const Hold hold(launcher, false, false);
+            send(theirs.get(), attached);
+        } catch (const prealloc::Error& error) {
+            send(theirs.get(), error.what());
+        }
+        ::_exit(0);
+    }
+    std::string answer = child < 0 ? "cannot start a process: " + prealloc::errno_text(errno) : "";
+    theirs.reset();
+    if (child > 0) {
+        answer = receive(ours.get());
+        ::waitpid(child, nullptr, 0);
+    }
+    ::prctl(PR_SET_PTRACER, 0);
+    // That a touch writes nothing is how the kernel works, and not a promise.
+    if (std::ranges::count(scratch, marker) != std::ssize(scratch)) {
+        answer = "a touch changes its memory on this kernel";
+    }
+    return answer == attached ? "" : why_untraced(answer);
+}
+
+Handshake::Handshake() : launcher_(::getpid()) {
     std::tie(launchers_end_, companions_end_) = make_socket_pair();
 }
 
@@ -85,13 +127,6 @@ std::optional<Hold> Handshake::attach(bool daemonizes, bool fails_closed) {
         return std::nullopt;
     }
     try {
-        const std::uint64_t page = ::getpagesize();
-        const auto start = reinterpret_cast<std::uintptr_t>(scratch_.data());
-        const prealloc::ForeignMemory memory{QemuProcess(launcher_).pid(),
-                                             prealloc::pages_for(start, page) * page};
-        if (!memory.populate({.count = 1}, page, page)) {
-            throw prealloc::Error("the kernel does not say where its pages are");
-        }
         Hold hold(launcher_, daemonizes, fails_closed);
         send(companions_end(), attached);
         return hold;
@@ -111,15 +146,8 @@ prealloc::Descriptor Handshake::submit() {
     const int socket = launchers_end_.get();
     ::prctl(PR_SET_PTRACER, prealloc::parse_number(receive(socket)).value_or(0)); // for Yama
     send(socket, "go");
-    std::string answer = receive(socket);
-    // That a touch writes nothing is how the kernel works, and not a promise.
-    if (answer == attached && !std::ranges::all_of(scratch_, [](char c) { return c == marker; })) {
-        dismiss_tracer(socket);
-        answer = "a touch changes its memory on this kernel";
-    }
-    if (answer != attached) {
-        throw CannotTrace("QEMU cannot be traced: " +
-                          (answer.empty() ? "the companion was killed" : answer));
+    if (const std::string answer = receive(socket); answer != attached) {
+        throw prealloc::Error(why_untraced(answer));
     }
     return std::move(launchers_end_);
 }

@@ -7,11 +7,6 @@
 // Whether QEMU can be held and its memory touched. All of it is known before `exec`.
 namespace launch {
 
-class CannotTrace : public prealloc::Error {
-public:
-    using Error::Error;
-};
-
 /// Why `program` must not be traced; empty if it may be.
 [[nodiscard]] std::string why_unsafe_to_trace(const std::string& program);
 
@@ -22,6 +17,9 @@ public:
 void read_tracing_limits(const std::string& program, const qemu::Guest& guest,
                          const plan::Settings& settings, plan::Restrictions& restrictions);
 
+/// Has a child try on this process all that a fill in place needs. Returns why that failed.
+[[nodiscard]] std::string try_tracing();
+
 /// The companion's attaching to the launcher. Make it before the fork.
 class Handshake {
 public:
@@ -29,18 +27,17 @@ public:
 
     /// In the companion, which must keep this descriptor.
     [[nodiscard]] int companions_end() const { return companions_end_.get(); }
-    /// Tries all that a fill needs on the launcher, and attaches. Nothing if that has failed.
+    /// Nothing if that has failed.
     [[nodiscard]] std::optional<Hold> attach(bool daemonizes, bool fails_closed);
     /// True if the launcher has asked to be let go.
     [[nodiscard]] bool is_dismissed() const;
     void hang_up() { companions_end_.reset(); }
 
-    /// In the launcher: returns its end once it is traced, or throws `CannotTrace`.
+    /// In the launcher: returns its end once it is traced, or throws.
     [[nodiscard]] prealloc::Descriptor submit();
 
 private:
     pid_t launcher_;
-    std::vector<char> scratch_; ///< stands in for guest memory
     prealloc::Descriptor launchers_end_;
     prealloc::Descriptor companions_end_;
 };

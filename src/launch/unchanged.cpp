@@ -62,12 +62,12 @@ bool could_fit(std::uint64_t bytes, bool with_any_stock) {
 
 std::vector<prealloc::Descriptor> clear_pools(const qemu::Argv& argv, const RoughDemand& demand,
                                               ServiceSession& service) {
-    const auto stock = service.count_stock(service::Count::glance);
+    const auto stock = service.count_stock(warm::Count::glance);
     if (!stock || (demand.is_known && !could_fit(demand.new_bytes, true))) {
         return {};
     }
-    service::Order order{qemu::guest_name(argv)};
-    for (const service::StockEntry& entry : stock->entries) {
+    warm::Order order{qemu::guest_name(argv)};
+    for (const warm::StockEntry& entry : stock->entries) {
         for (const auto& [node, pages] : entry.pages) {
             order.pages_to_free[{entry.page_size, node}] =
                 prealloc::pages_for(demand.new_bytes, entry.page_size);
@@ -78,7 +78,7 @@ std::vector<prealloc::Descriptor> clear_pools(const qemu::Argv& argv, const Roug
         service.client.deliver(order, [](const prealloc::FillProgress& /*progress*/) {});
     // The line could not be read, so what QEMU needs of its limits is not known either.
     constexpr std::uint64_t ample = 256;
-    if (spare_threads(prealloc::read_mounts({}), {}, ample) == ample) {
+    if (spare_threads(prealloc::read_mounts({}), {}, ample) >= ample) {
         hold_lock_for_qemu(lock, demand.in_qemu, argv);
     }
     if (free_descriptors(1, ample).empty()) {
@@ -90,17 +90,17 @@ std::vector<prealloc::Descriptor> clear_pools(const qemu::Argv& argv, const Roug
 } // namespace
 
 std::vector<prealloc::Descriptor> make_room_for(const qemu::Argv& argv, ServiceSession& service,
-                                                Observer& observer) {
+                                                Reporter& reporter) {
     const RoughDemand demand = rough_demand_of(argv);
     std::vector<prealloc::Descriptor> lifelines;
     for (bool must_ask = demand.new_bytes > 0; must_ask;) {
         try {
             lifelines = clear_pools(argv, demand, service);
-        } catch (const service::Failure& error) {
+        } catch (const warm::Failure& error) {
             service.failure = error;
         }
         must_ask = service.failure && demand.is_known && !could_fit(demand.new_bytes, false) &&
-                   could_fit(demand.new_bytes, true) && service.wait_for_recovery(observer);
+                   could_fit(demand.new_bytes, true) && service.wait_for_recovery(reporter);
     }
     return lifelines;
 }

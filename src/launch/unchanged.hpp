@@ -10,6 +10,6 @@ namespace launch {
 /// Stock costs at worst a cold start, and the want of its pages a failed one. So each pool is
 /// cleared for the whole guest, and all stock goes if the guest's size cannot be told.
 [[nodiscard]] std::vector<prealloc::Descriptor>
-make_room_for(const qemu::Argv& argv, ServiceSession& service, Observer& observer);
+make_room_for(const qemu::Argv& argv, ServiceSession& service, Reporter& reporter);
 
 } // namespace launch

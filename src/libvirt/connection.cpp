@@ -1,26 +1,20 @@
+// libvirt's calls have no time limit, and a daemon that is stuck never answers. So each question
+// is asked on a thread of its own, which can be left behind.
+
 #include "libvirt/connection.hpp"
 
-#include "launch/child.hpp"
-#include "launch/outcome.hpp"
-#include "launch/program.hpp"
-#include "libvirt/wire.hpp"
-#include "prealloc/text.hpp"
+#include "libvirt/hypervisor.hpp"
 
 #include <fmt/core.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
+#include <future>
 #include <set>
+#include <thread>
 
 namespace libvirt {
 namespace {
-
-using namespace std::chrono_literals;
 
 std::string uri_or_default(std::string uri) {
     const char* variable = std::getenv("LIBVIRT_DEFAULT_URI");
@@ -30,130 +24,96 @@ std::string uri_or_default(std::string uri) {
     return uri.empty() ? "qemu:///system" : uri;
 }
 
-std::string last_line_of(int file) {
-    std::string text(4096, '\0');
-    const off_t start = std::max<off_t>(0, ::lseek(file, 0, SEEK_END) - off_t{4096});
-    text.resize(std::max<ssize_t>(0, ::pread(file, text.data(), text.size(), start)));
-    const auto lines = prealloc::split(text, "\n");
-    return lines.empty() ? "it gave no reason" : std::string(lines.back());
-}
-
-[[noreturn]] void become_gateway(int socket, int output) {
-    ::dup2(socket, STDIN_FILENO);
-    ::dup2(output, STDOUT_FILENO);
-    ::dup2(output, STDERR_FILENO);
-    try {
-        launch::become_own_program("qemu-prealloc-libvirt", {});
-    } catch (const std::exception& error) {
-        ::dprintf(STDERR_FILENO, "%s\n", error.what());
+/// Holds back the signals that end a process, in this thread and those that it starts meanwhile.
+class Undisturbed {
+public:
+    Undisturbed() {
+        sigset_t endings{};
+        for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGPIPE}) {
+            ::sigaddset(&endings, signal);
+        }
+        ::pthread_sigmask(SIG_BLOCK, &endings, &before_);
     }
-    ::_exit(launch::status_cannot_run);
-}
+    Undisturbed(const Undisturbed&) = delete;
+    Undisturbed& operator=(const Undisturbed&) = delete;
+    ~Undisturbed() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+private:
+    sigset_t before_{};
+};
 
 } // namespace
 
-Connection::Connection(std::string uri, Access access, std::chrono::seconds patience)
-    : uri_(uri_or_default(std::move(uri))), patience_(patience) {
-    spawn(access);
+template <typename Question>
+auto Connection::ask(Question question) {
+    const auto silence = [&] {
+        return Unreachable(
+            fmt::format("libvirt at {} gave no answer in {} s; see whether its "
+                        "daemon is stuck, with 'systemctl status libvirtd virtqemud'",
+                        uri_, patience_.count()));
+    };
+    if (!hypervisor_) {
+        throw silence();
+    }
+    std::packaged_task<std::invoke_result_t<Question, Hypervisor&>()> asking(
+        [hypervisor = hypervisor_, question = std::move(question)] {
+            return question(*hypervisor);
+        });
+    auto answer = asking.get_future();
     try {
-        ask({{"do", "open"}, {"uri", uri_}, {"write", access != Access::read}});
+        const Undisturbed undisturbed;
+        std::thread(std::move(asking)).detach();
+    } catch (const std::system_error& error) {
+        throw Unreachable("cannot start a thread to ask libvirt: " + error.code().message());
+    }
+    if (answer.wait_for(patience_) == std::future_status::timeout) {
+        hypervisor_.reset();
+        throw silence();
+    }
+    try {
+        return answer.get();
     } catch (const prealloc::Error& error) {
-        reap(2s);
+        if (hypervisor_->is_lost()) {
+            throw Unreachable(std::string(error.what()) + "; start libvirt, and run this again");
+        }
+        throw;
+    }
+}
+
+Connection::Connection(std::string uri, Access access, std::chrono::seconds patience)
+    : uri_(uri_or_default(std::move(uri))), patience_(patience),
+      hypervisor_(std::make_shared<Hypervisor>()) {
+    try {
+        ask([name = uri_, access](Hypervisor& libvirt) {
+            libvirt.open(name, access == Access::write);
+        });
+    } catch (const prealloc::Error& error) {
         throw Unreachable(error.what());
     }
 }
 
 Connection::~Connection() {
-    reap(5s);
-}
-
-void Connection::spawn(Access access) {
-    auto [ours, theirs] = launch::make_socket_pair();
-    // An embedded driver logs there, and the loader names a library that it cannot find.
-    child_output_ = prealloc::Descriptor(::memfd_create("libvirt-output", MFD_CLOEXEC));
-    if (!child_output_) {
-        prealloc::throw_errno("make", "a memfd");
+    try {
+        ask([](Hypervisor& libvirt) { libvirt.close(); });
+    } catch (const std::exception&) { // the answers that it gave still hold
     }
-    child_ = ::fork();
-    if (child_ < 0) {
-        prealloc::throw_errno("start", "qemu-prealloc-libvirt");
-    }
-    if (child_ == 0) {
-        if (access != Access::write) { // a change is finished even if we are killed
-            ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-        }
-        become_gateway(theirs.get(), child_output_.get());
-    }
-    socket_ = std::move(ours);
-}
-
-int Connection::reap(std::chrono::seconds grace) {
-    int status = 0;
-    if (child_ > 0) {
-        ::shutdown(socket_.get(), SHUT_WR);
-        if (!launch::wait_readable(socket_.get(), grace)) {
-            ::kill(child_, SIGKILL);
-        }
-        while (::waitpid(child_, &status, 0) < 0 && errno == EINTR) {
-        }
-        child_ = -1;
-    }
-    return status;
-}
-
-Message Connection::ask(const Message& request) {
-    if (send_message(socket_.get(), request) && !launch::wait_readable(socket_.get(), patience_)) {
-        reap(0s);
-        throw Unreachable(fmt::format("libvirt at {} gave no answer in {} s; see whether its "
-                                      "daemon is stuck, with 'systemctl status libvirtd virtqemud'",
-                                      uri_, patience_.count()));
-    }
-    auto reply = receive_message(socket_.get());
-    if (!reply) {
-        constexpr int loader_failed = 127;
-        const int status = reap(2s);
-        const std::string said = last_line_of(child_output_.get());
-        if (WIFEXITED(status) && WEXITSTATUS(status) == loader_failed) {
-            throw Unreachable("this needs libvirt's library, which cannot be loaded (" + said +
-                              "); install it with 'apt-get install libvirt0' or "
-                              "'dnf install libvirt-libs'");
-        }
-        if (WIFEXITED(status) && WEXITSTATUS(status) == launch::status_cannot_run) {
-            throw Unreachable(said);
-        }
-        throw Unreachable("qemu-prealloc-libvirt ended early: " + said + "; run the command again");
-    }
-    if (reply->contains("error")) {
-        const auto message = reply->at("error").get<std::string>();
-        if (reply->value("is_lost", false)) {
-            throw Unreachable(message);
-        }
-        throw prealloc::Error(message);
-    }
-    return std::move(reply->at("answer"));
 }
 
 std::vector<DomainId> Connection::ids() {
-    auto all = ask({{"do", "list"}}).get<std::vector<DomainId>>();
-    std::sort(all.begin(), all.end(),
-              [](const DomainId& left, const DomainId& right) { return left.name < right.name; });
+    auto all = ask([](Hypervisor& libvirt) { return libvirt.list(); });
+    std::ranges::sort(all, {}, &DomainId::name);
     return all;
 }
 
-std::optional<Domain> Connection::describe(const DomainId& id) {
-    const Message answer = ask({{"do", "describe"}, {"uuid", id.uuid}});
-    return answer.is_null() ? std::nullopt : std::optional(answer.get<Domain>());
-}
-
 std::optional<Domain> Connection::find(const std::string& name) {
-    const Message answer = ask({{"do", "find"}, {"name", name}});
-    return answer.is_null() ? std::nullopt : std::optional(answer.get<Domain>());
+    return ask([name](Hypervisor& libvirt) { return libvirt.describe_named(name); });
 }
 
 std::vector<Domain> Connection::domains() {
     std::vector<Domain> found;
     for (const DomainId& id : ids()) {
-        if (auto domain = describe(id)) { // it may have gone since it was listed
+        // It may have gone since it was listed.
+        if (auto domain = ask([id](Hypervisor& libvirt) { return libvirt.describe(id.uuid); })) {
             found.push_back(std::move(*domain));
         }
     }
@@ -167,7 +127,10 @@ std::vector<Domain> Connection::domains(const std::vector<std::string>& names) {
     for (const std::string& name : names) {
         auto id = std::ranges::find(all, name, &DomainId::name);
         id = id != all.end() ? id : std::ranges::find(all, name, &DomainId::uuid);
-        const auto domain = id != all.end() ? describe(*id) : std::nullopt;
+        const auto domain =
+            id != all.end()
+                ? ask([uuid = id->uuid](Hypervisor& libvirt) { return libvirt.describe(uuid); })
+                : std::nullopt;
         if (!domain) {
             throw prealloc::Error(fmt::format(
                 "libvirt at {} has no domain '{}'; 'virsh list --all' shows their names", uri_,
@@ -181,29 +144,26 @@ std::vector<Domain> Connection::domains(const std::vector<std::string>& names) {
 }
 
 Start Connection::start_of(const Domain& domain) {
-    return ask({{"do", "start-of"}, {"uuid", domain.uuid}}).get<Start>();
+    return ask([domain](Hypervisor& libvirt) { return libvirt.start_of(domain.uuid); });
 }
 
 Start Connection::start_of_xml(const std::string& xml) {
-    return ask({{"do", "start-of-xml"}, {"xml", xml}}).get<Start>();
+    return ask([xml](Hypervisor& libvirt) { return libvirt.start_of_xml(xml); });
 }
 
 std::map<std::string, std::string> Connection::snapshots(const Domain& domain) {
-    return ask({{"do", "snapshots"}, {"uuid", domain.uuid}})
-        .get<std::map<std::string, std::string>>();
+    return ask([domain](Hypervisor& libvirt) { return libvirt.snapshots(domain.uuid); });
 }
 
 void Connection::set_emulator(const Domain& domain, Copy copy, const std::string& from,
                               const std::string& to) {
-    ask({{"do", "set-emulator"},
-         {"uuid", domain.uuid},
-         {"copy", copy},
-         {"from", from},
-         {"to", to}});
+    // An embedded driver rewrites a managed save in this very process.
+    const Undisturbed undisturbed;
+    ask([=](Hypervisor& libvirt) { libvirt.set_emulator(domain.uuid, copy, from, to); });
 }
 
 std::vector<Domain> list_domains(const std::string& uri) {
-    return Connection(uri, Connection::Access::read, 10s).domains();
+    return Connection(uri, Connection::Access::read, std::chrono::seconds(10)).domains();
 }
 
 } // namespace libvirt

@@ -1,12 +1,10 @@
 #pragma once
 
 #include "libvirt/domain.hpp"
-#include "prealloc/descriptor.hpp"
 #include "prealloc/error.hpp"
 
-#include <nlohmann/json_fwd.hpp>
-
 #include <chrono>
+#include <memory>
 #include <optional>
 
 namespace libvirt {
@@ -17,12 +15,14 @@ public:
     using Error::Error;
 };
 
-/// One connection to libvirt. A child, qemu-prealloc-libvirt, holds it, so that the launcher loads
-/// neither libvirt nor libxml2. Every failure is a `prealloc::Error` of one line with a remedy.
+class Hypervisor;
+
+/// One connection to libvirt, with a limit on each wait for it. Every failure is a
+/// `prealloc::Error` of one line with a remedy.
 class Connection {
 public:
-    /// To `convert` a domain to a command line needs the right to write, but changes nothing.
-    enum class Access { read, convert, write };
+    /// Turning a domain into a command line needs the right to write, but changes nothing.
+    enum class Access { read, write };
     /// For each answer. libvirt probes a QEMU that is new to it, which can take most of a minute.
     static constexpr std::chrono::seconds usual_patience{120};
 
@@ -41,7 +41,7 @@ public:
     /// Those of all domains, by name.
     [[nodiscard]] std::vector<DomainId> ids();
 
-    /// Its next start, which is from its managed save if it has one. These two need `convert`.
+    /// Its next start, which is from its managed save if it has one. These two need `write`.
     [[nodiscard]] Start start_of(const Domain& domain);
     [[nodiscard]] Start start_of_xml(const std::string& xml);
 
@@ -52,17 +52,13 @@ public:
                       const std::string& to);
 
 private:
-    nlohmann::json ask(const nlohmann::json& request);
-    [[nodiscard]] std::optional<Domain> describe(const DomainId& id);
-    void spawn(Access access);
-    /// Returns the child's wait status.
-    int reap(std::chrono::seconds grace);
+    /// `question` must own what it uses, as it is left running if libvirt gives no answer.
+    template <typename Question>
+    auto ask(Question question);
 
     std::string uri_;
     std::chrono::seconds patience_;
-    prealloc::Descriptor socket_;
-    prealloc::Descriptor child_output_;
-    int child_ = -1;
+    std::shared_ptr<Hypervisor> hypervisor_; ///< null once libvirt has been silent for too long
 };
 
 /// Every domain, for a caller with one question and little time. Read-only, so any user may ask.

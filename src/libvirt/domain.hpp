@@ -35,7 +35,7 @@ struct Domain {
 struct Start {
     std::string name;
     std::string uuid;
-    /// Without the devices that have no bearing on memory: see gateway/reduce.cpp.
+    /// Without the devices that have no bearing on memory: see reduce.cpp.
     std::vector<std::string> argv;
     std::map<std::string, std::string> environment;
     std::string emulator_cpus;

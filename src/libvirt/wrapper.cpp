@@ -5,8 +5,6 @@
 
 #include <unistd.h>
 
-#include <filesystem>
-
 namespace libvirt {
 
 bool is_wrapped(const std::string& emulator) {
@@ -19,8 +17,7 @@ bool is_wrapper_link(const std::string& emulator) {
 }
 
 std::string wrapper_for(const std::string& emulator) {
-    const auto programs = std::filesystem::path(launch::own_path()).parent_path();
-    return (programs / OWN_PROGRAMS / prealloc::base_name(emulator)).lexically_normal();
+    return launch::own_directory() + "/" + std::string(prealloc::base_name(emulator));
 }
 
 } // namespace libvirt

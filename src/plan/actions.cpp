@@ -134,7 +134,7 @@ std::string why_left(const Facts& facts, const BackendPlan& item) {
         if (item.backend.size % item.page_size != 0) {
             return "its size is not a multiple of its page size";
         }
-        return is_shared_file(item) ? facts.failed.fill : "";
+        return {};
     }
     if (const PathFacts* path = path_of(item.backend, facts);
         path != nullptr && !path->is_on_tmpfs) {
@@ -246,13 +246,7 @@ std::string why_not_in_place(const Inputs& inputs) {
     if (facts.free_descriptors.size() < most_descriptors(guest) - guest.backends.size()) {
         return "the limit on open files leaves no room for a monitor";
     }
-    for (const std::string& why :
-         {facts.restrictions.why_untraceable, facts.failed.tracing, facts.failed.companion}) {
-        if (!why.empty()) {
-            return why;
-        }
-    }
-    return {};
+    return facts.restrictions.why_untraceable;
 }
 
 bool may_use_hugepages(const Inputs& inputs) {
@@ -284,9 +278,9 @@ void choose_actions(const Inputs& inputs, Plan& plan) {
         if (item.reason.empty()) {
             choose_method(inputs, item);
         }
-        const FailedSteps& failed = inputs.facts.failed;
-        item.is_fallback = item.reason == failed.fill || item.reason == failed.tracing ||
-                           item.reason == failed.companion;
+        const Restrictions& restrictions = inputs.facts.restrictions;
+        item.is_fallback =
+            restrictions.has_failed_to_trace && item.reason == restrictions.why_untraceable;
         item.near_nodes = item.action != Action::leave ? near_nodes_of(inputs, item) : IdSet{};
         item.supplied = inputs.facts.has_service && is_suppliable(inputs.facts, item);
         item.reason += item.supplied ? " from the service" : "";

@@ -135,7 +135,6 @@ private:
         if (threads == 0) {
             return {};
         }
-        plan_.needs.modern_backends = true;
         return {{"prealloc-threads", threads}};
     }
 
@@ -160,7 +159,6 @@ private:
                                                  {"id", id},
                                                  {"cpu-affinity", cpus}})});
             edits.push_back({"prealloc-context", id});
-            plan_.needs.thread_contexts = true;
         }
         return edits;
     }
@@ -184,7 +182,6 @@ private:
         changes_.trailing.insert(changes_.trailing.end(),
                                  {"-object", qemu::object_option(properties), "-machine",
                                   "memory-backend=" + backend.id});
-        plan_.needs.modern_backends = true;
     }
 
     const Inputs& inputs_;

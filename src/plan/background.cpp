@@ -29,20 +29,12 @@ std::string why_not_this_guest(const Inputs& inputs) {
     if (guest.devices.reports_free_pages) {
         return "that would undo free page reporting";
     }
-    if (facts.failed.reservation) {
-        return "its pages cannot be reserved";
-    }
     if (facts.restrictions.spare_threads <
         threads_under_load(guest) + most_helper_tasks + most_filler_threads(inputs)) {
         return "the limit on processes leaves no room for the workers";
     }
-    for (const std::string& why :
-         {why_not_in_place(inputs), facts.restrictions.why_out_of_reach, facts.failed.background}) {
-        if (!why.empty()) {
-            return why;
-        }
-    }
-    return {};
+    const std::string why = why_not_in_place(inputs);
+    return why.empty() ? facts.restrictions.why_out_of_reach : why;
 }
 
 IdSet nodes_in(const BackendPlan& item) {

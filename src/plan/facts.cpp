@@ -12,11 +12,11 @@ void Facts::update_ledger(const StockSummary& stock, const prealloc::PoolCounts&
     for (const auto& [name, path] : paths) {
         if (path.quota_pages || path.set_aside_pages > 0) {
             ledger.mounts[path.mount_point] = {path.quota_pages, path.quota_free_pages,
-                                               failed.reservation ? 0 : path.set_aside_pages};
+                                               has_run_short ? 0 : path.set_aside_pages};
         }
     }
     for (auto& [page_size, pool] : ledger.pools) {
-        pool.overcommit = failed.reservation ? 0 : pool.overcommit;
+        pool.overcommit = has_run_short ? 0 : pool.overcommit;
     }
 }
 

@@ -8,29 +8,18 @@
 
 namespace plan {
 
-/// The steps that this launch has tried in vain, with the reasons. A plan does without them.
-struct FailedSteps {
-    /// The kernel had fewer pages than it seemed, so count on nothing uncertain.
-    bool reservation = false;
-    std::string growth;
-    std::string fill;
-    std::string background;
-    std::string tracing;
-    std::string companion;
-
-    bool operator==(const FailedSteps&) const = default;
-};
-
 /// What this process, and so QEMU, is kept from doing.
 struct Restrictions {
     bool may_set_affinity = true;
     bool may_bind_memory = true;
     /// Whatever else a script starts would inherit a file that is handed over, and keep it.
     bool runs_a_script = false;
-    std::string why_untraceable; ///< why QEMU cannot safely be held; looked into only if need be
+    std::string why_untraceable;      ///< why QEMU cannot safely be held
+    bool has_failed_to_trace = false; ///< that was learnt only by trying
+    std::string why_cannot_grow;      ///< the pools, by ourselves or through the service
     /// Why the companion could not get at QEMU's memory once it has let go of QEMU.
     std::string why_out_of_reach;
-    /// At least this many more threads can be made. It is measured only for a plan that adds some.
+    /// At least this many more threads can be made.
     std::uint64_t spare_threads = UINT32_MAX;
     std::optional<std::uint64_t> lockable_bytes;
     std::uint64_t largest_file = UINT64_MAX;
@@ -60,7 +49,8 @@ struct Facts {
     bool may_have_stock = false; ///< also where there is a service that does not answer
     IdSet stock_nodes;           ///< where its stock for this guest is
     qemu::Features features;
-    FailedSteps failed;
+    /// The kernel had fewer pages than it seemed, so nothing uncertain is counted on.
+    bool has_run_short = false;
 
     [[nodiscard]] IdSet device_nodes_under(int guest_node) const {
         return cell_device_nodes.contains(guest_node) ? cell_device_nodes.at(guest_node) : IdSet{};

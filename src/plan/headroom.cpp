@@ -25,6 +25,14 @@ std::uint64_t most_filler_threads(const Inputs& inputs) {
                                              : host.self.allowed_cpus.size());
 }
 
+std::uint64_t threads_worth_counting(const Inputs& inputs) {
+    constexpr std::uint64_t plenty = 128; // for QEMU's own preallocation
+    const auto workers = most_filler_threads(inputs);
+    return threads_under_load(inputs.guest) + most_helper_tasks +
+           std::min(workers * inputs.guest.backends.size(), plenty) +
+           (inputs.settings.background_fill ? workers : 0);
+}
+
 bool has_room_for_helpers(const Inputs& inputs) {
     return inputs.facts.restrictions.spare_threads >=
            threads_under_load(inputs.guest) + most_helper_tasks;

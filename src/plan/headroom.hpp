@@ -18,6 +18,9 @@ inline constexpr std::uint64_t most_helper_tasks = 5;
 /// Those of a background fill, which count against the guest's limits too.
 [[nodiscard]] std::uint64_t most_filler_threads(const Inputs& inputs);
 
+/// No plan for this guest is held back by a limit that leaves this many, or not by much.
+[[nodiscard]] std::uint64_t threads_worth_counting(const Inputs& inputs);
+
 /// True if our helpers will not crowd QEMU out.
 [[nodiscard]] bool has_room_for_helpers(const Inputs& inputs);
 

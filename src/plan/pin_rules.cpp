@@ -79,9 +79,6 @@ std::string why_no_pinner(const Inputs& inputs) {
                                          : !has_room_for_helpers(inputs)) {
         return "pids.max or another limit leaves no room for the process that pins them";
     }
-    if (!inputs.facts.failed.companion.empty()) {
-        return "the process that pins them cannot be started";
-    }
     if (inputs.facts.free_descriptors.size() <
         most_descriptors(inputs.guest) - inputs.guest.backends.size()) {
         return "the limit on open files leaves no room for a monitor";

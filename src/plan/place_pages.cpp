@@ -42,7 +42,7 @@ PageDemand demand_of(const Facts& facts, const Plan& plan, const BackendPlan& it
         }
     }
     demand.mount = item.limited_mount;
-    demand.may_hold_reservation = item.store == Store::named_file && !facts.failed.reservation &&
+    demand.may_hold_reservation = item.store == Store::named_file && !facts.has_run_short &&
                                   facts.paths.at(backend.mem_path).file_size > 0;
     return demand;
 }
@@ -118,6 +118,27 @@ void decline(const Inputs& inputs, const Shortage& shortage, const MissingPages&
 
 } // namespace
 
+std::set<prealloc::PoolId> pools_in_reach(const Inputs& inputs, const BackendPlan& item) {
+    const Facts& facts = inputs.facts;
+    if (!facts.ledger.pools.contains(item.page_size) || facts.is_running ||
+        !is_booked(inputs, item)) {
+        return {};
+    }
+    IdSet nodes = item.binding.mode == Policy::bind ? usable_nodes(item.binding, facts.host)
+                                                    : facts.host.self.allowed_nodes;
+    if (!facts.ledger.cgroup_limits.empty()) { // a limit spans the nodes
+        nodes = facts.host.memory_nodes();
+    } else if (!inputs.settings.host_nodes.empty() && item.backend.is_guest_ram() &&
+               item.backend.policy.mode == Policy::none) {
+        nodes = inputs.settings.host_nodes & facts.host.self.allowed_nodes;
+    }
+    std::set<prealloc::PoolId> pools;
+    for (const int node : nodes) {
+        pools.insert({item.page_size, node});
+    }
+    return pools;
+}
+
 void place_pages(const Inputs& inputs, Plan& plan) {
     const Facts& facts = inputs.facts;
     std::vector<BackendPlan*> items;
@@ -128,7 +149,7 @@ void place_pages(const Inputs& inputs, Plan& plan) {
             demands.push_back(demand_of(facts, plan, item));
         }
     }
-    const bool may_grow = inputs.settings.grow_pool && facts.failed.growth.empty();
+    const bool may_grow = inputs.settings.grow_pool && facts.restrictions.why_cannot_grow.empty();
     const Allocation allocation = allocate_pages(facts.ledger, facts.host, demands,
                                                  may_grow ? Growth::allowed : Growth::forbidden);
     // What --grow-pool would add is the remedy for the whole guest, not for one backend.

@@ -101,6 +101,25 @@ Plan make_plan(const Inputs& inputs) {
     return plan;
 }
 
+Prospect prospect_of(const Inputs& inputs) {
+    const prealloc::Host& host = inputs.facts.host;
+    Plan actions;
+    choose_actions(inputs, actions);
+    Prospect prospect;
+    bool is_bound = host.self.allowed_nodes != host.memory_nodes();
+    for (const BackendPlan& item : actions.backends) {
+        prospect.pools.merge(pools_in_reach(inputs, item));
+        prospect.may_trace |=
+            item.is_in_place() || (item.action == Action::fill && inputs.settings.background_fill);
+        prospect.may_change_the_line |= item.action != Action::leave;
+        is_bound |= item.binding.mode != prealloc::Policy::none;
+    }
+    prospect.may_pin = inputs.settings.dedicates_cpus() || (is_bound && host.nodes.size() > 1) ||
+                       !(inputs.facts.claimed_cpus | host.isolated_cpus).empty();
+    prospect.may_change_the_line |= prospect.may_pin || inputs.settings.changes_the_guest();
+    return prospect;
+}
+
 Plan unchanged_plan(const qemu::Argv& argv, const std::string& why) {
     Plan plan;
     plan.argv = argv;

@@ -104,9 +104,8 @@ struct Plan {
 
     qemu::Argv argv;
     std::vector<qemu::TextFile> files;
-    int monitor_fd = -1;                ///< QEMU's end of the companion's monitor; -1 without one
-    qemu::Features needs{false, false}; ///< what `argv` asks of QEMU
-    std::uint64_t added_threads = 0;    ///< that `argv` has QEMU make
+    int monitor_fd = -1;             ///< QEMU's end of the companion's monitor; -1 without one
+    std::uint64_t added_threads = 0; ///< that `argv` has QEMU make
 
     Notices warnings;
     Notices problems; ///< reasons to refuse
@@ -123,6 +122,15 @@ struct Plan {
 };
 
 [[nodiscard]] Plan make_plan(const Inputs& inputs);
+
+/// What a plan may come to need. Some facts are costly, and are gathered only if it may.
+struct Prospect {
+    std::set<prealloc::PoolId> pools;
+    bool may_trace = false;
+    bool may_pin = false;
+    bool may_change_the_line = false;
+};
+[[nodiscard]] Prospect prospect_of(const Inputs& inputs);
 
 /// False if the plan will need no pool. Of the facts, it reads only the paths and the page sizes.
 [[nodiscard]] bool may_use_hugepages(const Inputs& inputs);

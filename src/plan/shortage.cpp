@@ -16,8 +16,8 @@ using prealloc::format_size;
 
 Notice::Clause how_to_add(const Facts& facts, std::uint64_t page_size, const IdSet& nodes,
                           std::uint64_t lacking, const MissingPages& missing) {
-    if (!facts.failed.growth.empty()) {
-        return {Kind::reserve_at_boot, {facts.failed.growth, lacking}};
+    if (!facts.restrictions.why_cannot_grow.empty()) {
+        return {Kind::reserve_at_boot, {facts.restrictions.why_cannot_grow, lacking}};
     }
     const PoolPages& pool = facts.ledger.pools.at(page_size);
     std::uint64_t added = 0;

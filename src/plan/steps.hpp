@@ -28,6 +28,9 @@ void choose_background(const Inputs& inputs, Plan& plan);
 void choose_crews(const Inputs& inputs, Plan& plan);
 void write_arguments(const Inputs& inputs, Plan& plan);
 
+/// The pools that `place_pages` may choose from for a backend, whatever they hold.
+[[nodiscard]] std::set<prealloc::PoolId> pools_in_reach(const Inputs& inputs,
+                                                        const BackendPlan& item);
 /// Why no backend of this guest can be filled in place; empty if they can.
 [[nodiscard]] std::string why_not_in_place(const Inputs& inputs);
 

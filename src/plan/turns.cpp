@@ -45,7 +45,7 @@ Plan Turns::plan(const Inputs& guest) const {
 
 Plan Turns::plan_with_pools_of(const Inputs& guest, const PageCounts& bytes) const {
     Facts facts = facts_for(guest);
-    facts.failed.growth.clear();
+    facts.restrictions.why_cannot_grow.clear();
     for (auto& [page_size, pool] : facts.ledger.pools) {
         for (const int node : facts.host.memory_nodes()) {
             pool.nodes[node].growable =

@@ -7,8 +7,6 @@ struct Features {
     bool modern_backends = true;  ///< 5.0: `prealloc-threads` and `-machine memory-backend`
     bool thread_contexts = true;  ///< 7.2
     bool monitor_objects = false; ///< 11.1, which deprecates `[mon]` for them
-
-    bool operator==(const Features&) const = default;
 };
 
 } // namespace qemu

@@ -15,11 +15,11 @@ add_compile_options(-O1 -gline-tables-only -fsanitize=fuzzer-no-link,address,und
 add_link_options(-fsanitize=fuzzer,address,undefined -no-pie)
 
 file(GLOB qemu_sources CONFIGURE_DEPENDS ${top}/src/qemu/*.cpp)
-list(FILTER qemu_sources EXCLUDE REGEX "/qmp\\.cpp$")
+list(FILTER qemu_sources EXCLUDE REGEX "/(qmp|processes)\\.cpp$")
 set(other_sources descriptor error id_set memory_policy pools sizes sysroot text)
 list(TRANSFORM other_sources REPLACE ".+" "${top}/prealloc/\\0.cpp")
 add_library(parsers STATIC ${qemu_sources} ${other_sources} ${top}/src/config/values.cpp
-                           ${top}/src/service/protocol.cpp)
+                           ${top}/src/warm/protocol.cpp)
 set_target_properties(parsers PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${qemu_sources} PROPERTIES UNITY_GROUP qemu)
 set_source_files_properties(${other_sources} PROPERTIES UNITY_GROUP prealloc)

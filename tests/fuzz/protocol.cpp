@@ -1,5 +1,5 @@
 // The input is a request or a reply of the service's socket, or layouts.json.
-#include "service/protocol.hpp"
+#include "warm/protocol.hpp"
 
 #include "fuzz.hpp"
 
@@ -9,26 +9,25 @@ template <typename Decode>
 void check_message(std::string_view input, const Decode& decode) {
     std::string line;
     try {
-        line = service::encode(decode(input));
+        line = warm::encode(decode(input));
     } catch (const prealloc::Error&) {
         return;
     }
     require(line.find('\n') == std::string::npos, "a message is one line");
-    require(service::encode(decode(line)) == line, "what was read can be sent and read again");
+    require(warm::encode(decode(line)) == line, "what was read can be sent and read again");
 }
 
 } // namespace
 
 void fuzz(std::string_view input) {
-    check_message(input, service::decode_request);
-    check_message(input, service::decode_reply);
-    check_message(input, service::decode_layouts);
+    check_message(input, warm::decode_request);
+    check_message(input, warm::decode_reply);
+    check_message(input, warm::decode_layouts);
 
     const std::string name(input.substr(0, 64));
-    service::Request request;
+    warm::Request request;
     request.order.guest = name;
-    require(
-        service::decode_request(service::encode(request)).order.guest == name &&
-            service::decode_layouts(service::encode(service::Layouts{{name, {}}})).contains(name),
-        "any bytes arrive as the name that they were");
+    require(warm::decode_request(warm::encode(request)).order.guest == name &&
+                warm::decode_layouts(warm::encode(warm::Layouts{{name, {}}})).contains(name),
+            "any bytes arrive as the name that they were");
 }

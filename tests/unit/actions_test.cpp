@@ -146,11 +146,12 @@ TEST_CASE("a large handed-over backend is mapped by a thread per CPU, unless the
     }
 }
 
-TEST_CASE("a backend is a fallback after a failed fill, however the error is worded") {
+TEST_CASE("a backend is a fallback if tracing was tried in vain, and not if it is ruled out") {
     Scenario host = host_with_files();
-    CHECK_FALSE(host.plan(shared_cell("a", 2)).backends.at(0).is_fallback);
-    host.facts.failed.fill = "a new kind of error";
-    const plan::Plan plan = host.plan(shared_cell("a", 2) + cell("b", 2, "prealloc=off"));
+    host.facts.restrictions.why_untraceable = "a new kind of error";
+    CHECK_FALSE(host.plan(cell("a", 2)).backends.at(0).is_fallback);
+    host.facts.restrictions.has_failed_to_trace = true;
+    const plan::Plan plan = host.plan(cell("a", 2) + shared_cell("b", 2));
     CHECK(plan.backends.at(0).is_fallback);
     CHECK_FALSE(plan.backends.at(1).is_fallback);
 }

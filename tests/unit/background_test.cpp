@@ -110,14 +110,6 @@ TEST_CASE("so are backends that it cannot help") {
         host.facts.restrictions.may_bind_memory = false;
         check_foreground(host.plan(cell("a", 8)), "cannot be told its nodes");
     }
-    SECTION("the reservation has failed") {
-        host.facts.failed.reservation = true;
-        check_foreground(host.plan(cell("a", 8)), "cannot be reserved");
-    }
-    SECTION("its helper has failed") {
-        host.facts.failed.background = "no fork";
-        check_foreground(host.plan(cell("a", 8)), "no fork");
-    }
     SECTION("few threads are left") {
         host.settings.threads = 500;
         host.facts.restrictions.spare_threads = 400;

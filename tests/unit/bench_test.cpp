@@ -1,5 +1,5 @@
-#include "bench/statistics.hpp"
 #include "catch.hpp"
+#include "ctl/bench/statistics.hpp"
 
 TEST_CASE("two cases differ only if one wins too often for chance") {
     const bench::Samples ones(7, 1);

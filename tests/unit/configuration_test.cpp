@@ -85,9 +85,9 @@ TEST_CASE("a size, a list and a key may each be spelled in several ways") {
 TEST_CASE("sections keep their keys apart") {
     const auto configuration = configuration_of(
         "[qemu]\nkvm = '/a'\n[service]\nmax_stock = '1G'\n[govern]\nhigh = '7.5%'\n");
-    service::Settings service;
+    config::ServiceSettings service;
     config::apply_assignments(config::service_options(), configuration.service, service);
-    steal::GovernorSettings governor;
+    config::GovernorSettings governor;
     config::apply_assignments(config::govern_options(), configuration.govern, governor);
     CHECK(service.max_stock == prealloc::GiB);
     CHECK(governor.marks.high == 7.5);

@@ -1,6 +1,6 @@
 #include "catch.hpp"
+#include "ctl/govern/policy.hpp"
 #include "scenario.hpp"
-#include "steal/policy.hpp"
 
 #include <rapidcheck.h>
 
@@ -35,7 +35,7 @@ struct Guest {
         return moves;
     }
 
-    void decide(const steal::StealOn& steal_on) {
+    void decide(const govern::StealOn& steal_on) {
         const prealloc::Host& host = machine.facts.host;
         withheld = policy.next_withheld(host, host.online_cpus, needed, withheld, steal_on);
     }
@@ -52,7 +52,7 @@ struct Guest {
     }
 
     Scenario machine;
-    steal::Policy policy{{}};
+    govern::Policy policy{{}};
     IdSet needed;
     IdSet withheld;
 };
@@ -149,10 +149,10 @@ TEST_CASE("when contention moves, just the cores that have it end up out, and fe
 
 TEST_CASE("a pinned task keeps its core, or gets it back at once") {
     Guest guest;
-    guest.needed = steal::cpus_needed_by({{15}, {14, 15}}, {});
+    guest.needed = govern::cpus_needed_by({{15}, {14, 15}}, {});
     guest.trace(std::vector<double>(20, 50));
     CHECK(guest.machine.facts.host.online_cpus - guest.withheld == IdSet{14, 15});
-    guest.needed = steal::cpus_needed_by({{3}, {0, 14}}, guest.withheld);
+    guest.needed = govern::cpus_needed_by({{3}, {0, 14}}, guest.withheld);
     CHECK(guest.needed == IdSet{3, 14});
     CHECK(guest.step(2) == 2);
 }
@@ -187,13 +187,13 @@ TEST_CASE("on any trace, cores go whole, one a step, evenly over nodes, and neve
 }
 
 TEST_CASE("steal is read over the CPUs in use, and not across a pause") {
-    const auto before = steal::parse_proc_stat(
+    const auto before = govern::parse_proc_stat(
         "cpu 9 9 9 9 9 9 9 9\ncpu0 100 0 0 0 0 0 0 10 77 0\ncpu1 0 0 0 50 0 0 0 0 0 0\n");
-    const auto after = steal::parse_proc_stat(
+    const auto after = govern::parse_proc_stat(
         "cpu0 180 0 0 0 0 0 0 30 99 0\ncpu1 0 0 0 150 0 0 0 0 0 0\ncpu2 0 0 0 0 0 0 0 500 0 0\n");
-    CHECK(steal::steal_between(before, after, {0}, 100) == 20);
-    CHECK(steal::steal_between(before, after, {0, 1, 2}, 100) == 10);
-    CHECK_FALSE(steal::steal_between(before, before, {0}, 100));
-    CHECK_FALSE(steal::steal_between(after, {{0, {0, 500}}}, {0}, 100));
-    CHECK_FALSE(steal::steal_between(before, after, {0}, 10));
+    CHECK(govern::steal_between(before, after, {0}, 100) == 20);
+    CHECK(govern::steal_between(before, after, {0, 1, 2}, 100) == 10);
+    CHECK_FALSE(govern::steal_between(before, before, {0}, 100));
+    CHECK_FALSE(govern::steal_between(after, {{0, {0, 500}}}, {0}, 100));
+    CHECK_FALSE(govern::steal_between(before, after, {0}, 10));
 }

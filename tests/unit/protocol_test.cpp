@@ -1,18 +1,18 @@
 #include "catch.hpp"
 #include "scenario.hpp"
-#include "service/protocol.hpp"
+#include "warm/protocol.hpp"
 
 namespace {
 
-using service::Reply;
-using service::Request;
+using warm::Reply;
+using warm::Request;
 
 const prealloc::FillJob striped{
     -1, 5 * small_page, small_page, {{0, 0, 3, 2}, {7, 1, 2, 2}}, {0, 7}};
 
 std::string complaint_about(const std::string& line) {
     try {
-        static_cast<void>(service::decode_request(line));
+        static_cast<void>(warm::decode_request(line));
     } catch (const prealloc::Error& error) {
         return error.what();
     }
@@ -22,7 +22,7 @@ std::string complaint_about(const std::string& line) {
 } // namespace
 
 TEST_CASE("a request comes through the protocol whole, on one line") {
-    Request request{Request::Kind::drain_part};
+    Request request{Request::Kind::drain};
     request.order.guest = "a\n\xff\"b";
     request.order.files = {striped};
     request.order.pages_to_free = {{{small_page, 1}, 2}};
@@ -32,7 +32,7 @@ TEST_CASE("a request comes through the protocol whole, on one line") {
     request.holds = true;
     request.part = {7, {8}, 9};
     const std::string line = encode(request);
-    const Request read = service::decode_request(line);
+    const Request read = warm::decode_request(line);
     CHECK(line.find('\n') == std::string::npos);
     CHECK(read.kind == request.kind);
     CHECK(read.order.guest == request.order.guest);
@@ -49,26 +49,12 @@ TEST_CASE("a reply comes through the protocol whole") {
                       3,
                       {{1, {4, 5}}},
                       {{prealloc::unknown_node, 6}},
-                      {{"g", 7, 8, {{2, 9}}, "ready", true}},
-                      true};
-    const Reply read = service::decode_reply(encode(reply));
-    CHECK((read.kind == reply.kind && read.message == "why" && read.bytes == 3 && read.is_leased));
+                      {{"g", 7, 8, {{2, 9}}, "ready", true}}};
+    const Reply read = warm::decode_reply(encode(reply));
+    CHECK((read.kind == reply.kind && read.message == "why" && read.bytes == 3));
     CHECK((read.progress.at(1).done_bytes == 4 && read.progress.at(1).total_bytes == 5));
     CHECK(read.found == reply.found);
     CHECK((read.stock.at(0).pages == PageCounts{{2, 9}} && read.stock.at(0).kept));
-}
-
-TEST_CASE("the first release's messages are read, and fields from later ones are ignored") {
-    const Request request =
-        service::decode_request(R"({"protocol":1,"request":"drain","guest":"g","new":[1]})");
-    CHECK((request.kind == Request::Kind::drain && !request.holds && request.part.bytes == 0));
-    CHECK_FALSE(service::decode_reply(R"({"protocol":1,"reply":"done","message":"","bytes":0,)"
-                                      R"("progress":[],"found":[],"stock":[]})")
-                    .is_leased);
-}
-
-TEST_CASE("a partial drain is not a request that the first release takes for a whole one") {
-    CHECK_SAYS(encode(Request{Request::Kind::drain_part}), R"("request":"drain-part")");
 }
 
 TEST_CASE("a request that is out of bounds is refused with its cause") {
@@ -83,7 +69,7 @@ TEST_CASE("a request that is out of bounds is refused with its cause") {
     CHECK_SAYS(with([](auto& job) { job.extents[1].stride = 4; }), "outside its file");
     CHECK_SAYS(with([](auto& job) { job.extents.pop_back(); }), "do not cover");
     CHECK_SAYS(complaint_about(R"({"protocol":2})"), "restart the service");
-    CHECK_SAYS(complaint_about(R"({"protocol":1,"request":"drain-part","bytes":-1})"), "range");
+    CHECK_SAYS(complaint_about(R"({"protocol":1,"request":"drain","bytes":-1})"), "range");
     CHECK_SAYS(complaint_about(R"({"protocol":1,"request":"stock","hold":1})"), "malformed");
 }
 
@@ -91,7 +77,7 @@ TEST_CASE("names that are too long for the protocol stay apart") {
     const auto sent = [](char last) {
         Request request;
         request.order.guest = std::string(5000, 'x') + last;
-        return service::decode_request(encode(request)).order.guest;
+        return warm::decode_request(encode(request)).order.guest;
     };
     CHECK(sent('a') != sent('b'));
 }

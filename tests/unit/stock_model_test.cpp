@@ -3,7 +3,7 @@
 
 #include "catch.hpp"
 #include "scenario.hpp"
-#include "service/server/stock_index.hpp"
+#include "service/stock_index.hpp"
 
 #include <rapidcheck.h>
 
@@ -196,7 +196,7 @@ private:
         const auto before = prealloc::total_pages(free_);
         const auto bytes =
             below(2) == 0 ? index_.remove(matches, "")
-                          : index_.give_up(service::StockPart{below(9) * small_page}, matches, "");
+                          : index_.give_up(warm::StockPart{below(9) * small_page}, matches, "");
         apply();
         RC_ASSERT(has_estimates || bytes == (prealloc::total_pages(free_) - before) * small_page);
     }

@@ -1,7 +1,7 @@
 #include "catch.hpp"
 #include "scenario.hpp"
-#include "service/server/peer.hpp"
-#include "service/server/stock.hpp"
+#include "service/peer.hpp"
+#include "service/stock.hpp"
 
 namespace {
 
@@ -104,9 +104,9 @@ TEST_CASE("a part of the stock is drained by size, node and page size") {
     StockIndex index;
     stock_up(index, {"kept", true}, {{0, 8}});
     stock_up(index, {"spare"}, {{1, 4}, {2, 4}});
-    CHECK(index.give_up(service::StockPart{0, {}, 512 * small_page}, anyones, "") == 0);
-    CHECK(index.give_up(service::StockPart{3 * MiB}, anyones, "") == 4 * MiB);
-    CHECK(index.give_up(service::StockPart{0, {2}}, anyones, "") == 8 * MiB);
+    CHECK(index.give_up(warm::StockPart{0, {}, 512 * small_page}, anyones, "") == 0);
+    CHECK(index.give_up(warm::StockPart{3 * MiB}, anyones, "") == 4 * MiB);
+    CHECK(index.give_up(warm::StockPart{0, {2}}, anyones, "") == 8 * MiB);
     CHECK(listing(index) == Listing{"kept ready 8", "spare partial 2"});
 }
 

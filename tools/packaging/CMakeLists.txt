@@ -1,7 +1,7 @@
 include(CMakePackageConfigHelpers)
 
 install(TARGETS qemu-prealloc)
-install(TARGETS qemu-prealloc-service qemu-prealloc-libvirt
+install(TARGETS qemu-prealloc-service qemu-prealloc-ctl
         DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/qemu-prealloc)
 
 # The links that make the launcher a wrapper. They are relative, so that any prefix works.
@@ -72,7 +72,10 @@ endif()
 # The library, for find_package(prealloc).
 set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/prealloc)
 install(TARGETS prealloc EXPORT prealloc-targets)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/prealloc TYPE INCLUDE FILES_MATCHING PATTERN *.hpp)
+set(headers fill host huge_file pool_lock # and what these include or throw:
+            cgroup cores descriptor error foreign_memory id_set mapping memory_policy mounts pools sysroot)
+list(TRANSFORM headers REPLACE ".+" "${PROJECT_SOURCE_DIR}/prealloc/\\0.hpp")
+install(FILES ${headers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/prealloc)
 install(EXPORT prealloc-targets NAMESPACE prealloc:: DESTINATION ${package_directory})
 write_basic_package_version_file(prealloc-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES prealloc-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/prealloc-config-version.cmake
@@ -105,12 +108,6 @@ set(CPACK_INSTALL_CMAKE_PROJECTS "${PROJECT_BINARY_DIR};${PROJECT_NAME};Unspecif
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION admin)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-# A host without libvirt is not made to install it. CPack has no setting for this, but it does not
-# look for dpkg-shlibdeps if this variable is set.
-file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/shlibdeps.cmake
-     "set(SHLIBDEPS_EXECUTABLE dpkg-shlibdeps -xlibvirt0 -xlibxml2)\n")
-set(CPACK_PROJECT_CONFIG_FILE ${CMAKE_CURRENT_BINARY_DIR}/shlibdeps.cmake)
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS libvirt0)
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "qemu-system-x86 | qemu-system")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${control_files} ${CMAKE_CURRENT_BINARY_DIR}/triggers)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)

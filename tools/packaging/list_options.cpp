@@ -76,7 +76,14 @@ std::string example_keys(const std::vector<Flag>& flags) {
 }
 
 std::string help_of(Words launcher, const Words& command) {
-    launcher.insert(launcher.end(), command.begin(), command.end());
+    // Under a cross build's emulator, the launcher could not execute its other programs.
+    ::setenv("QEMU_PREALLOC_LAUNCHER", launcher.back().c_str(), 1);
+    if (command == Words{"serve"}) {
+        launcher.back() += "-service";
+    } else {
+        launcher.back() += command.empty() || command == Words{"run"} ? "" : "-ctl";
+        launcher.insert(launcher.end(), command.begin(), command.end());
+    }
     launcher.emplace_back("--help");
     const auto text = launch::output_of(launcher, std::chrono::seconds(60));
     if (!text || !text->starts_with("Usage: ")) {

@@ -1,8 +1,5 @@
 %global units %{name}.service %{name}-govern.service
 
-# Only the commands that talk to libvirt load these, so a host without libvirt need not have them.
-%global __requires_exclude ^lib(virt|xml2)[.]so
-
 Name:           qemu-prealloc
 Version:        0.1.0
 Release:        1%{?dist}
@@ -28,7 +25,6 @@ BuildRequires:  systemd-rpm-macros
 
 Requires(preun): coreutils findutils grep sed
 Recommends:     qemu-kvm-core
-Suggests:       libvirt-libs
 # SELinux is not required, but a policy that comes in the same transaction must be there first.
 OrderWithRequires(post): policycoreutils selinux-policy-base
 

@@ -1,0 +1,172 @@
+#include "ctl/bench/report.hpp"
+
+#include "output/json.hpp"
+#include "output/text.hpp"
+#include "prealloc/sizes.hpp"
+#include "prealloc/text.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace bench {
+namespace {
+
+using output::count_of;
+using output::Json;
+using prealloc::format_size;
+
+double gib_per_second(std::uint64_t bytes, double milliseconds) {
+    return static_cast<double>(bytes) / prealloc::GiB / milliseconds * 1000;
+}
+
+std::string page_sizes_of(const StandIn& guest) {
+    std::vector<std::string> names;
+    for (const auto& [page_size, bytes] : guest.bytes_by_page_size()) {
+        names.push_back(page_size != 0 ? format_size(page_size) : "ordinary");
+    }
+    return prealloc::join(names, " and ");
+}
+
+bool preallocates(const StartCase& each) {
+    return each.name != "floor" && each.name != "pass-through";
+}
+
+Json case_json(const StartCase& each, std::uint64_t bytes, double tuned) {
+    const Samples& times = each.milliseconds;
+    Json json{{"name", each.name},
+              {"median_ms", median(times)},
+              {"spread_ms", quantile(times, 0.75) - quantile(times, 0.25)},
+              {"samples_ms", times},
+              {"ratio_to_tuned", median(times) / tuned},
+              {"gib_per_s", preallocates(each) ? gib_per_second(bytes, median(times)) : 0},
+              {"phases_ms", Json::object()},
+              {"pages", Json::array()}};
+    for (const auto& [phase, samples] : each.phases) {
+        json["phases_ms"][phase] = median(samples);
+    }
+    for (const auto& [pool, pages] : each.pages) {
+        json["pages"].push_back(
+            {{"node", pool.node}, {"page_size", pool.page_size}, {"pages", pages}});
+    }
+    if (!each.until_full.empty()) {
+        json["until_full_ms"] = median(each.until_full);
+    }
+
+    if (!each.staging.empty()) {
+        json["staging_ms"] = median(each.staging);
+    }
+    return json;
+}
+
+output::Row detail_row(const StartCase& each, const StandIn& guest) {
+    std::vector<std::string> phases;
+    for (const char* phase : {"plan", "lock", "grow", "handover", "map", "fill", "qemu"}) {
+        if (each.phases.contains(phase)) {
+            phases.push_back(fmt::format("{} {:.1f}", phase, median(each.phases.at(phase))));
+        }
+    }
+    std::vector<std::string> places;
+    for (const auto& [pool, pages] : each.pages) {
+        if (preallocates(each) && (guest.huge_bytes() < guest.bytes() ||
+                                   guest.bytes_by_page_size().contains(pool.page_size))) {
+            places.push_back(fmt::format("{} in {} pages on node {}",
+                                         format_size(pages * pool.page_size),
+                                         format_size(pool.page_size), pool.node));
+        }
+    }
+    return {each.name,
+            preallocates(each)
+                ? fmt::format("{:.1f}", gib_per_second(guest.bytes(), median(each.milliseconds)))
+                : "-",
+            prealloc::join(phases, ", "), places.empty() ? "-" : prealloc::join(places, ", ")};
+}
+
+} // namespace
+
+BenchReport start_report(const StandIn& guest, const std::vector<StartCase>& cases) {
+    const auto is_tuned = [](const StartCase& each) { return each.name == "qemu-tuned"; };
+    const double tuned = median(std::find_if(cases.begin(), cases.end(), is_tuned)->milliseconds);
+    const auto runs = cases.front().milliseconds.size();
+    BenchReport report;
+    report.chart = {fmt::format("{} of {} pages in {}, {}; {}", format_size(guest.bytes()),
+                                page_sizes_of(guest), count_of(guest.backend_count(), "backend"),
+                                count_of(guest.vcpus(), "vCPU"), count_of(runs, "interleaved run")),
+                    {{"From spawn to QEMU's first answer", "ms"}}};
+    Json json{{"format", output::json_format},
+              {"size", guest.bytes()},
+              {"page_size", guest.bytes_by_page_size().rbegin()->first},
+              {"runs", runs},
+              {"cases", Json::array()},
+              {"too_close", Json::array()}};
+    std::vector<output::Row> rows{{"CASE", "GiB/s", "PHASES, IN MS", "PAGES"}};
+    std::string remarks;
+    for (auto each = cases.begin(); each != cases.end(); ++each) {
+        std::string note = fmt::format("{:.2f} x tuned", median(each->milliseconds) / tuned);
+        note += each->staging.empty()
+                    ? ""
+                    : fmt::format(", after {:.0f} ms of staging", median(each->staging));
+        note += each->until_full.empty()
+                    ? ""
+                    : fmt::format(", full after {:.0f} ms", median(each->until_full));
+        report.chart.panels[0].bars.push_back(
+            {each->name, each->milliseconds, note, each->phases.contains("plan")});
+        json["cases"].push_back(case_json(*each, guest.bytes(), tuned));
+        rows.push_back(detail_row(*each, guest));
+        for (auto other = cases.begin(); other != each; ++other) {
+            if (!differ(other->milliseconds, each->milliseconds)) {
+                json["too_close"].push_back(Json::array({other->name, each->name}));
+                remarks += (remarks.empty() ? "" : "; ") + each->name + " from " + other->name;
+            }
+        }
+    }
+    if (!remarks.empty()) {
+        remarks = "Too close, or this host too noisy, to tell " + remarks + ".\n";
+    }
+    if (runs < 5) {
+        remarks = "With fewer than 5 runs, any host is too noisy to tell two cases apart.\n";
+    }
+    report.details =
+        "\n" + output::format_table(rows, "  ") + (remarks.empty() ? "" : "\n" + remarks);
+    report.json = output::json_text(json);
+    return report;
+}
+
+BenchReport memory_report(const MemorySettings& settings, const MemoryResults& results) {
+    BenchReport report;
+    report.chart = {
+        fmt::format("{} of {} pages on each node; {}", format_size(settings.size),
+                    format_size(settings.page_size), count_of(settings.runs, "run")),
+        {{"Zeroing, by one node's CPUs on another's memory", "GiB/s"},
+         {"Triad", "GB/s"},
+         {"Latency", "ns"},
+         {fmt::format("Zeroing node {}, by workers", results.scaling.at(0).node), "GiB/s"}}};
+    auto& panels = report.chart.panels;
+    Json json{{"format", output::json_format},   {"size", settings.size},
+              {"page_size", settings.page_size}, {"runs", settings.runs},
+              {"pairs", Json::array()},          {"scaling", Json::array()}};
+    for (const auto& pair : results.pairs) {
+        const std::string label =
+            fmt::format("node {} on node {}", pair.cpu_node, pair.memory_node);
+        auto panel = panels.begin();
+        for (const auto* samples : {&pair.zero_gib_s, &pair.triad_gb_s, &pair.latency_ns}) {
+            (panel++)->bars.push_back({label, *samples, "", pair.cpu_node == pair.memory_node});
+        }
+        json["pairs"].push_back({{"cpu_node", pair.cpu_node},
+                                 {"memory_node", pair.memory_node},
+                                 {"zero_gib_per_s", median(pair.zero_gib_s)},
+                                 {"triad_gb_per_s", median(pair.triad_gb_s)},
+                                 {"latency_ns", median(pair.latency_ns)}});
+    }
+    for (const auto& point : results.scaling) {
+        panels.back().bars.push_back(
+            {count_of(point.workers, "worker"), point.zero_gib_s, "", true});
+        json["scaling"].push_back({{"node", point.node},
+                                   {"workers", point.workers},
+                                   {"zero_gib_per_s", median(point.zero_gib_s)}});
+    }
+    report.json = output::json_text(json);
+    return report;
+}
+
+} // namespace bench

@@ -1,0 +1,186 @@
+#include "ctl/bench/start.hpp"
+
+#include "ctl/bench/child.hpp"
+#include "ctl/bench/interrupts.hpp"
+#include "ctl/bench/scratch_directory.hpp"
+#include "ctl/bench/temporary_pages.hpp"
+#include "ctl/status/running_guest.hpp"
+#include "launch/backing.hpp"
+#include "launch/child.hpp"
+#include "launch/program.hpp"
+#include "prealloc/error.hpp"
+#include "prealloc/text.hpp"
+#include "qemu/qmp.hpp"
+
+#include <nlohmann/json.hpp>
+#include <unistd.h>
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+#include <thread>
+
+namespace bench {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+struct Recipe {
+    std::string name;
+    Prealloc prealloc;
+    std::optional<qemu::Argv> options; ///< the launcher's; nothing for plain QEMU
+};
+
+double milliseconds_since(Clock::time_point start) {
+    return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+}
+
+class StartBenchmark {
+public:
+    StartBenchmark(const StandIn& guest, const StartSettings& settings)
+        : guest_(guest), pages_(guest.growth()) {
+        recipes = {{"floor", Prealloc::none, {}},
+                   {"qemu-default", Prealloc::by_default, {}},
+                   {"qemu-tuned", Prealloc::tuned, {}},
+                   {"cold", Prealloc::by_default, qemu::Argv{}}};
+        recipes.push_back({"background", Prealloc::by_default, qemu::Argv{"--background-fill"}});
+        if (guest.warm_bytes() > 0) {
+            recipes.push_back({"warm", Prealloc::for_warmth, {{"--socket", socket_}}});
+            start_service();
+        }
+        if (settings.with_pass_through) {
+            recipes.push_back({"pass-through", Prealloc::none, qemu::Argv{}});
+        }
+        if (!settings.with_options.empty()) {
+            recipes.push_back({"cold-with", Prealloc::by_default, settings.with_options});
+        }
+    }
+
+    void run(const Recipe& recipe, StartCase& result) const {
+        qemu::Argv argv = guest_.command_line(recipe.prealloc, Child::passed_as);
+        if (recipe.name == "warm") {
+            const auto start = Clock::now();
+            Child(through_launcher("warm", *recipe.options, argv)).require_success();
+            result.staging.push_back(milliseconds_since(start));
+        }
+        if (recipe.options) {
+            qemu::Argv options{"--report", report_path_};
+            options.insert(options.end(), recipe.options->begin(), recipe.options->end());
+            argv = through_launcher("run", options, argv);
+        }
+        auto [ours, theirs] = launch::make_socket_pair();
+        const auto start = Clock::now();
+        const Child qemu(argv, theirs.get());
+        theirs.reset();
+        try {
+            static_cast<void>(qemu::Monitor(std::move(ours)).is_running());
+        } catch (const prealloc::Error&) {
+            check_interrupt();
+            throw prealloc::Error("case " + recipe.name + " did not start: " + qemu.last_words());
+        }
+        result.milliseconds.push_back(milliseconds_since(start));
+        for (auto fill = record::read_fill_record({}, qemu.pid()); fill;
+             fill = record::read_fill_record({}, qemu.pid())) {
+            if (fill->state == "full") {
+                result.until_full.push_back(milliseconds_since(start));
+                break;
+            }
+            check_interrupt();
+            if (fill->state != "filling") {
+                throw prealloc::Error("the background fill stopped, as " + fill->note);
+            }
+            std::this_thread::sleep_for(std::chrono::milliseconds(2));
+        }
+
+        const double in_launcher = recipe.options ? read_report(recipe, result) : 0;
+        result.phases["qemu"].push_back(result.milliseconds.back() - in_launcher);
+        const auto seen = status::examine_guest({}, {qemu.pid(), "", argv});
+        result.pages = seen.pages.value_or(prealloc::PoolCounts{});
+    }
+
+    std::vector<Recipe> recipes;
+
+private:
+    /// The host's own configuration and service are kept out of it.
+    [[nodiscard]] qemu::Argv through_launcher(const char* command, const qemu::Argv& options,
+                                              const qemu::Argv& rest) const {
+        qemu::Argv argv{launcher_, command, "--config", "/dev/null", "--socket", "none"};
+        argv.insert(argv.end(), options.begin(), options.end());
+        argv.emplace_back("--");
+        argv.insert(argv.end(), rest.begin(), rest.end());
+        return argv;
+    }
+
+    void start_service() {
+        service_.emplace(through_launcher("serve", {"--socket", socket_}, {}));
+        const prealloc::Descriptor ended = launch::watch_process(service_->pid());
+        while (!prealloc::contains(service_->last_words(), "listening")) {
+            if (launch::wait_readable(ended.get(), std::chrono::milliseconds(2))) {
+                service_->require_success();
+            }
+        }
+    }
+
+    /// Returns the launcher's share of the time. A case that fell back must not pass for itself.
+    double read_report(const Recipe& recipe, StartCase& result) const {
+        const auto report = nlohmann::json::parse(prealloc::Sysroot().text_or_empty(report_path_));
+        const auto& backends = report.at("backends");
+        const bool left_some =
+            std::any_of(backends.begin(), backends.end(),
+                        [](const auto& backend) { return backend.at("action") == "leave"; });
+        const bool as_meant =
+            (recipe.prealloc == Prealloc::none || (!backends.empty() && !left_some)) &&
+            (recipe.name != "warm" || report.at("warm_bytes") == guest_.warm_bytes());
+        if (!as_meant) {
+            throw prealloc::Error("case " + recipe.name + " fell back to a plain start: " +
+                                  report.at("backends").dump() + report.at("warnings").dump());
+        }
+        double total = 0;
+        for (const auto& [phase, milliseconds] : report.at("timings_ms").items()) {
+            if (phase != "map") { // that is QEMU's own time
+                result.phases[phase].push_back(milliseconds.get<double>());
+                total += milliseconds.get<double>();
+            }
+        }
+        return total;
+    }
+
+    const StandIn& guest_;
+    std::string launcher_ = launch::launcher_path();
+    TemporaryPages pages_;
+    ScratchDirectory scratch_;
+    std::string socket_ = scratch_.file("socket");
+    // In memory, since a disk's latency would count against the launcher.
+    prealloc::Descriptor report_ = launch::make_text_file("");
+    std::string report_path_ =
+        "/proc/" + std::to_string(::getpid()) + "/fd/" + std::to_string(report_.get());
+    std::optional<Child> service_;
+};
+
+} // namespace
+
+std::vector<StartCase> time_starts(const StandIn& guest, const StartSettings& settings,
+                                   const std::function<void(unsigned)>& on_round) {
+    const StartBenchmark benchmark(guest, settings);
+    const std::size_t count = benchmark.recipes.size();
+    std::vector<StartCase> cases(count);
+    std::vector<std::size_t> order(count);
+    std::iota(order.begin(), order.end(), 0);
+    for (unsigned round = 0; round <= settings.runs; ++round) {
+        on_round(round);
+        // A start is quicker after some cases than after others, so none keeps its predecessor.
+        std::shuffle(order.begin(), order.end(), std::mt19937(round));
+        for (const std::size_t index : order) {
+            StartCase thrown_away;
+            cases[index].name = benchmark.recipes[index].name;
+            benchmark.run(benchmark.recipes[index], round == 0 ? thrown_away : cases[index]);
+        }
+    }
+    // A layout that is filled in the foreground anyway must not pass for a background start.
+    std::erase_if(cases, [](const StartCase& each) {
+        return each.name == "background" && each.until_full.empty();
+    });
+    return cases;
+}
+
+} // namespace bench

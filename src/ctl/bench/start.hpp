@@ -1,0 +1,31 @@
+#pragma once
+
+#include "ctl/bench/stand_in.hpp"
+#include "ctl/bench/statistics.hpp"
+
+#include <functional>
+
+namespace bench {
+
+struct StartSettings {
+    unsigned runs = 7;
+    bool with_pass_through = false; ///< also time `floor` behind a launcher with nothing to do
+    std::vector<std::string> with_options; ///< also time `cold` with these options
+};
+
+struct StartCase {
+    std::string name;
+    Samples milliseconds;                  ///< one per round
+    std::map<std::string, Samples> phases; ///< the launcher's, and "qemu" for the rest
+    Samples staging;                       ///< for `warm`: the time spent beforehand
+    Samples until_full;                    ///< from the spawn, for a background fill
+    prealloc::PoolCounts pages;            ///< where they were in the last round
+};
+
+/// Times spawn to the first `query-status` reply. Each round runs every case once, in shuffled
+/// order; a first round is thrown away. `on_round` hears the number of each as it starts.
+[[nodiscard]] std::vector<StartCase> time_starts(const StandIn& guest,
+                                                 const StartSettings& settings,
+                                                 const std::function<void(unsigned)>& on_round);
+
+} // namespace bench

@@ -1,0 +1,53 @@
+#include "ctl/doctor/command.hpp"
+
+#include "config/arguments.hpp"
+#include "config/service_options.hpp"
+#include "ctl/doctor/checks.hpp"
+#include "ctl/doctor/report.hpp"
+#include "launch/invocation.hpp"
+#include "launch/program.hpp"
+#include "output/text.hpp"
+
+#include <algorithm>
+
+namespace doctor {
+
+int doctor_command(const config::Words& words) {
+    const auto arguments = config::parse_arguments(
+        {"doctor [OPTIONS]",
+         "Check this host, and give the command that mends each finding. Exits 1 on a problem.",
+         {{"json", "", "print JSON"},
+          {"user", "NAME", "the user who runs QEMU; default: libvirt's"},
+          {"connect", "URI",
+           "the libvirt to ask; default: $LIBVIRT_DEFAULT_URI, else qemu:///system"},
+          config::socket_flag,
+          config::config_flag}},
+        words);
+    if (!arguments) {
+        return 0;
+    }
+    const config::Configuration configuration =
+        config::load_configuration(arguments->text("config"));
+    const CheckContext context{
+        prealloc::read_host(),
+        launch::launcher_path(),
+        configuration,
+        config::socket_of(configuration, *arguments),
+        arguments->text("user"),
+        [&](const std::string& link) { return launch::real_qemu(configuration, link, true); },
+        arguments->text("connect")};
+
+    Findings findings;
+    for (const auto check :
+         {check_configuration, check_kernel, check_qemu, check_pools, check_mounts,
+          check_permissions, check_cgroups, check_tracing, check_service, check_domains,
+          check_proxmox, check_apparmor, check_selinux, check_capability_cache}) {
+        const Findings more = check(context);
+        findings.insert(findings.end(), more.begin(), more.end());
+    }
+    output::print(arguments->has("json") ? findings_json(findings) : findings_text(findings));
+    const auto is_problem = [](const Finding& finding) { return finding.level == Level::problem; };
+    return std::any_of(findings.begin(), findings.end(), is_problem) ? 1 : 0;
+}
+
+} // namespace doctor

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "config/options.hpp"
+
+namespace doctor {
+
+int doctor_command(const config::Words& words);
+
+} // namespace doctor

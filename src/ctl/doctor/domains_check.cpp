@@ -1,0 +1,105 @@
+#include "ctl/doctor/checks.hpp"
+#include "libvirt/connection.hpp"
+#include "libvirt/limits.hpp"
+#include "libvirt/wrapper.hpp"
+#include "plan/steps.hpp"
+#include "prealloc/text.hpp"
+#include "qemu/processes.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace doctor {
+namespace {
+
+void find_idle_sections(const CheckContext& context, const std::vector<libvirt::Domain>& domains,
+                        Findings& findings) {
+    std::vector<std::string> names;
+    std::ranges::transform(domains, std::back_inserter(names), &libvirt::Domain::name);
+    std::ranges::transform(qemu::find_processes({}), std::back_inserter(names),
+                           &qemu::Process::name);
+    for (const config::GuestSection& section : context.configuration.guests) {
+        if (std::ranges::none_of(names, [&](const auto& name) { return section.matches(name); })) {
+            findings.emplace_back("domains", Level::warning,
+                                  "[guest.\"" + section.pattern +
+                                      "\"] matches no domain and no running guest",
+                                  Remedy{Cure::edit_configuration, {context.configuration.path}});
+        }
+    }
+}
+
+void find_stray_memory(const CheckContext& context, const libvirt::Domain& domain,
+                       Findings& findings) {
+    const prealloc::Host& host = context.host;
+    prealloc::IdSet cpus;
+    for (const std::string& pin : domain.cpus_without_numatune) {
+        cpus |= libvirt::parse_set(pin);
+    }
+    const prealloc::IdSet named =
+        context.configuration.choices_for(domain.name).settings.host_nodes;
+    const auto notices =
+        plan::away_from_vcpus(host, named.empty() ? host.memory_nodes() : named, cpus);
+    if (domain.would_gain() && !notices.empty()) {
+        const std::string home = std::get<std::string>(notices.front().values.back());
+        findings.emplace_back(
+            "domains", Level::warning,
+            fmt::format("{}'s memory may go to other nodes than its pinned vCPUs'; give it "
+                        "<numatune><memory nodeset='{}'/></numatune>",
+                        domain.name, home),
+            Remedy{Cure::bind_domain, {home, domain.name}});
+    }
+}
+
+void find_unwrapped(const CheckContext& context, const std::vector<libvirt::Domain>& domains,
+                    Findings& findings) {
+    std::vector<std::string> lacking;
+    for (const libvirt::Domain& domain : domains) {
+        if (domain.is_persistent() && domain.would_gain() &&
+            !libvirt::is_wrapped(domain.emulator) &&
+            context.configuration.choices_for(domain.name).enabled) {
+            lacking.push_back(domain.name);
+        }
+    }
+    if (lacking.empty()) {
+        return;
+    }
+    Remedy enable{Cure::enable_domains};
+    if (!context.libvirt_uri.empty()) {
+        enable.more = {"--connect", context.libvirt_uri};
+    }
+    if (std::any_of(lacking.begin(), lacking.end(),
+                    [](const std::string& name) { return name.starts_with('-'); })) {
+        enable.more.emplace_back("--");
+    }
+    enable.more.insert(enable.more.end(), lacking.begin(), lacking.end());
+    findings.emplace_back("domains", Level::warning,
+                          "these zero their memory as they start, and lack the wrapper: " +
+                              prealloc::join(lacking, ", "),
+                          enable);
+}
+
+} // namespace
+
+Findings check_domains(const CheckContext& context) {
+    std::vector<libvirt::Domain> domains;
+    try {
+        domains = libvirt::list_domains(context.libvirt_uri);
+    } catch (const prealloc::Error& error) { // a host need not have libvirt, unless one is named
+        return {{"domains", context.libvirt_uri.empty() ? Level::ok : Level::warning,
+                 std::string("not checked: ") + error.what()}};
+    }
+    Findings findings;
+    find_unwrapped(context, domains, findings);
+    find_idle_sections(context, domains, findings);
+    for (const libvirt::Domain& domain : domains) {
+        find_stray_memory(context, domain, findings);
+    }
+    if (findings.empty()) {
+        findings.emplace_back("domains", Level::ok,
+                              "no domain that would gain from the wrapper lacks it");
+    }
+    return findings;
+}
+
+} // namespace doctor

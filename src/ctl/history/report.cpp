@@ -1,0 +1,100 @@
+#include "ctl/history/report.hpp"
+
+#include "output/json.hpp"
+#include "output/text.hpp"
+#include "prealloc/sizes.hpp"
+#include "prealloc/text.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <ctime>
+
+namespace history {
+namespace {
+
+using output::Json;
+using output::printable;
+
+double seconds_of(std::uint64_t microseconds) {
+    return static_cast<double>(microseconds) / 1e6;
+}
+
+std::string clock_text(std::uint64_t microseconds, bool is_utc) {
+    const auto seconds = static_cast<std::time_t>(microseconds / 1000000);
+    std::tm parts{};
+    (is_utc ? ::gmtime_r : ::localtime_r)(&seconds, &parts);
+    std::array<char, 40> text{};
+    return {text.data(),
+            std::strftime(text.data(), text.size(), is_utc ? "%FT%TZ" : "%F %T", &parts)};
+}
+
+output::Row start_row(const record::StartRecord& start) {
+    std::vector<std::string> phases;
+    phases.reserve(start.phases.size());
+    for (const auto& [phase, microseconds] : start.phases) {
+        phases.push_back(fmt::format("{} {:.3f}", phase, seconds_of(microseconds)));
+    }
+    return {clock_text(start.time, false),
+            start.guest.empty() ? "-" : start.guest,
+            user_name(start.uid),
+            start.bytes ? prealloc::format_size(*start.bytes) : "?",
+            std::string(record::kind_name(start.kind)) + (start.is_fallback ? " (fallback)" : ""),
+            fmt::format("{:.3f}", seconds_of(start.microseconds)),
+            prealloc::join(phases, ", ")};
+}
+
+} // namespace
+
+Json start_json(const record::StartRecord& start) {
+    Json phases = Json::object();
+    for (const auto& [phase, microseconds] : start.phases) {
+        phases[phase] = seconds_of(microseconds);
+    }
+    return {{"time", clock_text(start.time, true)},
+            {"guest", start.guest},
+            {"user", user_name(start.uid)},
+            {"uid", start.uid},
+            {"pid", start.launcher_pid},
+            {"size", start.bytes ? Json(*start.bytes) : Json()},
+            {"warm_bytes", start.warm_bytes},
+            {"kind", record::kind_name(start.kind)},
+            {"fallback", start.is_fallback},
+            {"reason", start.reason},
+            {"seconds", seconds_of(start.microseconds)},
+            {"phase_seconds", phases},
+            {"warnings", start.warnings}};
+}
+
+std::string history_text(const Starts& starts) {
+    std::vector<output::Row> rows{{"TIME", "GUEST", "USER", "SIZE", "START", "SECONDS", "PHASES"}};
+    for (const auto& start : starts) {
+        rows.push_back(start_row(start));
+    }
+    const std::string table = output::format_table(rows);
+    const auto lines = prealloc::split(table, "\n");
+    std::string text = fmt::format("{}\n", lines[0]);
+    for (std::size_t index = 0; index < starts.size(); ++index) {
+        const record::StartRecord& start = starts[index];
+        text += fmt::format("{}\n", lines[index + 1]);
+        text += start.reason.empty() ? "" : "    why: " + printable(start.reason) + "\n";
+        if (start.kind != record::StartKind::warm && start.warm_bytes > 0) {
+            text += "    " + prealloc::format_size(start.warm_bytes) + " of it was warm\n";
+        }
+        for (const auto& warning : start.warnings) {
+            text += "    warning: " + printable(warning) + "\n";
+        }
+    }
+    return text;
+}
+
+std::string history_json(const Starts& starts, bool is_complete) {
+    Json list = Json::array();
+    for (const auto& start : starts) {
+        list.push_back(start_json(start));
+    }
+    return output::json_text(
+        {{"format", output::json_format}, {"complete", is_complete}, {"starts", list}});
+}
+
+} // namespace history

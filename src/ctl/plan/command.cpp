@@ -1,0 +1,100 @@
+#include "ctl/plan/command.hpp"
+
+#include "config/arguments.hpp"
+#include "ctl/plan/domains.hpp"
+#include "ctl/plan/forecast.hpp"
+#include "launch/plan_json.hpp"
+#include "launch/plan_table.hpp"
+#include "launch/reporter.hpp"
+#include "output/text.hpp"
+#include "qemu/option_table.hpp"
+
+namespace ctl {
+namespace {
+
+/// A plan can be made for a QEMU that is not installed here, but not for any word at all.
+std::string program_if_present(const launch::Invocation& invocation, bool for_another_host) {
+    const std::string& name = invocation.request.argv[0];
+    try {
+        return launch::real_qemu(invocation.configuration, name, false);
+    } catch (const launch::Refusal&) {
+        if (qemu::is_named_like_qemu(name) || (for_another_host && qemu::hints_at_qemu(name))) {
+            return {};
+        }
+        throw;
+    }
+}
+
+/// `running` is the UUID of a domain whose present memory would be free by then.
+plan::Plan preview_of(launch::Invocation invocation, const config::Arguments& arguments,
+                      const std::string& running = "") {
+    invocation.configuration.require_correct();
+    launch::Request& request = invocation.request;
+    request.program = program_if_present(invocation, arguments.has("sysroot"));
+    request.settings.is_forecast = true;
+    request.socket = invocation.choices.socket;
+    const prealloc::Sysroot root(arguments.text("sysroot"));
+    plan::Plan plan = launch::preview(request, root);
+    if (!running.empty() && root.is_live() && !plan.backends.empty()) {
+        plan = preview_restart(request, running);
+    }
+    launch::add_doubts(invocation.configuration.warnings, plan);
+    return plan;
+}
+
+plan::Plan preview_of_domain(const NamedDomain& domain, const config::Arguments& arguments) {
+    plan::Plan plan =
+        preview_of(domain.invocation, arguments, domain.is_running ? domain.start.uuid : "");
+    launch::add_doubts(doubts_about(domain.start, domain.invocation.request), plan);
+    if (!arguments.has("json")) {
+        output::print("The next start of " + output::printable(domain.start.name) +
+                      (domain.is_running ? ", once it has stopped" : "") +
+                      ". Its command line is shown without disks, networks and consoles.\n\n");
+    }
+    return plan;
+}
+
+} // namespace
+
+int plan_command(const config::Words& words) {
+    const config::Syntax syntax{
+        "plan [OPTIONS] (--domain NAME... | --xml FILE... | --all | [--] QEMU [ARGS...])",
+        "Show what 'run' would do, and change nothing. Of several libvirt domains, show\n"
+        "whether they all fit if they are started in turn.",
+        config::flags_of(
+            config::launch_options(),
+            {config::config_flag,
+             domain_flag,
+             xml_flag,
+             {"all", "", "every domain"},
+             connect_flag,
+             {"json", "", "print the plan as JSON"},
+             {"sysroot", "DIR", "plan for the host whose /sys and /proc are under DIR"}}),
+        config::Syntax::Rest::domains_or_command};
+    const auto arguments = config::parse_arguments(syntax, words);
+    if (!arguments) {
+        return 0;
+    }
+    const auto sources = domain_sources(*arguments);
+    if (sources.size() > 1 || arguments->has("all")) {
+        return plan_domains(sources, *arguments);
+    }
+    const plan::Plan plan = sources.empty()
+                                ? preview_of(launch::read_invocation(*arguments), *arguments)
+                                : preview_of_domain(read_domain(sources, *arguments), *arguments);
+
+    if (arguments->has("json")) {
+        launch::write_plan_json(plan, output::print);
+    } else {
+        output::print(launch::plan_table(plan));
+        for (const auto& warning : plan.warnings) {
+            output::print("warning: " + output::printable(warning.line()) + "\n");
+        }
+    }
+    for (const auto& problem : plan.problems) {
+        output::say(problem.line());
+    }
+    return plan.problems.empty() ? 0 : launch::status_refused;
+}
+
+} // namespace ctl

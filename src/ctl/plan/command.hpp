@@ -1,0 +1,9 @@
+#pragma once
+
+#include "config/options.hpp"
+
+namespace ctl {
+
+int plan_command(const config::Words& words);
+
+} // namespace ctl

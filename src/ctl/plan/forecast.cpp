@@ -1,0 +1,135 @@
+#include "ctl/plan/forecast.hpp"
+
+#include "ctl/status/running_guest.hpp"
+#include "launch/owed_pages.hpp"
+#include "launch/planner.hpp"
+#include "launch/reading.hpp"
+
+#include <algorithm>
+#include <deque>
+
+namespace ctl {
+namespace {
+
+std::optional<status::RunningGuest> running_guest_of(const std::string& uuid) {
+    const std::vector<std::string> option{"-uuid", uuid};
+    for (const auto& process : qemu::find_processes({})) {
+        const auto& argv = process.argv;
+        if (std::search(argv.begin(), argv.end(), option.begin(), option.end()) != argv.end()) {
+            return status::examine_guest({}, process);
+        }
+    }
+    return std::nullopt;
+}
+
+void count_as_free(const std::optional<status::RunningGuest>& guest, plan::Facts& facts) {
+    for (const auto& vcpu : guest ? guest->vcpus : std::vector<status::RunningVcpu>{}) {
+        if (vcpu.cpus.size() == 1) {
+            facts.claimed_cpus = facts.claimed_cpus - vcpu.cpus;
+        }
+    }
+    // A background fill has reserved pages that are on no node yet.
+    if (!guest || !guest->pages ||
+        (guest->background_fill && guest->background_fill->state != "full")) {
+        facts.ledger = facts.ledger.with_used_pages_as_stock();
+        return;
+    }
+    for (const auto& [id, pages] : *guest->pages) {
+        if (const auto pool = facts.ledger.pools.find(id.page_size);
+            pool != facts.ledger.pools.end()) {
+            pool->second.nodes[id.node].free += pages;
+        }
+    }
+}
+
+/// What a `plan::Inputs` refers to.
+struct Gathered {
+    Member* member;
+    qemu::Guest guest;
+    plan::Settings settings;
+    plan::Facts facts;
+};
+
+Gathered gather(Member& member, launch::ServiceSession& service, const prealloc::Sysroot& root) {
+    const launch::Request& request = member.request;
+    Gathered gathered{&member, launch::read_guest_or_explain(request.argv), request.settings, {}};
+    if (!request.why_disabled.empty()) { // plain QEMU takes its pages all the same
+        gathered.settings = {};
+        gathered.settings.pin = plan::PinMode::none;
+        gathered.settings.is_forecast = true;
+        gathered.settings.domain = request.settings.domain;
+    }
+    gathered.facts = launch::Planner(gathered.guest, gathered.settings, "", &service, root).facts();
+    return gathered;
+}
+
+plan::Ledger ledger_of_host(launch::ServiceSession& service, const prealloc::Sysroot& root) {
+    const auto answer = root.is_live() ? service.count_stock(warm::Count::glance) : std::nullopt;
+    plan::Ledger ledger(prealloc::read_host(root),
+                        answer ? warm::summary_of(answer->entries, "") : plan::StockSummary{},
+                        root.is_live() ? launch::read_owed_pages() : prealloc::PoolCounts{});
+    ledger.cgroup_limits.clear(); // ours are not the domains'
+    return ledger;
+}
+
+/// A wrapped domain has the service give up its stock. Plain QEMU finds only the free pages.
+void note_reliance_on_stock(std::vector<Member>& members, const plan::Ledger& ledger) {
+    prealloc::PoolCounts taken;
+    for (Member& member : members) {
+        bool relies = false;
+        for (const auto& [id, count] :
+             member.admission ? member.admission->pages : prealloc::PoolCounts{}) {
+            const plan::NodePages pages = ledger.pools.at(id.page_size).on(id.node);
+            taken[id] += count;
+            relies = relies || (taken[id] > pages.free && pages.available() > pages.free);
+        }
+        if (relies && !member.is_wrapped) {
+            member.admission->problems.push_back({plan::Kind::stock_out_of_reach});
+        }
+    }
+}
+
+} // namespace
+
+plan::Plan preview_restart(const launch::Request& request, const std::string& uuid) {
+    const qemu::Guest guest = launch::read_guest_or_explain(request.argv);
+    launch::ServiceSession service(request.socket);
+    launch::Planner planner(guest, request.settings, request.program, &service);
+    count_as_free(running_guest_of(uuid), planner.facts());
+    return planner.make_plan();
+}
+
+std::size_t Forecast::misfits() const {
+    return std::ranges::count_if(members, [](const Member& member) { return !member.fits(); });
+}
+
+Forecast forecast(std::vector<Member> members, const std::string& socket,
+                  const prealloc::Sysroot& root) {
+    launch::ServiceSession session(socket);
+    std::deque<Gathered> stopped;
+    std::vector<plan::Inputs> inputs;
+    for (Member& member : members) {
+        try {
+            if (!member.is_running && member.why_unknown.empty()) {
+                const Gathered& gathered = stopped.emplace_back(gather(member, session, root));
+                inputs.push_back({gathered.guest, gathered.facts, gathered.settings});
+            }
+        } catch (const prealloc::Error& error) {
+            member.why_unknown = error.what();
+        }
+    }
+    const plan::Ledger ledger = ledger_of_host(session, root);
+    plan::Fleet fleet = plan::plan_fleet(inputs, ledger);
+    for (std::size_t index = 0; index < stopped.size(); ++index) {
+        Member& member = *stopped[index].member;
+        member.admission = std::move(fleet.admissions[index]);
+        if (const auto& failure = session.failure) {
+            member.admission->warnings.push_back({plan::Kind::service_lost, {failure->what()}});
+        }
+    }
+    note_reliance_on_stock(members, ledger);
+    return {std::move(members), std::move(fleet.pools), std::move(fleet.cpu_shortages),
+            std::move(fleet.excess)};
+}
+
+} // namespace ctl

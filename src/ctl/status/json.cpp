@@ -1,0 +1,99 @@
+#include "output/json.hpp"
+#include "ctl/history/report.hpp"
+#include "ctl/status/view.hpp"
+
+#include <cmath>
+
+namespace status {
+namespace {
+
+using output::Json;
+
+Json pages_json(const prealloc::PoolCounts& counts) {
+    Json list = Json::array();
+    for (const auto& [pool, pages] : counts) {
+        list.push_back({{"node", pool.node}, {"page_size", pool.page_size}, {"pages", pages}});
+    }
+    return list;
+}
+
+Json fill_json(const record::FillRecord& fill) {
+    return {{"state", fill.state},
+            {"note", fill.note},
+            {"filled_bytes", fill.filled_bytes},
+            {"total_bytes", fill.total_bytes},
+            {"planned", pages_json(fill.planned)},
+            {"placement", pages_json(fill.found)}};
+}
+
+Json guest_json(const RunningGuest& guest) {
+    Json vcpus = Json::array();
+    for (const auto& vcpu : guest.vcpus) {
+        vcpus.push_back(
+            {{"index", vcpu.index},
+             {"thread", vcpu.thread},
+             {"cpus", vcpu.cpus.ids()},
+             {"steal_percent",
+              vcpu.steal_percent ? Json(std::round(*vcpu.steal_percent * 10) / 10) : Json()}});
+    }
+
+    return {
+        {"pid", guest.pid},
+        {"name", guest.name},
+        {"wrapped", guest.is_wrapped ? Json(*guest.is_wrapped) : Json()},
+        {"start", guest.start ? history::start_json(*guest.start) : Json()},
+        {"vcpus", vcpus},
+        {"vcpus_inferred", guest.vcpus_inferred},
+        {"memory", guest.pages ? pages_json(*guest.pages) : Json()},
+        {"background_fill", guest.background_fill ? fill_json(*guest.background_fill) : Json()}};
+}
+
+Json node_json(const StatusView& view, int id, const prealloc::Node& node) {
+    Json pools = Json::array();
+    for (const auto& [page_size, pool] : view.host.pools) {
+        const prealloc::NodePool pages = pool.on(id);
+        pools.push_back({{"page_size", page_size},
+                         {"total", pages.total},
+                         {"free", pages.free},
+                         {"surplus", pages.surplus}});
+    }
+    return {{"node", id},
+            {"cpus", node.cpus.ids()},
+            {"isolated_cpus", (node.cpus & view.host.isolated_cpus).ids()},
+            {"dedicated_cpus", (node.cpus & view.dedicated_cpus).ids()},
+            {"pools", pools}};
+}
+
+Json stock_json(const warm::StockEntry& entry) {
+    Json shares = Json::array();
+    for (const auto& [node, pages] : entry.pages) {
+        shares.push_back({{"node", node}, {"pages", pages}});
+    }
+    return {{"guest", entry.guest}, {"size", entry.size}, {"page_size", entry.page_size},
+            {"state", entry.state}, {"kept", entry.kept}, {"shares", shares}};
+}
+
+} // namespace
+
+std::string status_json(const StatusView& view) {
+    Json json{{"format", output::json_format}};
+    for (const char* list : {"guests", "nodes", "stock", "findings"}) {
+        json[list] = Json::array();
+    }
+    for (const auto& guest : view.guests) {
+        json["guests"].push_back(guest_json(guest));
+    }
+    for (const auto& [id, node] : view.host.nodes) {
+        json["nodes"].push_back(node_json(view, id, node));
+    }
+    for (const auto& entry : view.stock) {
+        json["stock"].push_back(stock_json(entry));
+    }
+    for (const auto& finding : view.findings) {
+        json["findings"].push_back(
+            {{"kind", finding.kind}, {"pids", finding.pids.ids()}, {"message", finding.message}});
+    }
+    return output::json_text(json);
+}
+
+} // namespace status

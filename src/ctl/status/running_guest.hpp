@@ -1,0 +1,39 @@
+#pragma once
+
+#include "prealloc/pools.hpp"
+#include "qemu/processes.hpp"
+#include "record/fill_record.hpp"
+#include "record/start_record.hpp"
+
+namespace status {
+
+struct RunningVcpu {
+    int index = 0;
+    int thread = 0;
+    prealloc::IdSet cpus;
+    std::optional<double> steal_percent = {}; ///< once `status::measure_steal` has run
+};
+
+/// A QEMU process, as /proc describes it.
+struct RunningGuest {
+    int pid = 0;
+    std::string name; ///< empty without `-name`
+    std::vector<RunningVcpu> vcpus;
+    bool vcpus_inferred = false; ///< its threads have no names, so they were told by their habits
+    /// Mapped pages of guest RAM; nothing if this user may not look.
+    std::optional<prealloc::PoolCounts> pages;
+    std::optional<record::FillRecord> background_fill;
+    bool is_libvirts = false;
+    /// Once `status::find_wrapped` has run; nothing if that cannot be told.
+    std::optional<bool> is_wrapped;
+    std::optional<record::StartRecord> start;
+
+    /// "web (PID 12)", or "PID 12".
+    [[nodiscard]] std::string label() const;
+    [[nodiscard]] std::uint64_t bytes_on(int node) const;
+};
+
+[[nodiscard]] RunningGuest examine_guest(const prealloc::Sysroot& root,
+                                         const qemu::Process& process);
+
+} // namespace status

@@ -1,0 +1,132 @@
+// The launcher leaves no mark on QEMU for its own sake. So a wrapped guest is known by what the
+// launch had to change anyway, by the wrapper's name as its first argument, or by its record.
+
+#include "ctl/status/wrapped.hpp"
+
+#include "ctl/history/journal.hpp"
+#include "launch/program.hpp"
+#include "prealloc/error.hpp"
+#include "prealloc/text.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+
+namespace status {
+namespace {
+
+using history::Starts;
+using prealloc::Sysroot;
+
+bool has_our_file(const Sysroot& root, int pid) {
+    const std::string folder = fmt::format("/proc/{}/fd", pid);
+    try {
+        const auto fds = root.numbered(folder, "");
+        return std::any_of(fds.begin(), fds.end(), [&](auto fd) {
+            std::error_code closed;
+            return std::filesystem::read_symlink(root.path(fmt::format("{}/{}", folder, fd)),
+                                                 closed)
+                .string()
+                .starts_with("/memfd:qemu-prealloc");
+        });
+    } catch (const prealloc::Error&) { // another user's
+        return false;
+    }
+}
+
+bool has_traces(const Sysroot& root, const qemu::Process& process) {
+    const auto is_our_object = [](const std::string& word) {
+        return prealloc::contains(word, "thread-context,id=qemu-prealloc-");
+    };
+    return (process.argv[0].starts_with('/') && launch::is_launcher(root.path(process.argv[0]))) ||
+           std::any_of(process.argv.begin(), process.argv.end(), is_our_object) ||
+           has_our_file(root, process.pid);
+}
+
+/// When the process began, in microseconds of uptime, rounded down to a clock tick.
+std::optional<std::uint64_t> birth_of(const Sysroot& root, int pid) {
+    const std::string stat = root.text_or_empty(fmt::format("/proc/{}/stat", pid));
+    constexpr std::size_t start_time = 19;
+    const auto ticks = prealloc::stat_number(stat, start_time);
+    return ticks ? std::optional(*ticks * 1000000 / ::sysconf(_SC_CLK_TCK)) : std::nullopt;
+}
+
+const record::StartRecord* record_of(const Sysroot& root, const qemu::Process& process,
+                                     std::uint64_t birth, const Starts& starts) {
+    constexpr std::uint64_t tick = 10000;
+    constexpr std::uint64_t time_to_daemonize = 5000000;
+    const std::string status = root.text_or_empty(fmt::format("/proc/{}/status", process.pid));
+    const auto uids = prealloc::labelled_value(status, "Uid:");
+    const auto owner = prealloc::parse_number(uids.substr(0, uids.find('\t')));
+    const std::string fingerprint = record::fingerprint_of(process.argv);
+    const bool daemonizes = std::any_of(process.argv.begin(), process.argv.end(), [](auto& word) {
+        return word == "-daemonize" || word == "--daemonize";
+    });
+    const auto is_its = [&](const record::StartRecord& start) {
+        if (start.kind == record::StartKind::refused || (start.uid != 0 && start.uid != owner)) {
+            return false;
+        }
+        const bool is_same_line = start.fingerprint == fingerprint;
+        if (daemonizes && is_same_line && start.began < birth + tick) { // it has another PID now
+            return start.uptime + time_to_daemonize > birth;
+        }
+        // An earlier process may have had the PID.
+        return start.began >= birth &&
+               (start.pid == process.pid || (is_same_line && start.launcher_pid == process.pid));
+    };
+    const auto found = std::find_if(starts.rbegin(), starts.rend(), is_its);
+    return found == starts.rend() ? nullptr : &*found;
+}
+
+Starts starts_of(const std::vector<qemu::Process>& processes) {
+    constexpr std::size_t most = 10000;
+    std::vector<std::string> by_line{history::this_boot()};
+    std::vector<std::string> by_pid{
+        history::this_boot()}; // a script in QEMU's place may change the line
+    for (const qemu::Process& process : processes) {
+        by_line.push_back(record::fingerprint_match(process.argv));
+        by_pid.push_back(fmt::format("_PID={}", process.pid));
+    }
+    Starts starts = history::read_starts(by_line, most);
+    const Starts more = history::read_starts(by_pid, most);
+    starts.insert(starts.end(), more.begin(), more.end());
+    return starts;
+}
+
+bool reaches_back_to(const history::Reach& reach, std::uint64_t birth) {
+    const auto now = std::chrono::duration_cast<std::chrono::microseconds>(
+        std::chrono::system_clock::now().time_since_epoch());
+    return reach.obstacle.empty() &&
+           reach.oldest + record::uptime_now() <= static_cast<std::uint64_t>(now.count()) + birth;
+}
+
+} // namespace
+
+void find_wrapped(const Sysroot& root, const std::vector<qemu::Process>& processes,
+                  const std::optional<history::Reach>& reach, std::vector<RunningGuest>& guests) {
+    Starts starts;
+    bool has_asked = false;
+    try {
+        has_asked = reach && !processes.empty();
+        starts = has_asked ? starts_of(processes) : starts;
+    } catch (const prealloc::Error&) { // the traces must do
+        has_asked = false;
+    }
+    for (std::size_t index = 0; index < guests.size(); ++index) {
+        const qemu::Process& process = processes[index];
+        RunningGuest& guest = guests[index];
+        const auto birth = birth_of(root, process.pid);
+        if (const auto* start = birth ? record_of(root, process, *birth, starts) : nullptr) {
+            guest.start = *start;
+        }
+        if (guest.start || has_traces(root, process)) {
+            guest.is_wrapped = true;
+        } else if (guest.is_libvirts || (has_asked && birth && reaches_back_to(*reach, *birth))) {
+            guest.is_wrapped = false; // libvirt's first argument is the domain's <emulator>
+        }
+    }
+}
+
+} // namespace status

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "libvirt/domain.hpp"
+#include "libvirt/xml.hpp"
+
+#include <functional>
+
+namespace libvirt {
+
+/// How the domain would start. `to_native` turns XML into libvirt's shell line.
+[[nodiscard]] Start start_from(Xml domain,
+                               const std::function<std::string(const std::string&)>& to_native);
+
+} // namespace libvirt

@@ -1,0 +1,57 @@
+#include "service/files_to_stage.hpp"
+
+#include "launch/planner.hpp"
+#include "launch/reading.hpp"
+#include "plan/warmth.hpp"
+
+namespace service {
+
+using prealloc::Error;
+
+std::vector<prealloc::FillJob> files_to_stage(const qemu::Argv& argv, const plan::Settings& asked,
+                                              const std::vector<StockEntry>& stock, Staged staged) {
+    qemu::Guest guest = launch::read_guest_or_explain(argv);
+    if (const auto advice = plan::advice_for_warmth(guest);
+        staged == Staged::guest && !advice.empty() && !plan::may_start_warm(guest)) {
+        throw Error(advice.front().line());
+    }
+    plan::Settings settings = asked;
+    settings.background_fill = false;
+    settings.is_forecast = true;
+    for (auto& backend : guest.backends) { // so that a shortage is a problem, and not a warning
+        backend.prealloc = backend.hugetlb || !backend.mem_path.empty()
+                               ? backend.prealloc.value_or(true)
+                               : backend.prealloc;
+    }
+    launch::Planner planner(guest, settings, "");
+    plan::Facts& facts = planner.facts();
+    facts.host.self.limits.clear(); // the service's cgroup pays, not ours
+    facts.claimed_cpus = {};        // who has which CPU by the time it starts is not known
+    std::vector<StockEntry> own = stock;
+    std::erase_if(
+        own, [&](const auto& entry) { return guest.name.empty() || entry.guest != guest.name; });
+    facts.update_ledger(summary_of(own, guest.name));
+    facts.restrictions.why_cannot_grow.clear(); // the service will
+    const plan::Plan plan = planner.make_plan();
+    if (!plan.problems.empty()) {
+        throw Error(plan.problems.back().line() +
+                    (stock.empty() ? "" : "; or 'drain' the stock that there is"));
+    }
+    std::vector<prealloc::FillJob> files;
+    for (const auto& item : plan.backends) {
+        if (item.is_handed_over() || (staged == Staged::size && !item.shares.empty())) {
+            files.push_back(item.fill_job());
+        }
+    }
+    if (files.empty()) {
+        throw Error("nothing can be staged: " +
+                    (plan.backends.empty()
+                         ? "the line has no memory backend"
+                         : "backend " + plan.backends[0].backend.id + " is not handed over (" +
+                               plan.backends[0].reason + ")") +
+                    "; give its mem-path a directory on hugetlbfs");
+    }
+    return files;
+}
+
+} // namespace service

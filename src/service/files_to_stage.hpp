@@ -1,0 +1,18 @@
+#pragma once
+
+#include "plan/plan.hpp"
+#include "service/words.hpp"
+
+namespace service {
+
+/// With `size`, the line only describes hugepages, of whatever kind.
+enum class Staged { guest, size };
+
+/// The files that a launch of this command line would order. The stock of `stock` that is staged
+/// under the guest's own name counts as free. Throws if there are none, or they do not fit.
+[[nodiscard]] std::vector<prealloc::FillJob> files_to_stage(const qemu::Argv& argv,
+                                                            const plan::Settings& asked,
+                                                            const std::vector<StockEntry>& stock,
+                                                            Staged staged = Staged::guest);
+
+} // namespace service

@@ -1,0 +1,69 @@
+#pragma once
+
+#include "config/service_options.hpp"
+#include "service/peer.hpp"
+#include "service/stock.hpp"
+
+namespace service {
+
+/// Stages the memory of guests that are kept warm, whenever they are not running.
+///
+/// It remembers what each was last started with, on disk too. For one that has not been started
+/// through the service yet, it asks libvirt.
+class KeepWarm {
+public:
+    KeepWarm(const config::ServiceSettings& settings, Stock& stock, const Log& log)
+        : settings_(settings), stock_(stock), log_(log) {}
+
+    /// Looks at every guest that the settings keep. Call at the start, and when they have changed.
+    Task<> review();
+    /// Call for every launch. Returns the lifeline whose closing shows the guest's end, which is
+    /// empty if no guest is kept warm.
+    [[nodiscard]] prealloc::Descriptor guest_starts(const Order& order, const Peer& launcher);
+    /// Stages nothing for that guest until it has been started again. With no name, only drops
+    /// the stagings that have not begun.
+    void forget(const std::string& guest);
+
+    /// Gives back the stock of a domain that is unwrapped, renamed or undefined; keeps new ones.
+    Task<> follow_definitions();
+    Task<> save_layouts();
+    [[nodiscard]] bool is_saved() const { return saved_version_ == version_; }
+
+private:
+    /// What a guest is owed. Of two reasons to stage it, the later one here counts.
+    enum class Staging { none, unless_stocked, afresh };
+
+    struct Watch {
+        std::string guest;
+        prealloc::Descriptor process;
+        prealloc::Descriptor lifeline;
+        pid_t launcher = 0;
+    };
+
+    Task<> watch(Watch guest);
+    /// The end of any of them may make room, whether or not it came through the service.
+    Task<> watch_running_guests();
+    Task<> keep_all(std::set<std::string> guests, Staging staging);
+    Task<> keep(std::string guest);
+    /// If its definition `has_changed`, that decides on an operator's stock for it too.
+    Task<> ask_libvirt(std::string guest, bool has_changed);
+    Task<> stage(std::string guest);
+    [[nodiscard]] bool is_due(const std::string& guest) const;
+
+    const config::ServiceSettings& settings_;
+    Stock& stock_;
+    const Log& log_;
+    Events definitions_;
+    Layouts layouts_;
+    std::set<std::string> domains_; ///< those of them that libvirt has had a definition of
+    std::string read_from_;         ///< the state directory
+    unsigned version_ = 0;
+    unsigned saved_version_ = 0;
+    std::list<Watch> watches_;
+    std::map<std::string, Staging> owed_; ///< until the guest is staged or drained
+    std::set<std::string> unplanned_;     ///< whose layout is to come from libvirt
+    std::set<std::string> postponed_;     ///< over the cap when last tried
+    std::set<std::string> drained_;       ///< since the last review began; "" is all
+};
+
+} // namespace service

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "service/loop.hpp"
+#include "service/open_file.hpp"
+
+namespace service {
+
+/// Without overcommit: stock is never staged from it, and makes way before a launch needs it.
+[[nodiscard]] plan::Ledger read_ledger(const prealloc::Host& host,
+                                       const plan::StockSummary& stock = {});
+
+/// Keeps the real files in step with the `StockIndex`. There is one rule: the index changes only
+/// while no page is on its way between the stock and a pool.
+class Stock {
+public:
+    /// Has its effect for as long as a copy exists.
+    using Token = std::shared_ptr<const void>;
+
+    explicit Stock(systemd::Stored stored) : files_(restore_stock(std::move(stored), index_)) {}
+
+    /// Halts staging. What has been filled stays.
+    [[nodiscard]] Token hold() const { return holds_; }
+    [[nodiscard]] bool is_held() const { return holds_.use_count() > 1; }
+    /// Says that pages are on their way.
+    [[nodiscard]] Token move_pages() const { return moves_; }
+    [[nodiscard]] bool is_settled() const { return moves_.use_count() == 1; }
+
+    /// Outside `change`, only for what leaves the list of files as it is.
+    [[nodiscard]] StockIndex& index() { return index_; }
+    /// With the pages that staging has added so far.
+    [[nodiscard]] std::vector<StockEntry> entries() const;
+
+    /// Halts staging, has `decide` change the index, and does to the files what follows from that.
+    /// False if systemd may still hold a file that was taken.
+    Task<bool> change(std::function<void(StockIndex&)> decide);
+
+    /// Creates the file if it does not exist yet.
+    [[nodiscard]] OpenFile& open(const StockFile& file);
+    /// Asks the kernel how many pages it has.
+    void recount(StockFile& file, const prealloc::PageCounts& seen = {}) const;
+    /// For a file that a client has now.
+    [[nodiscard]] OpenFile release(const StockFile& file) {
+        return std::move(files_.extract(file.id).mapped());
+    }
+
+private:
+    StockIndex index_;
+    std::map<FileId, OpenFile> files_;
+    Token holds_ = std::make_shared<char>();
+    Token moves_ = std::make_shared<char>();
+};
+
+} // namespace service
