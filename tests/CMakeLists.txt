@@ -4,7 +4,7 @@ find_package(rapidcheck REQUIRED)
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit-tests ${unit_sources})
 set_source_files_properties(unit/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-target_link_libraries(unit-tests PRIVATE cli server rapidcheck Catch2::Catch2)
+target_link_libraries(unit-tests PRIVATE service ctl-bench ctl-govern rapidcheck Catch2::Catch2)
 target_compile_options(unit-tests PRIVATE -O0) # they run in seconds, and build in half the time
 if(Catch2_VERSION VERSION_GREATER_EQUAL 3)
   target_link_libraries(unit-tests PRIVATE Catch2::Catch2WithMain)
@@ -12,31 +12,16 @@ endif()
 add_test(NAME unit COMMAND unit-tests)
 set_tests_properties(unit PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1 max_success=300")
 
-# Debian's pytest belongs to Debian's Python, whichever comes first on PATH.
-find_program(SYSTEM_PYTHON python3 HINTS /usr/bin REQUIRED)
-
-# add_suite(NAME [PREFIX COMMAND...]) runs pytest on the directory NAME.
-function(add_suite name)
-  add_test(NAME ${name} COMMAND ${ARGN} ${SYSTEM_PYTHON} -m pytest ${CMAKE_CURRENT_SOURCE_DIR}/${name})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 2700 ENVIRONMENT
-                       "LAUNCHER=$<TARGET_FILE:qemu-prealloc>;PYTHONDONTWRITEBYTECODE=1")
-endfunction()
-
-add_suite(system ${PROJECT_SOURCE_DIR}/tools/with-hugepages 1024)
-add_suite(lab)
-add_suite(installed ${PROJECT_SOURCE_DIR}/tools/with-hugepages 1024
-          ${CMAKE_CURRENT_SOURCE_DIR}/installed/sandbox)
-
-# For tools/test-sanitized. Most of the layers below the server are not built again.
-file(GLOB server_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/service/server/*.cpp)
+# For sanitized/run. Most of the layers below the server are not built again.
+file(GLOB server_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/service/*.cpp)
 function(add_sanitized_service name sanitizers)
   add_executable(${name} EXCLUDE_FROM_ALL ${server_sources})
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   # UBSan needs a pipe to check a virtual call, and some tests leave the service no descriptor.
-  target_compile_options(${name} PRIVATE $<TARGET_PROPERTY:server,COMPILE_OPTIONS> -O0 -g1
+  target_compile_options(${name} PRIVATE $<TARGET_PROPERTY:service,COMPILE_OPTIONS> -O0 -g1
                          -fsanitize=${sanitizers} -fno-sanitize=vptr -fno-sanitize-recover=all)
   target_link_options(${name} PRIVATE -fsanitize=${sanitizers})
-  target_link_libraries(${name} PRIVATE cli ${SYSTEMD_LIBRARY})
+  target_link_libraries(${name} PRIVATE libvirt ${SYSTEMD_LIBRARY})
 endfunction()
 add_sanitized_service(service-asan address,undefined)
 add_sanitized_service(service-tsan thread)

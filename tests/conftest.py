@@ -13,6 +13,7 @@ MISSING_DATA = pytest.StashKey[bool]()
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "main_job: run by tools/test without arguments")
     config.addinivalue_line(
         "markers", "optional_data(folder, variable): needs files that the project cannot ship"
     )

@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import initramfs
 
@@ -91,6 +92,10 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
     nodes = host_nodes(args.launcher)
+    launcher = Path(initramfs.which(args.launcher)).resolve()
+    ctl = launcher.with_name("qemu-prealloc-ctl")
+    if not ctl.exists():  # it is installed
+        ctl = launcher.parents[1] / "libexec/qemu-prealloc" / ctl.name
     args.vcpus = args.vcpus or max(1, min(nodes.values()) // 2)
 
     results: dict[str, list[tuple[float, float]]] = {name: [] for name in CONFIGURATIONS}
@@ -99,7 +104,7 @@ def main() -> None:
             initrd,
             f"dmesg -n 1; echo BEGIN; qemu-prealloc bench memory --json --runs 1 "
             f"--size {args.mib // 4}M 2>&1 | cat; echo END; stty sane; poweroff -f",
-            [args.launcher],
+            [args.launcher, str(ctl)],
         )
         for _ in range(args.runs):
             for name, runs in results.items():

@@ -84,6 +84,11 @@ class Machine:
             last = len(self.shape.nodes) - 1
             raise LabError(f"there is no node {self.iommu} for the device; name one of 0-{last}")
 
+    def emulator(self) -> str:
+        """What runs the lab itself. tools/setup fetches a newer QEMU where the host's is unfit."""
+        newer = Path(__file__).parents[1] / "build/qemu10/usr/bin" / self.qemu
+        return str(newer) if newer.is_file() else self.qemu
+
     def kernel(self) -> Path:
         return initramfs.KERNEL
 

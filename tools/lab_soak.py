@@ -138,7 +138,7 @@ class LabSoak:
 def soak_in_lab(launcher: str, launches: int, seed: int) -> int:
     program = Path(launcher).resolve()
     files = {"/halt": b"\xf4" * 65536}
-    lab = Lab("duo", [str(program), f"{program}-service"], files)
+    lab = Lab("duo", [f"{program}{part}" for part in ("", "-service", "-ctl")], files)
     soak = LabSoak(lab, seed)
     try:
         soak.sh(f"ln -sf '{program}' /bin/qemu-prealloc\n{SET_UP}")

@@ -96,7 +96,7 @@ class Lab:
                     "setpriv",
                     "--pdeathsig",
                     "KILL",
-                    machine.qemu,
+                    machine.emulator(),
                     "-nodefaults",
                     "-display",
                     "none",

@@ -6,19 +6,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import LAUNCHER, memory
+from harness import LAUNCHER, PROJECT, memory
 from packages import RED_HAT_QEMU, RED_HAT_WRAPPER, red_hat_qemu
-from virt import CONFIG, GATEWAY, WRAPPER, on
+from virt import CONFIG, WRAPPER, on
 
 LOCAL_RULES = Path("/etc/apparmor.d/local/abstractions/libvirt-qemu")
-CONSUMER = """#include <prealloc/fill.hpp>
-#include <prealloc/huge_file.hpp>
-int main() {
-    const auto file = prealloc::create_huge_memfd(2 << 20, 8 << 20);
-    prealloc::Fill fill({{file.get(), 8 << 20, 2 << 20, {{0, 0, 4, 1}}, {0}}}, {{0, {{0}, 1}}});
-    return static_cast<int>(fill.finish().at(0).at(0));
-}
-"""
 
 
 def run(*command, **options):
@@ -52,20 +44,21 @@ def test_the_example_configuration_is_valid_with_its_comments_taken_out(tmp_path
     assert json.loads(planned)["backends"][0]["action"] == "fill"
 
 
-def test_another_program_can_link_the_library_from_any_prefix(tmp_path):
+def test_the_manuals_library_example_builds_from_any_prefix(tmp_path):
     run("cmake", "--install", Path(LAUNCHER).parent, "--prefix", tmp_path / "prefix")
     assert run(tmp_path / "prefix/libexec/qemu-prealloc/qemu-system-x86_64", "-version").startswith(
         "QEMU"
     )
-    (tmp_path / "main.cpp").write_text(CONSUMER)
+    blocks = dict(
+        re.findall(r"```(cpp|cmake)\n(.*?)```", (PROJECT / "docs/development.md").read_text(), re.S)
+    )
+    (tmp_path / "main.cpp").write_text(blocks["cpp"])
     (tmp_path / "CMakeLists.txt").write_text(
-        "cmake_minimum_required(VERSION 3.22)\nproject(vmm CXX)\n"
-        "find_package(prealloc 0.1 REQUIRED)\n"
-        "add_executable(vmm main.cpp)\ntarget_link_libraries(vmm prealloc::prealloc)\n"
+        "cmake_minimum_required(VERSION 3.22)\nproject(vmm CXX)\n" + blocks["cmake"]
     )
     run("cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={tmp_path}/prefix", cwd=tmp_path)
     run("cmake", "--build", "build", cwd=tmp_path)
-    assert subprocess.run([tmp_path / "build/vmm"], check=False).returncode == 4
+    assert run(tmp_path / "build/vmm") == "4 pages on node 0\n"
 
 
 def test_doctor_finds_what_qemus_user_cannot_reach_and_its_remedy_works():
@@ -176,17 +169,9 @@ def test_the_selinux_module_needs_a_policy_and_never_fails_dpkg(package, selinux
     assert calls() == [add, relabel]
 
 
-def test_the_package_does_without_libvirt(package):
+def test_the_package_needs_libvirts_library_but_not_its_daemon(package):
     depends = subprocess.check_output(["dpkg-deb", "-f", package, "Depends"], text=True)
-    assert "libc6" in depends and "libvirt" not in depends and "libxml" not in depends
-    assert not re.search(b"libvirt|libxml", subprocess.check_output(["ldd", WRAPPER]))
-    library = re.search(r"libvirt.so.0 => (\S+)", subprocess.getoutput(f"ldd {GATEWAY}"))[1]
-    script = f"mount --bind /dev/null {library} && qemu-prealloc plan --all"
-    result = subprocess.run(
-        ["unshare", "--mount", "sh", "-c", script], capture_output=True, text=True, check=False
-    )
-    assert result.returncode == 125 and result.stderr.count("\n") == 1
-    assert "apt-get install libvirt0" in result.stderr
+    assert re.findall(r"libvirt[\w-]*", depends) == ["libvirt0"]
 
 
 def test_removal_warns_of_all_that_names_the_wrapper_and_its_remedy_works(add, package):

@@ -47,7 +47,7 @@ def test_a_new_qemu_moves_the_wrappers_ctime_and_spoils_no_verification(installe
     assert rpm("--verify", "qemu-prealloc").stdout == ""
 
 
-def test_it_requires_neither_libvirt_nor_selinux():
+def test_it_requires_neither_libvirts_daemon_nor_selinux():
     required = rpm("--query", "--requires", "--package", built_rpm()).stdout
     assert "libtbb" in required
-    assert not [word for word in ("libvirt", "libxml2", "selinux", "policy") if word in required]
+    assert not [word for word in ("libvirt-daemon", "selinux", "policy") if word in required]

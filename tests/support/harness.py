@@ -5,6 +5,7 @@ import json
 import mmap
 import os
 import re
+import shutil
 import signal
 import socket
 import struct
@@ -16,6 +17,7 @@ from initramfs import QEMU, output
 
 PROJECT = Path(__file__).parents[2]
 LAUNCHER = os.environ.get("LAUNCHER", str(PROJECT / "build/qemu-prealloc"))
+OWN_PROGRAMS = [f"{Path(LAUNCHER).resolve()}-{name}" for name in ("service", "ctl")]
 HUGE = os.environ.get("HUGETLBFS", "")
 MIB = 1 << 20
 PAGE = 2 * MIB
@@ -131,6 +133,14 @@ def launcher(*args, **options):
         check=False,
         **options,
     )
+
+
+def copy_programs(folder):
+    """For a user who may be unable to reach the build. Returns the launcher."""
+    for program in [LAUNCHER, *OWN_PROGRAMS]:
+        if not (Path(folder) / Path(program).name).exists():
+            shutil.copy(program, folder)
+    return str(Path(folder) / Path(LAUNCHER).name)
 
 
 def plan(*args):

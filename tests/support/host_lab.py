@@ -38,14 +38,11 @@ def libvirt_files():
     [driver] = Path("/usr/lib").glob("*/libvirt/connection-driver/libvirt_driver_qemu.so")
     journald = re.search("ExecStart=(.*)", (UNITS / "systemd-journald.service").read_text())[1]
     programs = [str(driver), which("libvirtd"), which("virtlogd"), journald]
-    gateway = Path(LAUNCHER).resolve().with_name("qemu-prealloc-libvirt")
     units = ("libvirtd", "virtlogd", "virtlockd", "systemd-journald.")
     return {
         **copies(*set().union(*map(closure, programs))),
         **copies(*(unit for name in units for unit in UNITS.glob(f"{name}*") if unit.is_file())),
         **copies(*Path("/usr/share/libvirt/cpu_map").glob("*.xml")),
-        **copies(*closure(str(gateway)) - {str(gateway)}),
-        f"{LIBEXEC}/{gateway.name}": gateway.read_bytes(),
         "/etc/libvirt/libvirtd.conf": b'auth_unix_rw = "none"\nauth_unix_ro = "none"\n',
         "/etc/libvirt/qemu.conf": b'security_driver = "none"\nnamespaces = []\n'
         b'cgroup_controllers = []\nuser = "libvirt-qemu"\ngroup = "libvirt-qemu"\n',

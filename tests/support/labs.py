@@ -2,9 +2,8 @@
 import contextlib
 import re
 from collections import Counter, namedtuple
-from pathlib import Path
 
-from harness import LAUNCHER, eventually
+from harness import LAUNCHER, OWN_PROGRAMS, eventually
 from initramfs import which
 from numalab import Lab
 
@@ -12,7 +11,6 @@ NESTED = (
     "qemu-system-x86_64 -M pc -nodefaults -display none -accel tcg,thread=multi,tb-size=8 "
     "-bios /halt -daemonize"
 )
-SERVICE = [str(path) for path in Path(LAUNCHER).resolve().parent.glob("qemu-prealloc-service")]
 LIBEXEC = "/usr/libexec/qemu-prealloc"
 TRACE = "/sys/kernel/tracing"
 # The function that zeroes a hugepage changed its name in Linux 6.11.
@@ -62,14 +60,14 @@ class GuestLab(Lab):
     def __init__(self, shape, programs=(), files=None, **more):
         super().__init__(
             shape,
-            [LAUNCHER, *SERVICE, *self.tools, *programs],
+            [LAUNCHER, *OWN_PROGRAMS, *self.tools, *programs],
             {"/halt": self.halt, **(files or {})},
             **more,
         )
 
     def prepare(self):
         self.sh(f"[ -e /bin/qemu-prealloc ] || ln -s '{which(LAUNCHER)}' /bin/qemu-prealloc")
-        for program in SERVICE:  # for a copy of the launcher in /usr/bin
+        for program in OWN_PROGRAMS:  # for a copy of the launcher in /usr/bin
             self.sh(f"mkdir -p {LIBEXEC}; cp '{program}' {LIBEXEC}")
         self.sh(f"fields='{self.zeroing_fields}'; {START_TRACING}")
         self.nodes = [

@@ -23,7 +23,7 @@ def cases(source, enum):
     }
 
 
-DOCTOR = {name: words[0] for name, words in cases("src/doctor/remedy.cpp", "Cure").items()}
+DOCTOR = {name: words[0] for name, words in cases("src/ctl/doctor/remedy.cpp", "Cure").items()}
 # A notice's remedy is its second string, or follows a semicolon in its first.
 NOTICES = {
     name: remedy

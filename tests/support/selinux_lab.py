@@ -8,7 +8,7 @@ from pathlib import Path
 from harness import PROJECT, eventually
 from host_lab import CONFIG, FILES, WRAPPER, libvirt_files
 from initramfs import closure, which
-from labs import LIBEXEC, SERVICE, GuestLab
+from labs import LIBEXEC, OWN_PROGRAMS, GuestLab
 
 UNPACKED = PROJECT / "build/selinux"
 MODULE = PROJECT / "tools/packaging/selinux/qemu_prealloc.cil"
@@ -78,7 +78,7 @@ def selinux_files():
         "/usr/sbin/semodule": tool("semodule"),
         "/usr/sbin/sefcontext_compile": tool("sefcontext_compile"),
         "/bin/sh": which("dash"),
-        f"{LIBEXEC}/qemu-prealloc-service": SERVICE[0],
+        **{f"{LIBEXEC}/{Path(path).name}": path for path in OWN_PROGRAMS},
     }
     libraries = set().union(*(closure(str(path)) - {str(path)} for path in programs.values()))
     return {

@@ -15,12 +15,6 @@ from initramfs import QEMU
 
 # The capabilities that the systemd unit leaves the service.
 CONFINED = ["setpriv", "--bounding-set=-all,+chown", "--no-new-privs"]
-WITHOUT_LIBVIRT = [
-    *("unshare", "--mount", "--propagation=slave", "sh", "-ec"),
-    'mount --bind "$0" "$1"; shift; exec "$@"',
-    Path(__file__).with_name("fake_libvirt.py"),
-    Path(LAUNCHER).resolve().with_name("qemu-prealloc-libvirt"),
-]
 GROUP = 61234
 CONNECT_AND_STAY = """import socket, sys
 with socket.socket(fileno=int(sys.argv[1])) as client:
@@ -59,20 +53,11 @@ class Service:
         self.options = ["--socket", self.socket, "--config", self.config]
         self.process = None
         self.prefix, self.passed = [], []
-        self.env = {**os.environ, "LIBVIRT_ANSWERS": f"{self.folder.name}/answers"}
-        self.answer_as_libvirt("exit 1")
-
-    def answer_as_libvirt(self, script):
-        """The service asks this script, through fake_libvirt.py, and never the host's libvirt."""
-        draft = Path(self.folder.name) / "draft"  # the script before it may be running
-        draft.write_text(f"#!/bin/sh\n{script}\n")
-        draft.chmod(0o755)
-        draft.rename(draft.with_name("answers"))
+        self.env = dict(os.environ)
 
     def start(self, *args):
         self.process = subprocess.Popen(
             [
-                *WITHOUT_LIBVIRT,
                 *self.prefix,
                 *CONFINED,
                 LAUNCHER,

@@ -4,7 +4,6 @@ import errno
 import itertools
 import os
 import resource
-import shutil
 import signal
 import subprocess
 from dataclasses import dataclass, field
@@ -13,7 +12,7 @@ from typing import Callable
 
 import pytest
 import seccomp
-from harness import LAUNCHER, Guest, eventually, proc
+from harness import LAUNCHER, Guest, eventually, proc, copy_programs
 
 SERIAL = itertools.count()
 SECCOMP_ACTIONS = {
@@ -67,14 +66,11 @@ def rlimit(name, value, place=None):
 
 
 def unprivileged(public):
-    """A user that has no other process. It may be unable to reach the build, so it gets a copy."""
+    """A user that has no other process."""
     # Below systemd's range for containers, whose users get no journal of their own.
     user = 200_000 + os.getpid() % 300 * 1000 + next(SERIAL) % 1000
-    copy = Path(public) / "qemu-prealloc"
-    if not copy.exists():
-        shutil.copy(LAUNCHER, copy)
     prefix = ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"]
-    return Place(prefix, launcher=str(copy))
+    return Place(prefix, launcher=copy_programs(public))
 
 
 def without_sys_admin():

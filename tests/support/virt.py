@@ -11,7 +11,6 @@ import initramfs
 from harness import eventually, proc
 
 WRAPPER = "/usr/libexec/qemu-prealloc/qemu-system-x86_64"
-GATEWAY = "/usr/libexec/qemu-prealloc/qemu-prealloc-libvirt"
 PLAIN = "/usr/bin/qemu-system-x86_64"
 CONFIG = Path("/etc/qemu-prealloc/config.toml")
 BOOT = Path("/var/lib/libvirt/boot")
@@ -56,6 +55,14 @@ def uuids():
     return virsh("list", "--all", "--uuid").split()
 
 
+def only_the_qemu_driver(folder):
+    """An environment for libvirtd. Its network driver would change the host's firewall."""
+    folder.mkdir()
+    [driver] = Path("/usr/lib").glob("*/libvirt/connection-driver/libvirt_driver_qemu.so")
+    (folder / driver.name).symlink_to(driver)
+    return {"PATH": "/usr/sbin:/usr/bin", "LIBVIRT_DRIVER_DIR": str(folder)}
+
+
 class Daemons:
     def __init__(self):
         Path("/etc/libvirt/qemu.conf").write_text(
@@ -63,11 +70,7 @@ class Daemons:
             'hugetlbfs_mount = "/dev/hugepages"\n'
         )
         Path("/etc/libvirt/libvirtd.conf").write_text('auth_unix_rw = "none"\n')
-        drivers = Path("/run/drivers")  # the network driver would change the host's firewall
-        drivers.mkdir()
-        [qemu_driver] = Path("/usr/lib").glob("*/libvirt/connection-driver/libvirt_driver_qemu.so")
-        (drivers / qemu_driver.name).symlink_to(qemu_driver)
-        self.environment = {"PATH": "/usr/sbin:/usr/bin", "LIBVIRT_DRIVER_DIR": str(drivers)}
+        self.environment = only_the_qemu_driver(Path("/run/drivers"))
         BOOT.mkdir(exist_ok=True)
         (BOOT / "vmlinuz").write_bytes(initramfs.KERNEL.read_bytes())
         with open(BOOT / "initrd", "wb") as initrd:

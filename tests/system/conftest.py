@@ -78,8 +78,9 @@ def halting_bios(tmp_path):
 def serve(nothing_left_behind):
     services = []
 
-    def make(config="", *args):
+    def make(config="", *args, **environment):
         services.append(Service(config))
+        services[-1].env.update(environment)
         return services[-1].start(*args)
 
     yield make

@@ -25,7 +25,6 @@ from surroundings import (
     unprivileged,
 )
 
-REFUSED = 125
 PATIENCE = 30
 
 
@@ -137,9 +136,6 @@ def harm(run, surround, line, plain=None):
     assert plain.machine, f"too hostile for plain QEMU ({plain.status}): {plain.said}"
     wrapped = run(surround, args, options)
     if wrapped.machine is None:
-        # An explicit request that cannot be met may be refused, in words.
-        if options and wrapped.status == REFUSED and "qemu-prealloc: " in wrapped.said:
-            return None
         return f"status {wrapped.status}: {wrapped.said}"
     assert wrapped.machine == plain.machine
     return None

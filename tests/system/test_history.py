@@ -275,7 +275,6 @@ def assert_one_line(result, *words):
 
 def test_no_journal_and_no_permission_get_one_line_whose_remedy_works(no_journal, public):
     journal, user = no_journal, unprivileged(public)
-    assert_one_line(journal.run("PATH=/none", LAUNCHER, "history"), "journalctl", "systemd")
     assert_one_line(journal.launcher("history"), "keeps no journal", "run systemd-journald")
     journal.start()
     # As systemd-tmpfiles does at boot.

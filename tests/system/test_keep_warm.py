@@ -1,45 +1,64 @@
-"""Keeping guests warm, with a script in the place of libvirt."""
+"""Keeping guests warm, with a real libvirt that may be down, stuck or late."""
 import contextlib
 import os
-import shlex
 import shutil
 import signal
 import subprocess
 import time
 
 import pytest
-from harness import HUGE, LAUNCHER, eventually, fake_qemu, mapped_pages, memory, pool
+from harness import HUGE, LAUNCHER, eventually, fake_qemu, mapped_pages, memory, pool, proc
 from initramfs import QEMU
+from own_libvirt import Gate, OwnLibvirt
 from remedies import launchers
 from served import GROUP, as_user, ask, file_of, send, slowed
 
 PLAIN = shutil.which(QEMU)
 
 
+@pytest.fixture(scope="module")
+def wrapper(tmp_path_factory):
+    link = tmp_path_factory.mktemp("wrapper") / QEMU
+    link.symlink_to(LAUNCHER)
+    return str(link)
+
+
+@pytest.fixture(scope="module")
+def libvirt():
+    daemon = OwnLibvirt()
+    yield daemon
+    daemon.close()
+
+
 @pytest.fixture
-def wrapper(tmp_path):
-    (tmp_path / QEMU).symlink_to(LAUNCHER)
-    return str(tmp_path / QEMU)
+def serve(serve, libvirt, tmp_path):
+    """libvirt is down for the service until `define`."""
+    gate = Gate(tmp_path / "gate", libvirt)
+
+    def make(config=""):
+        service = serve(config, LIBVIRT_DEFAULT_URI=gate.uri)
+        service.gate = gate
+        return service
+
+    yield make
+    gate.close()
 
 
-def await_go(folder):
-    """Shell that shows that it has been reached, and then waits for the test."""
-    return f"cd {folder}; touch asked; timeout 50 sh -c 'until [ -e go ]; do sleep 0.05; done'\n"
-
-
-def define(service, first="", **domains):
-    """Each domain is its emulator and its MiB."""
-    script = f'{first}case "$*" in\n*list*) printf "%s\\n" {" ".join(domains)};;\n'
-    for name, (emulator, mib) in domains.items():
-        line = shlex.join([emulator, "-name", f"guest={name}", *memory(mib=mib)])
-        script += f"*' {name}') echo {shlex.quote(line)};;\n"
-    service.answer_as_libvirt(script + "esac")
+def define(service, gate="open", **domains):
+    service.gate.libvirt.define(**domains)
+    service.gate.state = gate
 
 
 def restart_with(service, **domains):
     service.stop()
     define(service, **domains)
     service.start()
+
+
+def stick(service):
+    """Once the service has found libvirt down, has its next question wait."""
+    service.await_log("no domain is kept warm")
+    define(service, gate="shut")
 
 
 def test_nothing_is_staged_for_a_domain_that_is_not_wrapped(serve, start, wrapper):
@@ -117,10 +136,10 @@ def test_a_domain_that_was_undefined_while_the_service_was_down_is_forgotten(ser
     eventually(lambda: list(service.layouts()), ["z"])
 
 
-@pytest.mark.parametrize("libvirt", ["exit 0", "exit 1"], ids=["up", "down"])
-def test_a_member_of_guest_group_cannot_make_up_a_guest(serve, start, libvirt):
+@pytest.mark.parametrize("gate", ["open", "down"])
+def test_a_member_of_guest_group_cannot_make_up_a_guest(serve, start, gate):
     service = serve(f"keep-warm = true\n[service]\nguest-group = {GROUP}\n")
-    service.answer_as_libvirt(libvirt)
+    define(service, gate)
     start(["-S", "-name", "made-up", *memory()], service.options, as_user(GROUP)).stop()
     service.await_log("'made-up'")
     start(["-S", "-name", "z", *memory(mib=2)], service.options).stop()
@@ -136,41 +155,39 @@ def test_a_copy_of_the_launcher_counts_as_wrapping(serve, tmp_path):
 
 
 @pytest.mark.parametrize("when", ["asked", "staged"])
-def test_libvirts_late_answer_does_not_undo_a_drain(serve, start, tmp_path, when):
+def test_libvirts_late_answer_does_not_undo_a_drain(serve, start, when):
     service = serve("keep-warm = true\n")
-    service.answer_as_libvirt('case "$*" in *list*) exit; esac; ' + await_go(tmp_path))
+    stick(service)
     start(["-S", "-name", "g", *memory()], service.options).stop()
-    eventually((tmp_path / "asked").exists)
+    eventually(lambda: service.gate.arrivals, 1)
     if when == "staged":
         service.await_stock(("g", "ready", 32))
     service.run("drain")
-    (tmp_path / "go").touch()
+    service.gate.state = "open"
     # libvirt is asked about one guest at a time, so the answer about the first has been acted on.
     start(["-S", "-name", "z", *memory(mib=2)], service.options).stop()
     service.await_stock(("z", "ready", 1))
 
 
 @pytest.mark.parametrize("drained", [[], ["g"]])
-def test_libvirts_late_list_does_not_undo_a_drain(serve, start, tmp_path, wrapper, drained):
+def test_libvirts_late_list_does_not_undo_a_drain(serve, start, wrapper, drained):
     service = serve("keep-warm = true\n")
-    restart_with(service, first=await_go(tmp_path), g=(wrapper, 64))
-    eventually((tmp_path / "asked").exists)
+    restart_with(service, gate="shut", g=(wrapper, 64))
+    eventually(lambda: service.gate.arrivals, 1)
     service.run("drain", *drained)
-    (tmp_path / "go").touch()
+    service.gate.state = "open"
     start(["-S", "-name", "z", *memory(mib=2)], service.options).stop()
     eventually(lambda: ("z", "ready", 1) in service.stock())
     service.expect(("z", "ready", 1))
 
 
-def test_a_drain_before_libvirts_list_lasts_only_until_the_guest_stops(
-    serve, start, tmp_path, wrapper
-):
+def test_a_drain_before_libvirts_list_lasts_only_until_the_guest_stops(serve, start, wrapper):
     service = serve("keep-warm = true\n")
     guest = start(["-S", "-name", "g", *memory()], ["--socket", "none"])
-    restart_with(service, first=await_go(tmp_path), g=(wrapper, 64))
-    eventually((tmp_path / "asked").exists)
+    restart_with(service, gate="shut", g=(wrapper, 64))
+    eventually(lambda: service.gate.arrivals, 1)
     service.run("drain")
-    (tmp_path / "go").touch()
+    service.gate.state = "open"
     start(["-S", "-name", "z", *memory(mib=2)], service.options).stop()
     service.await_stock(("z", "ready", 1))
     guest.stop()
@@ -192,24 +209,21 @@ def test_a_guest_that_is_drained_while_its_layout_is_planned_stays_forgotten(
 
 
 @pytest.mark.parametrize("is_reloading", [False, True])
-def test_libvirts_late_answer_corrects_what_was_staged(
-    serve, start, tmp_path, wrapper, is_reloading
-):
+def test_libvirts_late_answer_corrects_what_was_staged(serve, start, wrapper, is_reloading):
     service = serve(f"keep-warm = true\n[service]\nguest-group = {GROUP}\n")
     start(["-S", "-name", "g", *memory()], service.options).stop()
     service.await_stock(("g", "ready", 32))
-    define(service, first=await_go(tmp_path), g=(wrapper, 8))
+    define(service, gate="shut", g=(wrapper, 8))
     if is_reloading:
         service.reload(service.config.read_text())
     start(["-S", "-name", "g", *memory(mib=8)], service.options, as_user(GROUP)).stop()
     service.await_stock(("g", "ready", 32))
-    (tmp_path / "go").touch()
+    service.gate.state = "open"
     service.await_stock(("g", "ready", 4))
 
 
 def test_a_question_that_libvirt_failed_is_asked_again(serve, start, wrapper):
     service = serve(f"keep-warm = true\n[service]\nguest-group = {GROUP}\n")
-    service.answer_as_libvirt("exit 1")
     start(["-S", "-name", "g", *memory()], service.options).stop()
     service.await_stock(("g", "ready", 32))
     start(["-S", "-name", "g", *memory(mib=8)], service.options, as_user(GROUP)).stop()
@@ -230,21 +244,22 @@ def test_libvirts_first_answer_leaves_what_an_operator_staged(serve, wrapper):
     service.expect(("g", "ready", 32), ("z", "ready", 1))
 
 
-def test_libvirt_is_asked_once_about_each_of_many_guests_that_stop(serve, start, tmp_path):
+def test_libvirt_is_asked_once_about_each_of_many_guests_that_stop(serve, start):
     service, names = serve("keep-warm = true\n"), list("abcd")
     guests = [start(["-S", "-name", name, *memory(mib=2)], service.options) for name in names]
-    service.answer_as_libvirt(f'echo "$2" >>{tmp_path}/questions; {await_go(tmp_path)}')
+    stick(service)
     for guest in guests:
         guest.stop()
     service.await_stock(*((name, "ready", 1) for name in names))
-    (tmp_path / "go").touch()
+    service.gate.state = "open"
     start(["-S", "-name", "z", *memory(mib=2)], service.options).stop()
-    eventually(lambda: sorted((tmp_path / "questions").read_text().split()), [*names, "z"])
+    eventually(lambda: ("z", "ready", 1) in service.stock())
+    assert service.gate.arrivals == len(names) + 1
 
 
 def test_a_libvirt_that_hangs_keeps_no_known_guest_cold(serve, start):
     service = serve("keep-warm = true\n")
-    service.answer_as_libvirt("exec sleep 50")
+    stick(service)
     start(["-S", "-name", "g", *memory()], service.options).stop()
     service.await_stock(("g", "ready", 32))
     service.stop()
@@ -322,3 +337,15 @@ def test_a_guest_whose_launcher_gave_up_on_the_service_is_kept_warm(serve):
         service.process.send_signal(signal.SIGCONT)
         service.expect()
     service.await_stock(("g", "ready", 32))
+
+
+@pytest.mark.parametrize("how", ["terminate", "kill"])
+def test_the_services_end_does_not_wait_for_libvirt_and_leaves_no_child(serve, how):
+    service = serve("keep-warm = true\n")
+    restart_with(service, gate="shut")
+    eventually(lambda: service.gate.arrivals, 1)
+    tasks = os.listdir(f"/proc/{service.process.pid}/task")
+    assert not any(proc(service.process.pid, f"task/{task}/children") for task in tasks)
+    getattr(service.process, how)()
+    status = service.process.wait(20)
+    assert how == "kill" or (status == 0 and not os.path.exists(service.socket))

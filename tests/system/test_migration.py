@@ -1,10 +1,14 @@
 """A known pattern in guest RAM must survive every way between wrapped and plain QEMU."""
 import json
+import os
 import random
+from pathlib import Path
 
 import pytest
 from harness import HUGE, MIB, eventually, fake_qemu, launcher, mapped_pages, memory
-from initramfs import QEMU, output
+from initramfs import output
+from lab_machines import SHAPES, machine_for
+from served import huge_inodes
 
 PATTERN = random.Random(1).randbytes(3 * MIB)
 ADDRESS = 31 * MIB
@@ -118,25 +122,33 @@ def test_a_cpr_guest_reaches_qemu_as_written(tmp_path, sign):
     assert "CPR" in result.stderr
 
 
-if "aux-ram-share" in output(QEMU, "-machine", "pc,help"):  # QEMU 10, by tools/test --qemu10
+@pytest.fixture
+def qemu10():
+    """A prefix for a QEMU that has CPR. On Debian 12, that is the one that runs the lab."""
+    newer = Path(machine_for(SHAPES["duo"], False, None).emulator())
+    assert "aux-ram-share" in output(str(newer), "-machine", "pc,help")
+    return ["env", f"PATH={newer.parent}:{os.environ['PATH']}"] if newer.is_absolute() else []
 
-    def test_a_cpr_transfer_keeps_the_guests_ram(start, spawn, tmp_path, with_pattern):
-        channels = [
-            {
-                "channel-type": kind,
-                "addr": {"transport": "socket", "type": "unix", "path": f"{tmp_path}/{kind}"},
-            }
-            for kind in ("main", "cpr")
-        ]
-        args = ["-S", "-machine", "aux-ram-share=on", *memory("memfd", more="share=on")]
-        source = start([*args, *with_pattern])
-        target = spawn(
-            [*args, "-incoming", json.dumps(channels[0]), "-incoming", json.dumps(channels[1])]
-        )
-        eventually((tmp_path / "cpr").exists)
-        source.qmp("migrate-set-parameters", mode="cpr-transfer")
-        source.qmp("migrate", channels=channels)
-        assert target.has_started(), target.stderr()
-        eventually(lambda: target.qmp("query-migrate").get("status"), "completed")
-        source.stop()
-        check_pattern(target, tmp_path)
+
+@pytest.mark.parametrize("options", [[], ["--background-fill"]])
+def test_a_cpr_transfer_keeps_the_guests_ram(start, spawn, tmp_path, with_pattern, qemu10, options):
+    channels = [
+        {
+            "channel-type": kind,
+            "addr": {"transport": "socket", "type": "unix", "path": f"{tmp_path}/{kind}"},
+        }
+        for kind in ("main", "cpr")
+    ]
+    args = ["-S", "-machine", "aux-ram-share=on", *memory("memfd", more="share=on,prealloc=on")]
+    source = start([*args, *with_pattern], options, qemu10)
+    pages = huge_inodes(source.pid)
+    incoming = ["-incoming", json.dumps(channels[0]), "-incoming", json.dumps(channels[1])]
+    target = spawn([*args, *incoming], options, qemu10)
+    eventually((tmp_path / "cpr").exists)
+    source.qmp("migrate-set-parameters", mode="cpr-transfer")
+    source.qmp("migrate", channels=channels)
+    assert target.has_started(), target.stderr()
+    eventually(lambda: target.qmp("query-migrate").get("status"), "completed")
+    source.stop()
+    assert huge_inodes(target.pid) == pages != set()
+    check_pattern(target, tmp_path)

@@ -101,5 +101,5 @@ def test_every_remedy_is_run():
 
 
 def test_doctor_takes_its_commands_from_the_table_alone():
-    for source in (PROJECT / "src/doctor").glob("*.cpp"):
+    for source in (PROJECT / "src/ctl/doctor").glob("*_check*.cpp"):
         assert not re.search(r"\.remedy\b", source.read_text()), source

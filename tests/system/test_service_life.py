@@ -18,7 +18,6 @@ from harness import (
     open_files,
     pages_in_use,
     pool,
-    proc,
 )
 from initramfs import QEMU
 from manager import Manager
@@ -41,10 +40,8 @@ def managed(serve):
         manager.close()
 
 
-def test_only_the_second_program_links_libsystemd_and_it_is_no_guest(serve):
+def test_the_service_is_no_guest(serve):
     service = serve()
-    assert "libsystemd" in proc(service.process.pid, "maps")
-    assert "libsystemd" not in subprocess.check_output(["ldd", LAUNCHER], text=True)
     service.run("warm", "--grow-pool", QEMU, "-name", "g", *memory(mib=2 * pool("free") + 2))
     listed = service.run("status", "--json", "--sample", "0.01")
     ours = {service.process.pid, *helpers()}
@@ -162,18 +159,3 @@ def test_a_fifo_in_the_state_directory_holds_up_nothing(serve, start, name):
     eventually((state / "layouts.json").is_file)
     service.process.terminate()
     assert service.process.wait(20) == 0
-
-
-@pytest.mark.parametrize("how", ["terminate", "kill"])
-def test_the_services_end_does_not_wait_for_libvirt_and_leaves_no_child(serve, tmp_path, how):
-    service = serve("keep-warm = true\n")
-    service.stop()
-    service.answer_as_libvirt(
-        f"echo $PPID >{tmp_path}/$$; mv {tmp_path}/$$ {tmp_path}/pid; exec sleep 50"
-    )
-    service.start()
-    eventually((tmp_path / "pid").exists)
-    getattr(service.process, how)()
-    status = service.process.wait(20)
-    assert how == "kill" or (status == 0 and not os.path.exists(service.socket))
-    eventually(lambda: proc(int((tmp_path / "pid").read_text()), "cmdline"), "")

@@ -34,8 +34,8 @@ def test_a_lease_halts_staging_and_counts_exactly_until_it_closes(serve):
             for _ in range(20):
                 reply, _ = ask(lease, request="stock", hold=True)
                 [[_, listed]] = reply["stock"][0]["pages"]
-                counts.append((reply["leased"], listed, service.pages(), pool("free")))
-            assert counts == [(True, listed, [listed], free - listed)] * 20 and listed < free
+                counts.append((listed, service.pages(), pool("free")))
+            assert counts == [(listed, [listed], free - listed)] * 20 and listed < free
     assert warm.returncode == 0
     service.expect(("", "ready", free))
 
@@ -46,9 +46,9 @@ def test_a_supply_ends_a_lease(serve):
     staged = service.files()
     with service.connect() as lease:
         ask(lease, request="stock", hold=True)
-        reply, [file] = ask(lease, request="supply", files=[file_of(32)])
+        _, [file] = ask(lease, request="supply", files=[file_of(32)])
         with file:
-            assert {os.fstat(file.fileno()).st_ino} == staged and not reply["leased"]
+            assert {os.fstat(file.fileno()).st_ino} == staged
         assert lease.recv(1) == b""
         service.warm(*memory())
 

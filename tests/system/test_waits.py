@@ -3,7 +3,6 @@ import contextlib
 import fcntl
 import mmap
 import os
-import shutil
 import signal
 import struct
 import subprocess
@@ -16,6 +15,7 @@ from harness import (
     MIB,
     NODE_POOL,
     PAGE,
+    copy_programs,
     eventually,
     fake_qemu,
     helpers,
@@ -154,18 +154,13 @@ def test_a_paused_service_is_not_waited_for_where_its_stock_could_not_help(serve
     assert result.returncode == 125 and "waiting" not in result.stderr
 
 
-def test_plan_and_run_agree_that_a_user_cannot_grow_the_pool(tmp_path):
-    copy = shutil.copy(LAUNCHER, f"/tmp/qemu-prealloc-{os.getpid()}")
+def test_plan_and_run_agree_that_a_user_cannot_grow_the_pool(public):
+    copy = copy_programs(public)
     line = ["--grow-pool", "--socket", "none", "true", *memory(mib=2 * pool("free") + 2)]
-    try:
-        planned, ran = (
-            subprocess.run(
-                [*NOBODY, copy, verb, *line], capture_output=True, text=True, check=False
-            )
-            for verb in ("plan", "run")
-        )
-    finally:
-        os.unlink(copy)
+    planned, ran = (
+        subprocess.run([*NOBODY, copy, verb, *line], capture_output=True, text=True, check=False)
+        for verb in ("plan", "run")
+    )
     assert (planned.returncode, ran.returncode) == (125, 125)
     assert planned.stderr == ran.stderr and "only root" in ran.stderr
 

@@ -10,7 +10,6 @@ from harness import (
     LAUNCHER,
     MIB,
     NODE_POOL,
-    PAGE,
     eventually,
     mapped_pages,
     memory,
@@ -311,31 +310,6 @@ def test_a_guest_is_kept_warm_after_it_stops_and_after_a_restart(serve, start, t
     service.await_stock(ready)
 
 
-def test_stored_layouts_of_format_1_are_staged(serve):
-    service = serve("keep-warm = true\n")
-    service.stop()
-    service.layouts_file.write_text(
-        json.dumps(
-            {
-                "format": 1,
-                "guests": {
-                    "g": [
-                        {
-                            "size": 4 * PAGE,
-                            "page_size": PAGE,
-                            "extents": [[0, 0, 4, 1]],
-                            "spill_nodes": [0],
-                            "reserve": True,
-                        }
-                    ]
-                },
-            }
-        )
-    )
-    service.start()
-    service.await_stock(("g", "ready", 4))
-
-
 def test_the_next_guest_reads_only_zeros(serve, start, tmp_path):
     service = serve("[guest.g]\nkeep-warm = true\n")
     (tmp_path / "secret").write_bytes(b"\xa5" * (30 * MIB))
@@ -374,4 +348,4 @@ def test_an_idle_service_takes_no_cpu_and_little_memory(serve):
         return switches() == before
 
     eventually(sleeps_for_a_second)
-    assert int(proc(service.process.pid, "status").split("VmRSS:")[1].split()[0]) < 16 * 1024
+    assert int(proc(service.process.pid, "status").split("RssAnon:")[1].split()[0]) < 8 * 1024
