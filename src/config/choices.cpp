@@ -30,6 +30,13 @@ void set_hugepages(Choices& choices, const std::string& text) {
     choices.settings.hugepages = text == "none" ? 0 : parse_page_size(text);
 }
 
+void set_prealloc(Choices& choices, const std::string& text) {
+    if (text != "auto" && text != "always") {
+        reject(text, "auto or always");
+    }
+    choices.settings.always_preallocates = text == "always";
+}
+
 void set_threads(Choices& choices, const std::string& text) {
     constexpr std::uint64_t most = 8192; // the kernel's own limit on CPUs
     choices.settings.threads =
@@ -65,6 +72,8 @@ const Options<Choices>& launch_options() {
         {{"hugepages", "none|SIZE", "move ordinary guest RAM to pages of this size", "none"},
          set_hugepages,
          check_hugepages},
+        {{"prealloc", "auto|always", "with always, fill RAM even if its line does not ask", "auto"},
+         set_prealloc},
         {{"grow-pool", "", "add missing hugepages, and give them back after the guest"},
          [](Choices& to, Text text) { to.settings.grow_pool = parse_switch(text); }},
         {{"background-fill", "", "start QEMU at once, and fill its memory behind it"},

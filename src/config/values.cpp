@@ -14,10 +14,6 @@
 namespace config {
 namespace {
 
-[[noreturn]] void reject(const std::string& text, std::string_view expected) {
-    throw UsageError(fmt::format("'{}' is not {}", qemu::excerpt(text), expected));
-}
-
 /// A size that is copied from a web page may have a no-break space, which looks like any other.
 std::string with_plain_space(std::string text) {
     for (const std::string_view space : {"\u00a0", "\u202f"}) {
@@ -36,6 +32,10 @@ bool may_be_a_count(const std::string& text, std::uint64_t bytes) {
 }
 
 } // namespace
+
+void reject(const std::string& text, std::string_view expected) {
+    throw UsageError(fmt::format("'{}' is not {}", qemu::excerpt(text), expected));
+}
 
 bool parse_switch(const std::string& text) {
     if (text != "true" && text != "false") {

@@ -8,6 +8,8 @@
 // Values as people type them, in a flag or in the configuration. A bad one throws `UsageError`.
 namespace config {
 
+[[noreturn]] void reject(const std::string& text, std::string_view expected);
+
 [[nodiscard]] bool parse_switch(const std::string& text);
 [[nodiscard]] std::uint64_t parse_count(const std::string& text, std::uint64_t least,
                                         std::uint64_t most);

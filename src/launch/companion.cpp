@@ -1,6 +1,6 @@
 // The companion holds QEMU and fills its memory, keeps the pools locked until QEMU has its pages,
-// fills behind the guest, and pins. It ends when nothing of that is left. Once it has let go of
-// QEMU it only asks and listens, so nothing that happens to it can harm the guest.
+// times the start, fills behind the guest, and pins. It ends when nothing of that is left. Once it
+// has let go of QEMU it only asks and listens, so nothing that happens to it can harm the guest.
 
 #include "launch/companion.hpp"
 
@@ -33,6 +33,9 @@ using plan::Kind;
 
 /// The kernel kills us when the pipe's last writer has gone, even if we are stopped.
 void die_with(int lifeline) {
+    if (lifeline < 0) {
+        return;
+    }
     ::fcntl(lifeline, F_SETOWN, ::getpid());
     ::fcntl(lifeline, F_SETSIG, SIGKILL);
     ::fcntl(lifeline, F_SETFL, O_ASYNC);
@@ -70,15 +73,23 @@ public:
             silence_standard_streams();
         }
         if (plan_.qemu_takes_pages) {
-            wait_for_qemus_pages(lock, plan_.qemu_demand(), [&]() -> std::optional<pid_t> {
+            wait_for_qemus_pages(lock, plan_.qemu_demand(), [&](auto pause) {
+                monitor_.listen(pause);
                 return monitor_.has_answered() ? std::nullopt
                                                : std::optional(monitor_.peer().value_or(launcher));
             });
         }
         lock = {};
+        die_with(lifeline);
+        const auto start = Clock::now();
+        if (!await_answer(script.get())) {
+            return;
+        }
+        if (plan_.is_timed) {
+            reporter.answered(outcome);
+        }
         if (behind_ || plan_.pins_vcpus() || plan_.checks_libvirts_pins) {
-            die_with(lifeline);
-            accompany_guest(script.get());
+            accompany_guest(start);
         }
     }
 
@@ -225,17 +236,9 @@ private:
         plan_.crews = std::move(again.crews);
     }
 
-    void accompany_guest(int script) {
-        const auto start = Clock::now();
-        const bool frees_claims = facts_.restrictions.runs_a_script && claims != nullptr &&
-                                  inputs.settings.dedicates_cpus() && plan_.pins_vcpus();
-        if (frees_claims && has_failed_to_start(script)) {
-            free_claims(claims->descriptor());
-            return;
-        }
-        monitor_.await_answer();
+    void accompany_guest(Clock::time_point start) {
         const QemuProcess qemu(monitor_.peer().value_or(0));
-        const auto freeing = frees_claims
+        const auto freeing = frees_claims()
                                  ? std::async(std::launch::async, free_claims_after,
                                               watch_process(qemu.pid()), claims->descriptor())
                                  : std::future<void>();
@@ -270,19 +273,28 @@ private:
         }
     }
 
-    /// The monitor does not close while a script's side process has it. And a script may leave its
-    /// QEMU running when it ends.
-    bool has_failed_to_start(int script) {
-        while (!monitor_.has_answered()) {
-            if (wait_readable(script, 20ms)) {
-                std::this_thread::sleep_for(100ms); // for a QEMU that it has only just started
-                if (std::ranges::count(qemu::find_processes({}), inputs.guest.name,
-                                       &qemu::Process::name) == 0) {
-                    return true;
+    [[nodiscard]] bool frees_claims() const {
+        return facts_.restrictions.runs_a_script && claims != nullptr &&
+               inputs.settings.dedicates_cpus() && plan_.pins_vcpus();
+    }
+
+    /// False, or it throws, if QEMU has failed to start. The monitor does not close while a
+    /// script's side process has it, and a script may leave its QEMU running when it ends.
+    bool await_answer(int script) {
+        while (script >= 0 && !monitor_.has_answered()) {
+            const bool has_ended = wait_readable(script, {});
+            monitor_.listen(100ms); // also the time that a QEMU has to appear after its script
+            if (has_ended && !monitor_.has_answered() &&
+                std::ranges::count(qemu::find_processes({}), inputs.guest.name,
+                                   &qemu::Process::name) == 0) {
+                if (frees_claims()) {
+                    free_claims(claims->descriptor());
                 }
+                return false;
             }
         }
-        return false;
+        monitor_.await_answer();
+        return true;
     }
 
     void check_pins(const prealloc::IdSet& cpus) const {
@@ -354,7 +366,7 @@ void start_companion(const Errand& errand, Inheritance& inheritance) {
     kept.push_back(lifeline.read_end.get());
     kept.insert(kept.end(),
                 {monitor.first.get(), log.get(), traces ? handshake.companions_end() : -1,
-                 traces ? errand.reporter.open_report(plan) : -1,
+                 errand.reporter.open_report(plan),
                  plan.pins_vcpus() && errand.claims != nullptr ? errand.claims->descriptor() : -1});
     std::ranges::copy(behind ? behind->descriptors() : std::vector<int>{},
                       std::back_inserter(kept));

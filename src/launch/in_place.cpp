@@ -104,6 +104,21 @@ void recount_ordinary_pages(const std::vector<Target>& targets, const QemuProces
     }
 }
 
+/// The kernel walks every page for this, so it is not asked where it gives only small ones.
+void read_back_page_sizes(const std::vector<Target>& targets, const QemuProcess& qemu,
+                          Outcome& outcome) {
+    std::map<std::uint64_t, std::uint64_t> huge;
+    for (const auto& [item, address] : targets) {
+        if (item->page_size == 0 && outcome.placement.contains(item->backend.id)) {
+            if (huge.empty() && !item->has_small_pages) {
+                huge = qemu::read_transparent_huge_bytes({}, qemu.directory());
+            }
+            outcome.transparent_huge_bytes[item->backend.id] =
+                huge.contains(address) ? huge.at(address) : 0;
+        }
+    }
+}
+
 } // namespace
 
 bool fill_in_place(const std::vector<Target>& targets, const QemuProcess& qemu,
@@ -150,6 +165,7 @@ bool fill_in_place(const std::vector<Target>& targets, const QemuProcess& qemu,
         }
     }
     outcome.placement.merge(placement);
+    read_back_page_sizes(targets, qemu, outcome);
     if (host.memory_nodes().size() > 1) {
         recount_ordinary_pages(targets, qemu, outcome);
     }

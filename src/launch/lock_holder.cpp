@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <thread>
 
 namespace launch {
 namespace {
@@ -54,9 +53,9 @@ pid_t worker_of(pid_t parent, const qemu::Argv& argv) {
 } // namespace
 
 void wait_for_qemus_pages(prealloc::PoolLock& lock, const plan::QemuDemand& demand,
-                          const std::function<std::optional<pid_t>()>& find_qemu) {
+                          const FindQemu& find_qemu) {
     prealloc::ProgressDeadline stuck(prealloc::PoolLock::patience);
-    while (const auto pid = find_qemu()) {
+    while (const auto pid = find_qemu(10ms)) {
         const auto has = pages_of_process(QemuProcess(*pid).directory(), demand);
         const auto done = has.resident_bytes + has.mapped_bytes;
         lock.show_progress(done);
@@ -64,7 +63,6 @@ void wait_for_qemus_pages(prealloc::PoolLock& lock, const plan::QemuDemand& dema
                                        has.mapped_bytes >= demand.mapped_bytes)) {
             return;
         }
-        std::this_thread::sleep_for(10ms);
     }
 }
 
@@ -83,11 +81,11 @@ void hold_lock_for_qemu(prealloc::PoolLock& lock, const plan::QemuDemand& demand
     run_detached(companion_name, kept, [&] {
         pid_t worker = launcher;
         prealloc::ProgressDeadline idle(1s); // a search of /proc is not worth it for a quick start
-        wait_for_qemus_pages(lock, demand, [&] {
+        wait_for_qemus_pages(lock, demand, [&](auto pause) {
             if (daemonizes && worker == launcher && idle.has_passed(0)) {
                 worker = worker_of(launcher, argv);
             }
-            return wait_readable(ended.get(), {}) ? std::nullopt : std::optional(worker);
+            return wait_readable(ended.get(), pause) ? std::nullopt : std::optional(worker);
         });
     });
 }

@@ -7,10 +7,13 @@
 
 namespace launch {
 
+/// Waits up to that long for news, and gives QEMU's process; nothing once there is no need to wait.
+using FindQemu = std::function<std::optional<pid_t>(std::chrono::milliseconds)>;
+
 /// Shows QEMU's progress on `lock`, and returns when it has its hugepages, has ended, or has
-/// stopped taking any. `find_qemu` gives its process, or nothing once there is no need to wait.
+/// stopped taking any.
 void wait_for_qemus_pages(prealloc::PoolLock& lock, const plan::QemuDemand& demand,
-                          const std::function<std::optional<pid_t>()>& find_qemu);
+                          const FindQemu& find_qemu);
 
 /// Starts a companion that does only that, for a QEMU that is given no monitor.
 void hold_lock_for_qemu(prealloc::PoolLock& lock, const plan::QemuDemand& demand,

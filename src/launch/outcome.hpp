@@ -51,9 +51,13 @@ struct Outcome {
     Phases phases;
     /// Where the kernel says each filled backend's pages are, by backend id.
     std::map<std::string, prealloc::PageCounts> placement = {};
+    /// How much of each of those that is ordinary memory is in transparent huge pages.
+    std::map<std::string, std::uint64_t> transparent_huge_bytes = {};
     /// What was zeroed beforehand, if the service supplied any file.
     std::optional<std::uint64_t> warm_bytes = {};
     std::optional<record::FillRecord> background = {};
+    /// From the launch until QEMU's monitor answered.
+    std::optional<std::uint64_t> ready_microseconds = {};
 };
 
 } // namespace launch

@@ -53,6 +53,7 @@ Json to_json(const plan::Plan& plan) {
     for (const auto& file : plan.files) {
         json["files"].push_back({{"fd", file.fd}, {"text", file.text}});
     }
+    json["devices"] = devices_json(plan.devices);
     json["argv"] = plan.argv;
     json["warnings"] = plan::lines_of(plan.warnings);
     json["problems"] = plan::lines_of(plan.problems);
@@ -86,6 +87,15 @@ void write_with_vcpus(Json json, const plan::Plan& plan, const TextSink& write) 
 
 } // namespace
 
+Json devices_json(const std::vector<plan::DeviceSite>& devices) {
+    Json list = Json::array();
+    for (const plan::DeviceSite& device : devices) {
+        list.push_back({{"name", device.name},
+                        {"node", device.nodes.empty() ? Json() : Json(device.nodes.front())}});
+    }
+    return list;
+}
+
 void write_plan_json(const plan::Plan& plan, const TextSink& write) {
     write_with_vcpus(to_json(plan), plan, write);
 }
@@ -95,6 +105,14 @@ std::string report_json(const Outcome& outcome) {
     json["timings_ms"] = Json::object();
     for (const auto& [phase, milliseconds] : outcome.phases.all()) {
         json["timings_ms"][phase] = milliseconds;
+    }
+    json["ready_ms"] = outcome.ready_microseconds
+                           ? Json(static_cast<double>(*outcome.ready_microseconds) / 1000)
+                           : Json();
+    for (Json& backend : json["backends"]) {
+        const auto huge = outcome.transparent_huge_bytes.find(backend["id"].get<std::string>());
+        backend["transparent_huge_bytes"] =
+            huge != outcome.transparent_huge_bytes.end() ? Json(huge->second) : Json();
     }
     json["warm_bytes"] = outcome.warm_bytes.value_or(0);
     json["background_fill"] = Json();

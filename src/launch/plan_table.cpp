@@ -69,15 +69,27 @@ std::string pins_table(const plan::Plan& plan) {
     return text.empty() ? "The vCPUs are not pinned.\n\n" : text;
 }
 
+std::string devices_table(const plan::Plan& plan) {
+    std::vector<Row> rows{{"DEVICE", "NODE"}};
+    for (const plan::DeviceSite& device : plan.devices) {
+        rows.push_back({device.name, device.nodes.empty() ? "unknown" : device.nodes.to_string()});
+    }
+    return rows.size() > 1 ? format_table(rows) + "\n" : "";
+}
+
 } // namespace
 
-std::string plan_table(const plan::Plan& plan) {
+std::string plan_tables(const plan::Plan& plan) {
+    return backends_table(plan) + shares_table(plan) + devices_table(plan) + pins_table(plan);
+}
+
+std::string plan_command_line(const plan::Plan& plan) {
     std::string command;
     for (const auto& word : plan.argv) {
         command += command.empty() ? "" : (word.starts_with('-') ? " \\\n    " : " ");
         command += output::printable(prealloc::shell_quoted(word));
     }
-    return backends_table(plan) + shares_table(plan) + pins_table(plan) + command + "\n";
+    return command + "\n";
 }
 
 } // namespace launch

@@ -5,6 +5,7 @@
 namespace launch {
 
 /// The plan for people, without its warnings and problems.
-[[nodiscard]] std::string plan_table(const plan::Plan& plan);
+[[nodiscard]] std::string plan_tables(const plan::Plan& plan);
+[[nodiscard]] std::string plan_command_line(const plan::Plan& plan);
 
 } // namespace launch

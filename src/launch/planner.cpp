@@ -14,7 +14,6 @@
 #include "qemu/processes.hpp"
 
 #include <algorithm>
-#include <filesystem>
 #include <thread>
 #include <utility>
 
@@ -22,20 +21,6 @@ namespace launch {
 namespace {
 
 using prealloc::IdSet;
-
-/// A mediated or platform device has no node of its own, but lies beneath one that has.
-IdSet node_of(const prealloc::Sysroot& root, const qemu::HostDevice& device) {
-    std::error_code absent;
-    auto directory = std::filesystem::canonical(root.path(device.sysfs_path), absent);
-    for (; !device.sysfs_path.empty() && directory.has_relative_path();
-         directory = directory.parent_path()) {
-        if (const auto text = prealloc::Sysroot().text_or_empty(directory / "numa_node");
-            !text.empty()) {
-            return IdSet::parse(text).value_or(IdSet{}); // -1 where the firmware does not say
-        }
-    }
-    return {};
-}
 
 std::map<int, std::uint64_t> promised_bytes(const prealloc::Sysroot& root) {
     std::map<int, std::uint64_t> bytes;
@@ -73,7 +58,7 @@ Planner::Planner(const qemu::Guest& guest, const plan::Settings& settings, std::
     const bool wants_more_cpus =
         guest.run_by_libvirt &&
         !host.self.cpu_mask.includes(host.online_cpus - host.isolated_cpus) &&
-        guest.has_resident_ram();
+        (guest.has_resident_ram() || settings.always_preallocates);
     if (root_.is_live() && (settings.dedicates_cpus() || uses_pools || wants_more_cpus)) {
         service_ = service;
     }
@@ -92,6 +77,9 @@ Planner::Planner(const qemu::Guest& guest, const plan::Settings& settings, std::
 void Planner::read_host() {
     facts_.host = prealloc::read_host(root_);
     facts_.base_page_size = prealloc::read_base_page_size(root_);
+    if (guest_.has_resident_ram() || settings_.always_preallocates || settings_.is_forecast) {
+        facts_.small_pages = prealloc::read_small_pages(root_);
+    }
     if (settings_.domain) {
         confine_as_libvirt_will(*settings_.domain, facts_.host);
     } else {
@@ -107,11 +95,11 @@ void Planner::read_host() {
         facts_.host.cores = prealloc::read_cores(root_, facts_.host.online_cpus);
     }
 
-    for (const qemu::HostDevice& device : guest_.devices.passed_through) {
-        const IdSet nodes = node_of(root_, device);
-        facts_.device_nodes |= nodes;
+    facts_.devices = plan::sites_of(root_, guest_.devices);
+    for (const plan::DeviceSite& device : facts_.devices) {
+        facts_.device_nodes |= device.nodes;
         if (device.guest_node && guest_.has_node_backends) {
-            facts_.cell_device_nodes[*device.guest_node] |= nodes;
+            facts_.cell_device_nodes[*device.guest_node] |= device.nodes;
         }
     }
     if (settings_.auto_nodes && settings_.hugepages == 0 && facts_.host.nodes.size() > 1) {
@@ -131,6 +119,7 @@ void Planner::probe_surroundings() {
     }
     if (!program_.empty()) {
         facts_.features = probe_features(program_);
+        restrictions.may_close_descriptors = !is_recent_qemu(program_);
     }
     if (!program_.empty() && !settings_.domain) {
         restrictions.spare_threads = spare_threads(

@@ -20,22 +20,6 @@ namespace {
 
 using record::StartKind;
 
-StartKind start_kind_of(const Outcome& outcome) {
-    std::uint64_t filled = 0;
-    bool prepares = false;
-    for (const auto& item : outcome.plan.backends) {
-        filled += item.action == plan::Action::fill ? item.backend.size : 0;
-        prepares = prepares || item.action != plan::Action::leave;
-    }
-    if (filled > 0 && outcome.warm_bytes.value_or(0) >= filled) {
-        return StartKind::warm;
-    }
-    if (outcome.background) {
-        return StartKind::background;
-    }
-    return prepares ? StartKind::cold : StartKind::unchanged;
-}
-
 /// Says why a start was unchanged or fell back, and takes the other warnings.
 void explain(const plan::Plan& plan, bool is_turned_off, record::StartRecord& record) {
     for (const auto& item : plan.backends) {
@@ -85,6 +69,22 @@ void send_from_a_child(const std::string& datagram) {
 
 } // namespace
 
+StartKind start_kind_of(const plan::Plan& plan, std::uint64_t warm_bytes) {
+    std::uint64_t filled = 0;
+    bool prepares = false;
+    for (const auto& item : plan.backends) {
+        filled += item.action == plan::Action::fill ? item.backend.size : 0;
+        prepares = prepares || item.action != plan::Action::leave;
+    }
+    if (filled > 0 && warm_bytes >= filled) {
+        return StartKind::warm;
+    }
+    if (plan.fills_in_background()) {
+        return StartKind::background;
+    }
+    return prepares ? StartKind::cold : StartKind::unchanged;
+}
+
 Recorder::Recorder(const qemu::Argv& argv, bool is_wrapper)
     : argv_(argv), is_a_start_(is_wrapper || (!argv.empty() && qemu::is_named_like_qemu(argv[0]))) {
     record_.began = record::uptime_now();
@@ -105,8 +105,9 @@ void Recorder::settled(const Outcome& outcome, const std::vector<std::string>& d
             return;
         }
         const plan::Plan& plan = outcome.plan;
-        record_.kind = start_kind_of(outcome);
         record_.warm_bytes = outcome.warm_bytes.value_or(0);
+        record_.kind = start_kind_of(plan, record_.warm_bytes);
+        record_.ready_microseconds = outcome.ready_microseconds;
         record_.fingerprint = record::fingerprint_of(plan.argv);
         record_.warnings = doubts;
         explain(plan, is_turned_off, record_);
@@ -142,17 +143,23 @@ void Recorder::refused(std::string_view why) noexcept {
     }
 }
 
+void Recorder::leave_launcher() {
+    record_.microseconds = elapsed();
+    record_.uptime = record_.began + record_.microseconds;
+}
+
 void Recorder::send() {
     record_.guest = qemu::guest_name(argv_);
     record_.bytes = record_.bytes ? record_.bytes : ram_size_of(argv_);
-    record_.uptime = record::uptime_now();
-    record_.microseconds = record_.uptime - record_.began;
+    if (!record_.ready_microseconds) {
+        leave_launcher();
+    }
     const bool is_trouble = record_.kind == StartKind::refused || record_.is_fallback;
     record::JournalFields fields = record::fields_of(record_);
     fields["SYSLOG_IDENTIFIER"] = "qemu-prealloc";
     fields["PRIORITY"] = is_trouble ? "4" : "6"; // syslog's warning and info
     fields["MESSAGE"] = (record_.guest.empty() ? "" : output::printable(record_.guest) + ": ") +
-                        record::start_summary(record_);
+                        record::start_summary(record_, "");
     const std::string datagram = record::journal_datagram(fields);
     if (has_syscall_filter()) {
         send_from_a_child(datagram);

@@ -5,6 +5,9 @@
 
 namespace launch {
 
+/// `warm_bytes` is what the service has supplied ready, or would.
+[[nodiscard]] record::StartKind start_kind_of(const plan::Plan& plan, std::uint64_t warm_bytes);
+
 /// Leaves a start's record in the journal. It never throws and never waits for the journal.
 class Recorder {
 public:
@@ -14,6 +17,10 @@ public:
     /// Records a plan without problems. `doubts` are the configuration's warnings.
     void settled(const Outcome& outcome, const std::vector<std::string>& doubts,
                  bool is_turned_off) noexcept;
+    /// Ends the time in the launcher now, as each record does but the one with the whole time.
+    void leave_launcher();
+    /// Microseconds since the start began.
+    [[nodiscard]] std::uint64_t elapsed() const { return record::uptime_now() - record_.began; }
     void refused(std::string_view why) noexcept;
 
 private:

@@ -4,6 +4,7 @@
 #include "launch/plan_table.hpp"
 #include "output/text.hpp"
 #include "prealloc/error.hpp"
+#include "prealloc/huge_file.hpp"
 #include "prealloc/sizes.hpp"
 #include "prealloc/text.hpp"
 
@@ -151,10 +152,10 @@ void Reporter::settled(const Outcome& outcome) {
     bars_.clear();
     // A pipe gets only one report.
     if (is_final || !is_pipe(choices_.report)) {
-        write_report(outcome, open_report_file());
+        write_report(outcome, open_report_file(O_TRUNC));
     }
     if (choices_.verbose) {
-        output::print_aside(plan_table(plan));
+        output::print_aside(plan_tables(plan) + plan_command_line(plan));
     }
     say_warnings(plan, 0);
     if (is_final) {
@@ -163,9 +164,10 @@ void Reporter::settled(const Outcome& outcome) {
 }
 
 int Reporter::open_report(const plan::Plan& plan) {
+    recorder_.leave_launcher();
     warnings_before_exec_ = plan.warnings.size();
     if (!report_ && (plan.holds_qemu() || !is_pipe(choices_.report))) {
-        report_ = open_report_file();
+        report_ = open_report_file(0);
     }
     return report_.get();
 }
@@ -173,7 +175,7 @@ int Reporter::open_report(const plan::Plan& plan) {
 void Reporter::concluded(const Outcome& outcome) {
     bars_.clear();
     write_report(outcome, report_);
-    if (!outcome.background || is_pipe(prealloc::descriptor_path(report_.get()))) {
+    if (is_pipe(prealloc::descriptor_path(report_.get()))) {
         report_.reset();
     }
     say_warnings(outcome.plan, warnings_before_exec_);
@@ -183,6 +185,16 @@ void Reporter::concluded(const Outcome& outcome) {
         recorder_.refused(outcome.plan.problems.back().line());
         say(outcome.plan.problems.back().line());
     }
+}
+
+void Reporter::answered(Outcome& outcome) {
+    outcome.phases.end("qemu");
+    outcome.ready_microseconds = recorder_.elapsed();
+    write_report(outcome, report_);
+    if (!outcome.background) {
+        report_.reset();
+    }
+    recorder_.settled(outcome, doubts_, !choices_.enabled);
 }
 
 void Reporter::filled_behind(const Outcome& outcome) {
@@ -227,10 +239,10 @@ void Reporter::say_result(const Outcome& outcome) {
     recorder_.settled(outcome, doubts_, !choices_.enabled);
 }
 
-prealloc::Descriptor Reporter::open_report_file() const {
+prealloc::Descriptor Reporter::open_report_file(int flags) const {
     try {
         if (!choices_.report.empty()) {
-            return prealloc::Descriptor::open(choices_.report, O_WRONLY | O_CREAT, 0666);
+            return prealloc::Descriptor::open(choices_.report, O_WRONLY | O_CREAT | flags, 0666);
         }
     } catch (const prealloc::Error& error) {
         say(error.what());
@@ -244,11 +256,15 @@ void Reporter::write_report(const Outcome& outcome, const prealloc::Descriptor& 
     }
     Outcome whole = outcome;
     add_doubts(doubts_, whole.plan);
-    const std::string text = report_json(whole);
+    std::string text = report_json(whole);
+    // A reader may come just as the time is entered. So the file has room for that beforehand, and
+    // is written over without ever being empty.
+    constexpr std::size_t room = 128;
+    const bool is_regular = ::lseek(file.get(), 0, SEEK_SET) == 0;
+    const bool awaits_time = is_regular && outcome.plan.is_timed && !outcome.ready_microseconds;
+    const auto blanks = prealloc::left_after(prealloc::file_size(file.get()), text.size());
+    text.insert(text.size() - 1, std::max<std::size_t>(blanks, awaits_time ? room : 0), ' ');
     try {
-        if (::ftruncate(file.get(), 0) == 0) { // else it is a pipe
-            ::lseek(file.get(), 0, SEEK_SET);
-        }
         prealloc::write_all(file.get(), choices_.report, text);
     } catch (const prealloc::Error& error) {
         say(error.what());

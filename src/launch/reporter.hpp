@@ -27,13 +27,15 @@ public:
     int open_report(const plan::Plan& plan);
     /// In the companion, before it lets a held QEMU go on, or ends it for the plan's problem.
     void concluded(const Outcome& outcome);
+    /// In the companion, as QEMU's monitor first answers. It enters the time in `outcome`.
+    void answered(Outcome& outcome);
     /// In the companion, when a background fill has ended.
     void filled_behind(const Outcome& outcome);
 
 private:
     void say_warnings(const plan::Plan& plan, std::size_t first) const;
     void say_result(const Outcome& outcome);
-    [[nodiscard]] prealloc::Descriptor open_report_file() const;
+    [[nodiscard]] prealloc::Descriptor open_report_file(int flags) const;
     void write_report(const Outcome& outcome, const prealloc::Descriptor& file) const;
 
     config::Choices choices_;

@@ -94,11 +94,12 @@ plan::Restrictions read_restrictions(const Sysroot& root, const prealloc::Host& 
                                      const qemu::Guest& guest, const plan::Settings& settings) {
     plan::Restrictions restrictions;
     const bool locks = guest.pins_for_dma || guest.locks_memory || guest.locks_on_fault;
-    if (locks || guest.has_resident_ram()) {
+    if (locks || guest.has_resident_ram() || settings.always_preallocates) {
         restrictions.memory_limits = prealloc::read_memory_limits(root, host.mounts);
     }
     if (root.is_live()) {
         restrictions.why_untraceable = settings.is_forecast ? "" : why_filter_forbids_tracing();
+        restrictions.may_fork = !has_syscall_filter() || has_forked_under_filter();
         restrictions.may_bind_memory =
             !(settings.assigns_nodes() || settings.background_fill) || prealloc::may_bind_memory();
         restrictions.largest_file = soft_limit(RLIMIT_FSIZE);

@@ -130,15 +130,7 @@ std::optional<Domain> Hypervisor::describe(const std::string& uuid) const try {
     domain.name = virDomainGetName(handle.get());
     domain.uuid = uuid;
     domain.emulator = virDomainIsPersistent(handle.get()) == 1 ? xml.text(emulator_path) : "";
-    domain.uses_hugepages = xml.has("memoryBacking/hugepages");
-    domain.preallocates = xml.has("memoryBacking/allocation[@mode='immediate'] | "
-                                  "memoryBacking/locked | devices/hostdev[@type='pci'] | "
-                                  "devices/interface[@type='hostdev']");
-    for (xmlNode* cpus : xml.all("self::*[not(numatune)][vcpu/@cpuset or count(cputune/vcpupin) = "
-                                 "vcpu]/*[self::vcpu or self::cputune]/descendant-or-self::*"
-                                 "[self::vcpu or self::vcpupin][@cpuset]")) {
-        domain.cpus_without_numatune.push_back(xml.text("@cpuset", cpus));
-    }
+    read_memory_and_devices(xml, domain);
     if (virDomainIsActive(handle.get()) == 1) {
         domain.running_emulator = Xml(definition_of(handle.get(), 0)).text(emulator_path);
     } else if (virDomainHasManagedSaveImage(handle.get(), 0) == 1) {

@@ -32,23 +32,30 @@ std::string bus_of(const Xml& domain, xmlNode* device) {
     return index == 0 ? "" : ",bus=" + (alias.empty() ? fmt::format("pci.{}", index) : alias);
 }
 
+std::vector<xmlNode*> passed_through(const Xml& domain) {
+    return domain.all("devices/hostdev[@type='pci' or @type='mdev'] | "
+                      "devices/interface[@type='hostdev'][source/address/@type='pci']");
+}
+
+std::string sysfs_path_of(const Xml& domain, xmlNode* device) {
+    const auto part = [&](const std::string& name) {
+        return number_at(domain, "source/address/@" + name, device);
+    };
+    const std::string uuid = domain.text("source/address/@uuid", device);
+    return uuid.empty() ? fmt::format("/sys/bus/pci/devices/{:04x}:{:02x}:{:02x}.{:x}",
+                                      part("domain"), part("bus"), part("slot"), part("function"))
+                        : "/sys/bus/mdev/devices/" + uuid;
+}
+
 Words stand_in_devices(const Xml& domain) {
     Words words;
     const auto add = [&](const std::string& device) {
         words.insert(words.end(), {"-device", device});
     };
-    for (xmlNode* device :
-         domain.all("devices/hostdev[@type='pci'] | "
-                    "devices/interface[@type='hostdev'][source/address/@type='pci']")) {
-        const auto part = [&](const std::string& name) {
-            return number_at(domain, "source/address/@" + name, device);
-        };
-        add(fmt::format("vfio-pci,host={:04x}:{:02x}:{:02x}.{:x}{}", part("domain"), part("bus"),
-                        part("slot"), part("function"), bus_of(domain, device)));
-    }
-    for (xmlNode* device : domain.all("devices/hostdev[@type='mdev']")) {
-        add(fmt::format("{},sysfsdev=/sys/bus/mdev/devices/{}{}", domain.text("@model", device),
-                        domain.text("source/address/@uuid", device), bus_of(domain, device)));
+    for (xmlNode* device : passed_through(domain)) {
+        const std::string model = domain.text("self::*[@type='mdev']/@model", device);
+        add(fmt::format("{},sysfsdev={}{}", model.empty() ? "vfio-pci" : model,
+                        sysfs_path_of(domain, device), bus_of(domain, device)));
     }
     if (domain.has("devices/interface[@type='vhostuser']")) {
         words.insert(words.end(), {"-netdev", "vhost-user,id=hostnet0"});
@@ -79,6 +86,32 @@ void read_tuning(const Xml& domain, Start& start) {
 }
 
 } // namespace
+
+void read_memory_and_devices(const Xml& xml, Domain& domain) {
+    domain.uses_hugepages = xml.has("memoryBacking/hugepages");
+    domain.preallocates = xml.has("memoryBacking/allocation[@mode='immediate'] | "
+                                  "memoryBacking/locked | devices/hostdev[@type='pci'] | "
+                                  "devices/interface[@type='hostdev']");
+    // libvirt writes KiB, and puts shared memory in a file unless it is told otherwise.
+    const auto bytes = domain.uses_hugepages ? 0 : number_at(xml, "memory", nullptr) * 1024;
+    if (xml.has("memoryBacking/source[@type='memfd']")) {
+        domain.memfd_bytes = bytes;
+    } else if (!xml.has("memoryBacking/*[@type='file' or @mode='shared']")) {
+        domain.private_bytes = bytes;
+    }
+    for (xmlNode* cpus : xml.all("self::*[vcpu/@cpuset or count(cputune/vcpupin) = vcpu]/"
+                                 "*[self::vcpu or self::cputune]/descendant-or-self::*"
+                                 "[self::vcpu or self::vcpupin][@cpuset]")) {
+        domain.pinned_cpus.push_back(xml.text("@cpuset", cpus));
+    }
+    domain.has_numatune = xml.has("numatune");
+    for (xmlNode* nodes : xml.all("numatune/*[@nodeset]")) {
+        domain.memory_nodes.push_back(xml.text("@nodeset", nodes));
+    }
+    for (xmlNode* device : passed_through(xml)) {
+        domain.devices.push_back(sysfs_path_of(xml, device));
+    }
+}
 
 Start start_from(Xml domain, const std::function<std::string(const std::string&)>& to_native) {
     if (!domain.has("/domain")) {

@@ -49,8 +49,18 @@ void find_store(const Facts& facts, BackendPlan& item) {
     }
 }
 
-/// Why this backend must stay as it is, whatever its pages; empty if it need not.
-std::string why_hands_off(const Inputs& inputs, const Backend& backend) {
+bool is_pinned_anyway(const qemu::Guest& guest, const Backend& backend) {
+    return backend.is_guest_ram() && (guest.pins_for_dma || guest.locks_memory);
+}
+
+bool is_filled_unasked(const Inputs& inputs, const Backend& backend) {
+    return is_pinned_anyway(inputs.guest, backend) ||
+           (backend.is_guest_ram() && inputs.settings.always_preallocates);
+}
+
+/// Why this backend must stay as it is; empty if it need not.
+std::string why_hands_off(const Inputs& inputs, const BackendPlan& item) {
+    const Backend& backend = item.backend;
     const PathFacts* path = path_of(backend, inputs.facts);
     if (!inputs.guest.untouchable.empty()) {
         return "it belongs to " + inputs.guest.untouchable;
@@ -67,8 +77,14 @@ std::string why_hands_off(const Inputs& inputs, const Backend& backend) {
     if (!backend.oddity.empty()) {
         return "it has " + backend.oddity;
     }
-    if (backend.prealloc == false || !backend.reserve) {
-        return backend.reserve ? "it has prealloc=off" : "it has reserve=off";
+    const bool is_unasked = is_filled_unasked(inputs, backend);
+    // Hugepages that are not reserved cannot be planned.
+    if (!backend.reserve &&
+        (!is_unasked || item.page_size != 0 || inputs.settings.hugepages != 0)) {
+        return "it has reserve=off";
+    }
+    if (backend.prealloc == false && !is_unasked) {
+        return "it has prealloc=off";
     }
     if (path != nullptr && path->kind == PathFacts::Kind::unusable) {
         return "its mem-path cannot be used: " + path->why_unusable;
@@ -153,10 +169,11 @@ std::string kind_of_memory(const qemu::Guest& guest, const BackendPlan& item) {
     if (item.page_size != 0) {
         return item.moved_to_hugepages ? "moved to hugepages" : "hugepages";
     }
-    return item.backend.prealloc
-               ? "ordinary memory"
-               : fmt::format("ordinary memory that {} would fault in on one thread",
-                             guest.pins_for_dma ? "VFIO" : "mem-lock");
+    if (item.backend.prealloc == true || !is_pinned_anyway(guest, item.backend)) {
+        return "ordinary memory";
+    }
+    return fmt::format("ordinary memory that {} would fault in on one thread",
+                       guest.pins_for_dma ? "VFIO" : "mem-lock");
 }
 
 /// Only a file that is shared already can be filled beforehand, and stay what it is.
@@ -174,7 +191,12 @@ void choose_method(const Inputs& inputs, BackendPlan& item) {
                !inputs.facts.restrictions.runs_a_script) {
         fill(Method::handover, "shared hugepages, handed over");
     } else if (auto why = why_not_in_place(inputs); !why.empty()) {
-        item.action = Action::delegate;
+        // QEMU's own preallocation needs a reservation, and fails where a file system is full.
+        const bool is_in_a_file =
+            item.page_size == 0 &&
+            (item.backend.type == Backend::Type::file || item.backend.type == Backend::Type::shm);
+        const bool may_fail = !item.backend.reserve || (item.tolerates_holes && is_in_a_file);
+        item.action = may_fail ? Action::leave : Action::delegate;
         item.reason = std::move(why);
     } else {
         fill(Method::in_place, kind_of_memory(inputs.guest, item) + ", filled in place");
@@ -184,14 +206,12 @@ void choose_method(const Inputs& inputs, BackendPlan& item) {
 void infer_preallocation(const Inputs& inputs, BackendPlan& item) {
     const qemu::Guest& guest = inputs.guest;
     const Backend& backend = item.backend;
-    const bool is_forced = backend.is_guest_ram() && (guest.pins_for_dma || guest.locks_memory);
-    item.is_resident = is_forced || backend.prealloc.value_or(false);
-    // mlockall passes over what a file system has no room for, where preallocation would fail.
-    const bool is_in_a_file = item.page_size == 0 && (backend.type == Backend::Type::file ||
-                                                      backend.type == Backend::Type::shm);
-    item.preallocates = backend.prealloc.value_or(is_forced && guest.untouchable.empty() &&
-                                                  (guest.pins_for_dma || !is_in_a_file));
-    item.tolerates_holes = item.preallocates && !backend.prealloc && !guest.pins_for_dma;
+    const bool is_asked = backend.prealloc.value_or(false);
+    const bool is_pinned = is_pinned_anyway(guest, backend);
+    item.preallocates = is_asked || (is_filled_unasked(inputs, backend) && item.reason.empty());
+    item.is_resident = item.preallocates || is_pinned;
+    item.is_optional = item.preallocates && !is_asked && !is_pinned;
+    item.tolerates_holes = item.preallocates && !is_asked && !guest.pins_for_dma;
 }
 
 /// The nodes of the rest of its guest node's RAM; else of the guest's devices, if it fits there.
@@ -229,11 +249,16 @@ bool is_suppliable(const Facts& facts, const BackendPlan& item) {
 }
 
 std::string why_not_in_place(const Inputs& inputs) {
-    const qemu::Guest& guest = inputs.guest;
-    const Facts& facts = inputs.facts;
     if (!inputs.settings.handover) {
         return "the hand-over is turned off";
     }
+    const std::string why = why_no_companion(inputs);
+    return why.empty() ? inputs.facts.restrictions.why_untraceable : why;
+}
+
+std::string why_no_companion(const Inputs& inputs) {
+    const qemu::Guest& guest = inputs.guest;
+    const Facts& facts = inputs.facts;
     if (guest.line.has("preconfig")) {
         return "under -preconfig, QEMU cannot be held at the right moment";
     }
@@ -246,7 +271,7 @@ std::string why_not_in_place(const Inputs& inputs) {
     if (facts.free_descriptors.size() < most_descriptors(guest) - guest.backends.size()) {
         return "the limit on open files leaves no room for a monitor";
     }
-    return facts.restrictions.why_untraceable;
+    return {};
 }
 
 bool may_use_hugepages(const Inputs& inputs) {
@@ -265,8 +290,8 @@ void choose_actions(const Inputs& inputs, Plan& plan) {
         BackendPlan item;
         item.backend = backend;
         item.binding = binding_of(backend, inputs.facts.host);
-        item.reason = why_hands_off(inputs, backend);
         find_store(inputs.facts, item);
+        item.reason = why_hands_off(inputs, item);
         infer_preallocation(inputs, item);
         if (inputs.settings.hugepages != 0 && item.page_size == 0 && backend.is_guest_ram()) {
             move_to_hugepages(inputs, item, plan);

@@ -28,7 +28,9 @@ public:
         for (BackendPlan& item : plan_.backends) {
             write_backend(item);
         }
-        if (plan_.pins_vcpus() || plan_.fills_in_place() || plan_.checks_libvirts_pins) {
+        plan_.is_timed = can_be_timed();
+        if (plan_.is_timed || plan_.pins_vcpus() || plan_.fills_in_place() ||
+            plan_.checks_libvirts_pins) {
             plan_.monitor_fd = next_fd();
             changes_.config =
                 qemu::monitor_config(plan_.monitor_fd, inputs_.facts.features.monitor_objects);
@@ -39,6 +41,17 @@ public:
     }
 
 private:
+    [[nodiscard]] bool can_be_timed() const {
+        const Restrictions& restrictions = inputs_.facts.restrictions;
+        const bool prepares = std::ranges::any_of(
+            plan_.backends, [](const BackendPlan& item) { return item.action != Action::leave; });
+        // A script may close descriptors, as sudo does, and a time is not worth a failed start.
+        const bool passes_descriptors =
+            !restrictions.may_close_descriptors || qemu::mentions(inputs_.guest.line, "chardev", "fd=");
+        return (plan_.pins_vcpus() || (prepares && passes_descriptors && restrictions.may_fork)) &&
+               why_no_companion(inputs_).empty();
+    }
+
     int next_fd() {
         const auto& numbers = inputs_.facts.free_descriptors;
         if (used_fds_ == numbers.size()) {
@@ -72,7 +85,7 @@ private:
         }
         if (item.is_in_place()) {
             edits.push_back({"prealloc", false});
-        } else if (!backend.prealloc && item.action == Action::delegate) {
+        } else if (backend.prealloc != true && item.action == Action::delegate) {
             edits.push_back({"prealloc", true});
         }
         if (item.touch_policy || item.nodes_assigned) {

@@ -17,17 +17,8 @@ using prealloc::Policy;
 std::string why_not_this_guest(const Inputs& inputs) {
     const qemu::Guest& guest = inputs.guest;
     const Facts& facts = inputs.facts;
-    if (guest.pins_for_dma) {
-        return "VFIO pins all RAM before the guest runs";
-    }
-    if (guest.locks_memory) {
-        return "mem-lock faults in all RAM before the guest runs";
-    }
-    if (guest.line.has("incoming")) {
-        return "that would break a postcopy under -incoming";
-    }
-    if (guest.devices.reports_free_pages) {
-        return "that would undo free page reporting";
+    if (std::string why = why_no_background(guest); !why.empty()) {
+        return why;
     }
     if (facts.restrictions.spare_threads <
         threads_under_load(guest) + most_helper_tasks + most_filler_threads(inputs)) {
@@ -110,6 +101,22 @@ void move_to_background(const prealloc::Host& host, BackendPlan& item) {
 }
 
 } // namespace
+
+std::string why_no_background(const qemu::Guest& guest) {
+    if (guest.pins_for_dma) {
+        return "VFIO pins all RAM before the guest runs";
+    }
+    if (guest.locks_memory) {
+        return "mem-lock faults in all RAM before the guest runs";
+    }
+    if (guest.line.has("incoming")) {
+        return "that would break a postcopy under -incoming";
+    }
+    if (guest.devices.reports_free_pages) {
+        return "that would undo free page reporting";
+    }
+    return {};
+}
 
 void choose_background(const Inputs& inputs, Plan& plan) {
     if (!inputs.settings.background_fill) {

@@ -1,8 +1,10 @@
 #pragma once
 
+#include "plan/devices.hpp"
 #include "plan/ledger.hpp"
 #include "plan/settings.hpp"
 #include "prealloc/path_facts.hpp"
+#include "prealloc/transparent_pages.hpp"
 #include "qemu/features.hpp"
 #include "qemu/guest.hpp"
 
@@ -10,10 +12,12 @@ namespace plan {
 
 /// What this process, and so QEMU, is kept from doing.
 struct Restrictions {
+    bool may_fork = true; ///< false under a seccomp filter that has not been tried out
     bool may_set_affinity = true;
     bool may_bind_memory = true;
     /// Whatever else a script starts would inherit a file that is handed over, and keep it.
     bool runs_a_script = false;
+    bool may_close_descriptors = false; ///< the program is not known to be QEMU itself
     std::string why_untraceable;      ///< why QEMU cannot safely be held
     bool has_failed_to_trace = false; ///< that was learnt only by trying
     std::string why_cannot_grow;      ///< the pools, by ourselves or through the service
@@ -32,11 +36,13 @@ struct Restrictions {
 struct Facts {
     prealloc::Host host;
     std::uint64_t base_page_size = prealloc::read_base_page_size();
+    prealloc::SmallPages small_pages;
     Ledger ledger;
     std::map<std::string, prealloc::PathFacts> paths; ///< by `mem-path`
     IdSet claimed_cpus;                               ///< dedicated to other guests
-    IdSet device_nodes;                               ///< of the guest's passed-through devices
 
+    std::vector<DeviceSite> devices;
+    IdSet device_nodes;                     ///< of all those
     std::map<int, IdSet> cell_device_nodes; ///< the same by guest node, for those that have one
     IdSet adopted_cpus;      ///< dedicated to this guest already, before its `cpr-exec`
     bool is_running = false; ///< under `cpr-exec`: it has all its memory, and must not be refused

@@ -156,6 +156,23 @@ Wording wording_of(Kind kind) {
         return {"backend {0} cannot start warm, as only a shared file on hugetlbfs can be handed "
                 "over",
                 "{1}"};
+    case Kind::not_filled_unasked:
+        return {"--prealloc always is not applied: the guest's nodes or limits have too little "
+                "free memory for all its RAM",
+                "free some, or make the guest smaller"};
+    case Kind::small_pages:
+        return {"transparent huge pages are off for {0} of the guest's RAM, and {2}",
+                "turn them on with '{1}'"};
+
+    // Devices
+    case Kind::device_apart:
+        return {"device {0} is on {1}, but {2}",
+                "bind the memory with --host-nodes {3} or host-nodes={3},policy=bind, and let "
+                "--pin numa have CPUs {4}"};
+    case Kind::device_apart_in_domain:
+        return {"device {0} is on {1}, but {2}",
+                "give the domain <numatune><memory nodeset='{3}'/></numatune> and "
+                "<vcpu cpuset='{4}'>, and keep any <vcpupin> within those"};
     // CPUs
     case Kind::fill_cramped:
         return {"<emulatorpin> or the domain's cpuset confines the fill to {0}, of {1}"};

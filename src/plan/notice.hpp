@@ -81,6 +81,12 @@ struct Notice {
         ended_unfilled,
         not_held,
         never_warm,
+        not_filled_unasked,
+        small_pages,
+
+        // Devices
+        device_apart,
+        device_apart_in_domain,
         // CPUs
         fill_cramped,
         fill_remote,

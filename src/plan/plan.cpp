@@ -57,7 +57,7 @@ QemuDemand Plan::qemu_demand() const {
         demand.mapped_bytes += bytes;
         const bool is_resident =
             item.is_in_place() ? !item.in_background
-                               : item.backend.prealloc.value_or(item.action == Action::delegate);
+                               : item.backend.prealloc == true || item.action == Action::delegate;
         demand.resident_bytes += is_resident ? bytes : 0;
     }
     return demand;
@@ -89,11 +89,13 @@ Plan make_plan(const Inputs& inputs) {
     }
     assign_nodes(inputs, plan);
     place_pages(inputs, plan);
-    place_ordinary_memory(inputs, plan);
     check_residency(inputs, plan);
+    place_ordinary_memory(inputs, plan);
+    check_page_sizes(inputs, plan);
     check_intent(inputs, plan);
     plan_pins(inputs, plan);
     follow_libvirts_pins(inputs, plan);
+    check_devices(inputs, plan);
     note_warm_layout(inputs, plan);
     choose_background(inputs, plan);
     choose_crews(inputs, plan);

@@ -50,7 +50,9 @@ struct BackendPlan {
 
     bool is_resident = false;     ///< from the start, by preallocation, VFIO or `mem-lock`
     bool preallocates = false;    ///< as written, or because it will be resident anyway
-    bool tolerates_holes = false; ///< `mem-lock` alone asks for it, and lives with missing pages
+    bool tolerates_holes = false; ///< neither its line nor VFIO asks, so QEMU lives without pages
+    bool is_optional = false;     ///< only `--prealloc always` asks
+    bool has_small_pages = false; ///< the host gives it no transparent huge pages
     bool moved_to_hugepages = false;
     bool nodes_assigned = false; ///< `binding` goes on QEMU's command line
     bool supplied = false;       ///< the service is asked for its file
@@ -89,10 +91,12 @@ struct QemuDemand {
 /// All that a launch will do.
 struct Plan {
     std::vector<BackendPlan> backends;
+    std::vector<DeviceSite> devices;
     std::uint64_t base_page_size = 0; ///< of the backends without hugepages
     prealloc::Crews crews;
     bool borrows_cpus = false; ///< the service lets the fill in place out of <emulatorpin>
     std::vector<prealloc::FillJob> warm_layout; ///< the files that stock could have been
+    std::uint64_t stocked_bytes = 0;            ///< of those, what the stock has on the right nodes
     prealloc::PoolCounts growth;
     prealloc::PoolCounts left_to_qemu; ///< pages of backends that we leave, as far as we can tell
     bool qemu_takes_pages = false;     ///< from the pools, as it starts
@@ -102,6 +106,7 @@ struct Plan {
     PinRules pin_rules;
     Pins pins;
 
+    bool is_timed = false; ///< until the companion's monitor answers
     qemu::Argv argv;
     std::vector<qemu::TextFile> files;
     int monitor_fd = -1;             ///< QEMU's end of the companion's monitor; -1 without one

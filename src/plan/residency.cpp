@@ -147,18 +147,18 @@ void check_lock_limit(const Inputs& inputs, Plan& plan) {
     }
 }
 
-} // namespace
-
-bool clearly_fits(const Inputs& inputs, const Plan& plan) {
-    // As if the guest were an eighth larger, and other background fills had taken what is theirs.
+/// As if the guest were larger by one part in `parts`, and background fills had what is theirs.
+bool fits_with_margin(const Inputs& inputs, const Plan& plan, std::uint64_t parts) {
     Plan larger;
     larger.backends = plan.backends;
+    larger.growth = plan.growth;
     for (BackendPlan& item : larger.backends) {
-        item.backend.size += item.backend.size / 8;
+        item.backend.size += item.backend.size / parts;
     }
     Facts facts = inputs.facts;
     for (auto& [id, node] : facts.host.nodes) {
-        node.spare_bytes = left_after(node.spare_bytes.value_or(0), count_on(facts.owed_bytes, id));
+        node.spare_bytes = left_after(node.spare_bytes.value_or(qemu::backend_size_limit),
+                                      count_on(facts.owed_bytes, id));
     }
     for (auto& limit : facts.restrictions.memory_limits) {
         limit.used_bytes += prealloc::total_pages(facts.owed_bytes) + prealloc::GiB / 4; // QEMU's
@@ -169,10 +169,36 @@ bool clearly_fits(const Inputs& inputs, const Plan& plan) {
     return larger.warnings.empty() && larger.problems.empty();
 }
 
+/// Plain QEMU would start such a guest, where a fill would wake the out-of-memory killer.
+void spare_the_host(const Inputs& inputs, Plan& plan) {
+    const auto is_at_risk = [](const BackendPlan& item) {
+        return item.is_optional && item.page_size == 0;
+    };
+    if (std::ranges::none_of(plan.backends, is_at_risk) || fits_with_margin(inputs, plan, 64)) {
+        return;
+    }
+    plan.warnings.push_back({Kind::not_filled_unasked});
+    for (BackendPlan& item : plan.backends) {
+        if (is_at_risk(item)) {
+            item.action = Action::leave;
+            item.method = Method::none;
+            item.is_resident = item.preallocates = false;
+            item.reason = "it does not fit, and no preallocation is asked for";
+        }
+    }
+}
+
+} // namespace
+
+bool clearly_fits(const Inputs& inputs, const Plan& plan) {
+    return fits_with_margin(inputs, plan, 8);
+}
+
 void check_residency(const Inputs& inputs, Plan& plan) {
     if (inputs.facts.is_running) {
         return;
     }
+    spare_the_host(inputs, plan);
     for (const auto check : {check_nodes, check_cgroups, check_tmpfs, check_lock_limit}) {
         check(inputs, plan);
     }

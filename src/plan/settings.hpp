@@ -34,6 +34,7 @@ struct Settings {
     bool auto_nodes = false;
     IdSet host_nodes;
     std::uint64_t hugepages = 0; ///< the page size to move ordinary RAM to; 0 to leave it
+    bool always_preallocates = false;
     bool grow_pool = false;
 
     unsigned threads = 0; ///< workers per node; 0 for one per CPU

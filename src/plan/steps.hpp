@@ -17,6 +17,10 @@ void place_pages(const Inputs& inputs, Plan& plan);
 void place_ordinary_memory(const Inputs& inputs, Plan& plan);
 /// Holds the ordinary RAM that must be resident, and all that must be locked, against every limit.
 void check_residency(const Inputs& inputs, Plan& plan);
+/// Notes which ordinary RAM the host keeps on small pages, and warns if that is much.
+void check_page_sizes(const Inputs& inputs, Plan& plan);
+/// In a forecast, warns of a passed-through device that is away from the vCPUs or their memory.
+void check_devices(const Inputs& inputs, Plan& plan);
 /// Warns of lines that QEMU accepts, but that do not do what they were written for.
 void check_intent(const Inputs& inputs, Plan& plan);
 
@@ -31,6 +35,10 @@ void write_arguments(const Inputs& inputs, Plan& plan);
 /// The pools that `place_pages` may choose from for a backend, whatever they hold.
 [[nodiscard]] std::set<prealloc::PoolId> pools_in_reach(const Inputs& inputs,
                                                         const BackendPlan& item);
+/// Why this guest can be filled in the background on no host; empty if it can.
+[[nodiscard]] std::string why_no_background(const qemu::Guest& guest);
+/// Why QEMU cannot have a companion that sees it come up; empty if it can.
+[[nodiscard]] std::string why_no_companion(const Inputs& inputs);
 /// Why no backend of this guest can be filled in place; empty if they can.
 [[nodiscard]] std::string why_not_in_place(const Inputs& inputs);
 

@@ -49,10 +49,16 @@ bool may_start_warm(const qemu::Guest& guest) {
 }
 
 void note_warm_layout(const Inputs& inputs, Plan& plan) {
+    prealloc::PoolCounts wanted;
     for (const BackendPlan& item : plan.backends) {
         if (item.supplied) {
             plan.warm_layout.push_back(item.fill_job());
+            prealloc::add_pages(wanted, item.page_size, item.shares);
         }
+    }
+    for (const auto& [pool, pages] : wanted) {
+        const auto stock = inputs.facts.ledger.pools.at(pool.page_size).on(pool.node).stock;
+        plan.stocked_bytes += std::min(pages, stock) * pool.page_size;
     }
     if (const Notices advice = advice_for_warmth(inputs.guest);
         inputs.settings.keep_warm && !advice.empty()) {

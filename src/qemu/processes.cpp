@@ -70,6 +70,22 @@ std::map<std::uint64_t, Mapping> read_mappings(const Sysroot& root, const std::s
     return mappings;
 }
 
+std::map<std::uint64_t, std::uint64_t> read_transparent_huge_bytes(const Sysroot& root,
+                                                                   const std::string& process) {
+    std::map<std::uint64_t, std::uint64_t> bytes;
+    std::uint64_t address = 0;
+    const std::string smaps = root.text_or_empty(process + "/smaps");
+    for (const auto line : split(smaps, "\n")) {
+        address = prealloc::parse_number(line.substr(0, line.find('-')), 16).value_or(address);
+        for (const char* label : {"AnonHugePages:", "ShmemPmdMapped:"}) {
+            if (line.starts_with(label)) {
+                bytes[address] += prealloc::labelled_number(line, label) * prealloc::KiB;
+            }
+        }
+    }
+    return bytes;
+}
+
 std::vector<Process> find_processes(const Sysroot& root) {
     std::vector<Process> found;
     for (const auto number : root.numbered("/proc", "")) {

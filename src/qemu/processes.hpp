@@ -23,6 +23,10 @@ struct Mapping {
 [[nodiscard]] std::map<std::uint64_t, Mapping> read_mappings(const prealloc::Sysroot& root,
                                                              const std::string& process);
 
+/// The bytes that each mapping has in transparent huge pages, by address.
+[[nodiscard]] std::map<std::uint64_t, std::uint64_t>
+read_transparent_huge_bytes(const prealloc::Sysroot& root, const std::string& process);
+
 /// Every QEMU on the host, started by us or not.
 [[nodiscard]] std::vector<Process> find_processes(const prealloc::Sysroot& root);
 

@@ -30,10 +30,14 @@ std::string_view kind_name(StartKind kind) {
     return kind_names.at(static_cast<std::size_t>(kind));
 }
 
-std::string start_summary(const StartRecord& start) {
-    return fmt::format("{} start{}, {:.3f} s in the launcher{}", kind_name(start.kind),
-                       start.is_fallback ? " (fallback)" : "",
-                       static_cast<double>(start.microseconds) / 1e6,
+std::string start_summary(const StartRecord& start, const std::string& if_untimed) {
+    const std::string ready =
+        start.ready_microseconds
+            ? fmt::format("ready after {:.3f} s", seconds_of(*start.ready_microseconds))
+            : if_untimed;
+    return fmt::format("{} start{}, {}{:.3f} s in the launcher{}", kind_name(start.kind),
+                       start.is_fallback ? " (fallback)" : "", ready.empty() ? "" : ready + ", ",
+                       seconds_of(start.microseconds),
                        start.reason.empty() ? "" : ": " + output::printable(start.reason));
 }
 
@@ -56,6 +60,10 @@ JournalFields fields_of(const StartRecord& record) {
                          {own_field("PID"), std::to_string(record.launcher_pid)},
                          {own_field("UPTIME_USEC"), std::to_string(record.uptime)},
                          {own_field("BEGAN_USEC"), std::to_string(record.began)}};
+    if (record.ready_microseconds) {
+        fields["MESSAGE_ID"] = ready_message_id;
+        fields[own_field("READY_USEC")] = std::to_string(*record.ready_microseconds);
+    }
     const std::size_t warnings = record.warnings.size();
     for (std::size_t index = 0; index < std::min(warnings, most_recorded_warnings); ++index) {
         const bool stands_for_the_rest =
@@ -87,6 +95,7 @@ std::optional<StartRecord> record_from(const JournalFields& fields) {
     record.bytes = number(own_field("BYTES"));
     record.warm_bytes = number(own_field("WARM_BYTES")).value_or(0);
     record.microseconds = *microseconds;
+    record.ready_microseconds = number(own_field("READY_USEC"));
     const std::string phases = text(own_field("PHASES_USEC"));
     for (const auto phase : prealloc::split(phases, " ")) {
         const auto parts = prealloc::split(phase, "=");
@@ -111,6 +120,10 @@ std::optional<StartRecord> record_from(const JournalFields& fields) {
 
 std::string guest_match(const std::string& guest) {
     return own_field("GUEST=") + guest.substr(0, longest_field);
+}
+
+std::string launcher_match(int pid) {
+    return own_field("PID=") + std::to_string(pid);
 }
 
 std::string fingerprint_match(const std::vector<std::string>& argv) {

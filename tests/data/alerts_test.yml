@@ -35,6 +35,9 @@ tests:
       - {series: 'qemu_prealloc_last_start_fallback{guest="fell-back"}', values: 1x5}
       - {series: 'qemu_prealloc_last_start_seconds{guest="slow", kind="cold"}', values: 45x5}
       - {series: 'qemu_prealloc_last_start_timestamp_seconds{guest="slow"}', values: 0x5}
+      - {series: 'qemu_prealloc_last_start_seconds{guest="gpu", kind="cold"}', values: 1x5}
+      - {series: 'qemu_prealloc_last_start_ready_seconds{guest="gpu", kind="cold"}', values: 90x5}
+      - {series: 'qemu_prealloc_last_start_timestamp_seconds{guest="gpu"}', values: 0x5}
       - {series: 'qemu_prealloc_last_start_seconds{guest="long-ago", kind="cold"}', values: 45x5}
       - {series: 'qemu_prealloc_last_start_timestamp_seconds{guest="long-ago"}', values: -90000x5}
     promql_expr_test:
@@ -44,10 +47,14 @@ tests:
           - {labels: '{alertname="QemuPreallocStartRefused", guest="refused"}', value: 1}
           - {labels: '{alertname="QemuPreallocStartFellBack", guest="fell-back"}', value: 1}
           - {labels: '{alertname="QemuPreallocStartSlow", guest="slow"}', value: 1}
+          - {labels: '{alertname="QemuPreallocStartSlow", guest="gpu"}', value: 1}
     alert_rule_test:
       - alertname: QemuPreallocStartSlow
         eval_time: 3m
         exp_alerts:
           - exp_labels: {guest: slow, kind: cold, severity: info}
             exp_annotations:
-              summary: slow waited 45 s for its memory. Consider a warm or background start.
+              summary: slow took 45 s to start. qemu-prealloc history says in which phase.
+          - exp_labels: {guest: gpu, kind: cold, severity: info}
+            exp_annotations:
+              summary: gpu took 90 s to start. qemu-prealloc history says in which phase.

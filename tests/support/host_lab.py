@@ -51,12 +51,13 @@ def libvirt_files():
 
 
 class HostLab(GuestLab):
-    def __init__(self, programs=(), files=None):
+    def __init__(self, programs=(), files=None, **more):
         super().__init__(
             "duo",
             ["systemctl", "setpriv", *programs],
             {**FILES, **(files or {})},
             init="/lib/systemd/systemd",
+            **more,
         )
 
     def prepare(self):

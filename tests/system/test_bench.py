@@ -1,6 +1,7 @@
 """That bench measures the right things and tidies up. Nothing here asserts a speed."""
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from xml.etree import ElementTree
 import pytest
 from harness import HUGE, LAUNCHER, MIB, PAGE, PROJECT, eventually, launcher, pages_in_use, pool
 from initramfs import QEMU
+from surroundings import Cgroup
 
 
 def bench(*args):
@@ -80,6 +82,28 @@ def test_only_the_memory_layout_of_a_command_line_is_used(tmp_path, named_file):
         and [huge_pages(case) for case in report["cases"][1:]] == [40] * 5
     )
     assert not named_file.exists() and os.listdir(tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    "cause", [["-overcommit", "mem-lock=on"], ["-device", "vfio-pci,host=81:00.0"]]
+)
+def test_a_guest_that_pins_its_ram_gets_only_the_starts_that_it_can_have(cause):
+    report = bench("start", "--runs", "1", "--", QEMU, "-m", "256", *cause)
+    cases = {case["name"]: case for case in report["cases"]}
+    assert list(cases) == ["as-written", "qemu-default", "qemu-tuned", "cold"]
+    for case in cases.values():
+        assert sum(each["pages"] * each["page_size"] for each in case["pages"]) >= 256 * MIB
+    assert report["best"]["name"] in ("as-written", "cold") and report["projected_size"] is None
+
+
+def test_a_guest_that_is_too_large_is_projected_from_a_part():
+    line = ["--runs", "1", "--", QEMU, "-m", "1T", "-overcommit", "mem-lock=on"]
+    with Cgroup("memory", 512 * MIB) as limited:
+        command = [*limited.place.prefix, LAUNCHER, "bench", "start", *line]
+        text = subprocess.check_output(command, text=True, preexec_fn=limited.place.enter)
+    assert "256 MiB of its 1 TiB were timed" in text and text.count("projection") >= 5
+    last = text.splitlines()[-1]
+    assert re.fullmatch(r"Best start: (cold|as-written), by projection .* It takes .*", last)
 
 
 def test_an_arm_guest_needs_no_machine_and_may_have_many_vcpus_and_a_dimm():

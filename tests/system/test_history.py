@@ -11,7 +11,7 @@ from datetime import datetime
 from pathlib import Path
 
 import pytest
-from harness import LAUNCHER, MIB, PROJECT, fake_qemu, memory, open_files, pool
+from harness import LAUNCHER, MIB, PROJECT, eventually, fake_qemu, memory, open_files, pool
 from initramfs import QEMU
 from journal import Journal
 from prometheus_client.parser import text_string_to_metric_families
@@ -55,7 +55,10 @@ def test_each_kind_of_start_leaves_one_record(journal, start, spawn, serve, tmp_
         begin("refused", too_large(), how=spawn),
     ]
     assert not guests[-1].has_started()
-    starts = journal.starts()
+    timed = [True] * 4 + [False] * 3
+    eventually(lambda: sum(s["ready_ms"] is not None for s in journal.starts()), 4)
+    starts = sorted(journal.starts(), key=lambda each: each["pid"])
+    assert [s["ready_ms"] is not None for s in starts] == timed
     assert [(s["guest"], s["kind"], s["fallback"], s["size"] // MIB) for s in starts] == [
         ("warm", "warm", False, 64),
         ("cold", "cold", False, 64),
@@ -71,11 +74,52 @@ def test_each_kind_of_start_leaves_one_record(journal, start, spawn, serve, tmp_
     )
     assert guests[-1].stderr() == f"qemu-prealloc: {starts[-1]['reason']}\n"
     phases = starts[1]["phase_seconds"]
-    assert {"plan", "fill"} <= set(phases) and 0 < sum(phases.values()) <= starts[1]["seconds"]
+    assert {"plan", "fill", "qemu"} <= set(phases)
+    assert 0 < starts[1]["seconds"] < starts[1]["ready_ms"] / 1000 >= sum(phases.values())
     assert len(journal.run("journalctl", "-qo", "cat", MESSAGE_ID).stdout.splitlines()) == 7
     assert [s["guest"] for s in journal.starts("--last", "2")] == ["off", "refused"]
     text = journal.launcher("history", "cold").stdout.decode()
-    assert re.fullmatch(r"TIME .*\n\S+ \S+ +cold +root +64 MiB +cold +[\d.]+ +plan .*\n", text)
+    assert re.fullmatch(
+        r"TIME .*\n\S+ \S+ +cold +root +64 MiB +cold +[\d.]+ +[\d.]+ +plan .*\n", text
+    )
+
+
+@pytest.mark.parametrize(
+    "line, options",
+    [
+        (memory("ram"), []),
+        (memory("shared"), []),
+        (memory("memfd"), ["--no-handover"]),
+        (memory("file"), ["--background-fill"]),
+        (["-m", "32"], ["--pin", "1"]),
+        ([*memory("ram"), "-daemonize"], []),
+    ],
+    ids=["in-place", "handed-over", "delegated", "background", "pinned", "daemon"],
+)
+def test_a_start_is_timed_until_qemu_answers(journal, spawn, tmp_path, line, options):
+    """QEMU waits at a FIFO, as it would for a slow device. No speed is asserted."""
+    os.mkfifo(tmp_path / "gate")
+    gate, report = ["-fw_cfg", f"name=opt/gate,file={tmp_path}/gate"], tmp_path / "report"
+    before = time.monotonic()
+    guest = spawn(
+        ["-S", "-name", "g", *line, *gate], [*options, "--report", report], journal.prefix
+    )
+    with open(tmp_path / "gate", "w") as writer:
+        assert [s["ready_ms"] for s in journal.starts()] == [None]
+        assert b"not timed" in journal.launcher("history").stdout
+        time.sleep(0.5)
+        writer.write("go")
+    assert guest.has_started()
+    eventually(lambda: journal.starts()[0]["ready_ms"] is not None)
+    [start] = journal.starts()
+    assert 500 <= start["ready_ms"] <= (time.monotonic() - before) * 1000
+    assert start["phase_seconds"]["qemu"] >= 0.5
+    assert json.loads(report.read_text())["ready_ms"] == start["ready_ms"]
+    shown = journal.launcher("status", "--json", "--sample", "0.01", "g").stdout
+    assert json.loads(shown)["guests"][0]["start"] == start
+    assert metrics(journal)["last_start_ready_seconds", "g", start["kind"]] == pytest.approx(
+        start["ready_ms"] / 1000
+    )
 
 
 def test_fallbacks_are_told_apart_and_warnings_are_kept(journal, tmp_path):

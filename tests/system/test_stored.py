@@ -33,3 +33,4 @@ def test_a_start_record():
         [start] = journal.starts()
     assert (start["guest"], start["kind"], start["size"]) == ("db", "cold", 64 << 20)
     assert (start["seconds"], start["phase_seconds"]["fill"]) == (0.031077, 0.009818)
+    assert start["ready_ms"] is None

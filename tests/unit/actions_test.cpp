@@ -104,6 +104,7 @@ TEST_CASE("delegation adds threads, and a context only where that is safe") {
     Scenario host;
     host.settings.pin = plan::PinMode::none;
     host.settings.handover = false;
+    host.facts.restrictions.may_close_descriptors = true; // so that no monitor is added
     host.node(0, 2, 0);
     CHECK(line_of(host.plan(ram)) == ram + ",prealloc-threads=2");
     CHECK(line_of(host.plan(ram + ",prealloc-threads=7")) == ram + ",prealloc-threads=7");
@@ -154,4 +155,15 @@ TEST_CASE("a backend is a fallback if tracing was tried in vain, and not if it i
     const plan::Plan plan = host.plan(cell("a", 2) + shared_cell("b", 2));
     CHECK(plan.backends.at(0).is_fallback);
     CHECK_FALSE(plan.backends.at(1).is_fallback);
+}
+
+TEST_CASE("a start is timed unless the monitor for that could stop it") {
+    Scenario host = host_with_files();
+    host.settings.handover = false;
+    CHECK(host.plan(cell("a", 2)).is_timed);
+    CHECK_FALSE(host.plan("-m 64").is_timed);
+    CHECK_FALSE(host.plan(cell("a", 2) + " -preconfig").is_timed);
+    host.facts.restrictions.may_close_descriptors = true;
+    CHECK(host.plan(cell("a", 2)).monitor_fd == -1);
+    CHECK(host.plan(cell("a", 2) + " -chardev socket,id=c,fd=9").is_timed);
 }

@@ -210,6 +210,7 @@ TEST_CASE("a plan leaves every argument but the backend's byte for byte") {
         const plan::Plan plan =
             plan::make_plan({qemu::read_guest(argv), host.facts, host.settings});
         argv[4 + 2 * place] = "memory-backend-file,id=m,size=4M,mem-path=/proc/self/fd/3,share=on";
+        argv.insert(argv.end(), {"-readconfig", "/proc/self/fd/5"}); // the monitor
         RC_ASSERT(plan.argv == argv);
     }));
 }

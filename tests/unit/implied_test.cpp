@@ -16,8 +16,10 @@ Scenario two_nodes() {
 } // namespace
 
 TEST_CASE("mem-lock implies no preallocation that could stop the guest") {
-    const Scenario host = two_nodes();
+    Scenario host = two_nodes();
     CHECK(host.plan("-m 64" + locked).backends.at(0).action == plan::Action::fill);
+    CHECK_FALSE(host.plan("-m 64 -mem-path /dev/shm" + locked).backends.at(0).must_fit());
+    host.settings.handover = false; // QEMU's own would fail on a full tmpfs
     for (const std::string line : {"-m 64 -mem-path /dev/shm", "-m 64 -preconfig"}) {
         CHECK(host.plan(line + locked).argv == argv_of(line + locked));
     }

@@ -33,13 +33,14 @@ groups:
         annotations:
           summary: "{{ $labels.guest }} started without the launcher's help. qemu-prealloc history says why."
 
+      # Of a start that was not timed, the launcher's part is known.
       - alert: QemuPreallocStartSlow
         expr: >
-          qemu_prealloc_last_start_seconds{kind!="refused"} > 30
+          (qemu_prealloc_last_start_ready_seconds or qemu_prealloc_last_start_seconds{kind!="refused"}) > 30
           and ignoring (kind) time() - qemu_prealloc_last_start_timestamp_seconds < 86400
         labels: {severity: info}
         annotations:
-          summary: "{{ $labels.guest }} waited {{ $value }} s for its memory. Consider a warm or background start."
+          summary: "{{ $labels.guest }} took {{ $value }} s to start. qemu-prealloc history says in which phase."
 
       # Without the journal, the three alerts above stay silent.
       - alert: QemuPreallocHistoryUnreadable

@@ -34,10 +34,13 @@ Words enter_domain(const std::vector<ctl::DomainSource>& sources,
     if (arguments.has("size") || arguments.has("page-size")) {
         throw config::UsageError("give either a domain, or --size and --page-size");
     }
-    const launch::Invocation invocation = ctl::read_domain(sources, arguments).invocation;
+    const ctl::NamedDomain domain = ctl::read_domain(sources, arguments);
+    const launch::Invocation& invocation = domain.invocation;
+    settings.domain = domain.start.name;
     plan::Settings configured = invocation.request.settings;
     const plan::DomainLimits limits = configured.domain.value_or(plan::DomainLimits{});
     if (!limits.emulator_cpus.empty()) {
+        settings.is_confined = !limits.emulator_cpus.includes(prealloc::get_affinity());
         prealloc::set_affinity(0, limits.emulator_cpus);
         // The stand-in's vCPUs have no <vcpupin> to take them off the emulator's CPUs.
         configured.pin = plan::PinMode::numa;

@@ -28,10 +28,6 @@ std::string page_sizes_of(const StandIn& guest) {
     return prealloc::join(names, " and ");
 }
 
-bool preallocates(const StartCase& each) {
-    return each.name != "floor" && each.name != "pass-through";
-}
-
 Json case_json(const StartCase& each, std::uint64_t bytes, double tuned) {
     const Samples& times = each.milliseconds;
     Json json{{"name", each.name},
@@ -39,13 +35,13 @@ Json case_json(const StartCase& each, std::uint64_t bytes, double tuned) {
               {"spread_ms", quantile(times, 0.75) - quantile(times, 0.25)},
               {"samples_ms", times},
               {"ratio_to_tuned", median(times) / tuned},
-              {"gib_per_s", preallocates(each) ? gib_per_second(bytes, median(times)) : 0},
+              {"gib_per_s", each.fills ? gib_per_second(bytes, median(times)) : 0},
               {"phases_ms", Json::object()},
               {"pages", Json::array()}};
     for (const auto& [phase, samples] : each.phases) {
         json["phases_ms"][phase] = median(samples);
     }
-    for (const auto& [pool, pages] : each.pages) {
+    for (const auto& [pool, pages] : each.last_seen.pages.value_or(prealloc::PoolCounts{})) {
         json["pages"].push_back(
             {{"node", pool.node}, {"page_size", pool.page_size}, {"pages", pages}});
     }
@@ -66,20 +62,40 @@ output::Row detail_row(const StartCase& each, const StandIn& guest) {
             phases.push_back(fmt::format("{} {:.1f}", phase, median(each.phases.at(phase))));
         }
     }
-    std::vector<std::string> places;
-    for (const auto& [pool, pages] : each.pages) {
-        if (preallocates(each) && (guest.huge_bytes() < guest.bytes() ||
-                                   guest.bytes_by_page_size().contains(pool.page_size))) {
-            places.push_back(fmt::format("{} in {} pages on node {}",
-                                         format_size(pages * pool.page_size),
-                                         format_size(pool.page_size), pool.node));
-        }
-    }
+    const auto places = each.fills ? each.last_seen.memory_lines() : std::vector<std::string>{};
     return {each.name,
-            preallocates(each)
+            each.fills
                 ? fmt::format("{:.1f}", gib_per_second(guest.bytes(), median(each.milliseconds)))
                 : "-",
-            prealloc::join(phases, ", "), places.empty() ? "-" : prealloc::join(places, ", ")};
+            prealloc::join(phases, ", "), places.empty() ? "-" : prealloc::join(places, "; ")};
+}
+
+/// Of the starts that the guest can be given, the quickest; but no change for less than a
+/// twentieth.
+const StartCase& best_of(const std::vector<StartCase>& cases) {
+    return *std::ranges::min_element(cases, {}, [](const StartCase& each) {
+        return std::pair(each.setting.empty(),
+                         each.projected_ms * (each.name == "as-written" ? 0.95 : 1));
+    });
+}
+
+std::string conclusion(const StandIn& guest, const std::vector<StartCase>& cases) {
+    const bool is_projected = guest.whole_bytes() > guest.bytes();
+    const StartCase& best = best_of(cases);
+    std::string text =
+        is_projected
+            ? fmt::format(
+                  "The guest is too large to run beside this host's load, so {} of its {} "
+                  "were timed. A projection takes the time for memory to grow in step with it.\n",
+                  format_size(guest.bytes()), format_size(guest.whole_bytes()))
+            : "";
+    text += fmt::format("Best start: {}, {}{:.2f} s", best.name,
+                        is_projected ? "by projection " : "", best.projected_ms / 1000);
+    if (const auto now = std::ranges::find(cases, "as-written", &StartCase::name);
+        now != cases.end() && &*now != &best) {
+        text += fmt::format(" against {:.2f} s as written", now->projected_ms / 1000);
+    }
+    return text + ". It takes " + output::printable(best.setting) + ".\n";
 }
 
 } // namespace
@@ -109,9 +125,14 @@ BenchReport start_report(const StandIn& guest, const std::vector<StartCase>& cas
         note += each->until_full.empty()
                     ? ""
                     : fmt::format(", full after {:.0f} ms", median(each->until_full));
+        const bool is_projected = guest.whole_bytes() > guest.bytes();
+        note += is_projected ? fmt::format(", projection {:.1f} s", each->projected_ms / 1000) : "";
         report.chart.panels[0].bars.push_back(
             {each->name, each->milliseconds, note, each->phases.contains("plan")});
         json["cases"].push_back(case_json(*each, guest.bytes(), tuned));
+        if (is_projected) {
+            json["cases"].back()["projected_ms"] = each->projected_ms;
+        }
         rows.push_back(detail_row(*each, guest));
         for (auto other = cases.begin(); other != each; ++other) {
             if (!differ(other->milliseconds, each->milliseconds)) {
@@ -127,7 +148,10 @@ BenchReport start_report(const StandIn& guest, const std::vector<StartCase>& cas
         remarks = "With fewer than 5 runs, any host is too noisy to tell two cases apart.\n";
     }
     report.details =
-        "\n" + output::format_table(rows, "  ") + (remarks.empty() ? "" : "\n" + remarks);
+        "\n" + output::format_table(rows, "  ") + "\n" + remarks + conclusion(guest, cases);
+    json["projected_size"] =
+        guest.whole_bytes() > guest.bytes() ? Json(guest.whole_bytes()) : Json();
+    json["best"] = {{"name", best_of(cases).name}, {"setting", best_of(cases).setting}};
     report.json = output::json_text(json);
     return report;
 }

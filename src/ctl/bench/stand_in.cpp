@@ -50,10 +50,11 @@ plan::Plan plan_of(const qemu::Guest& guest, prealloc::Host& host) {
 } // namespace
 
 StandIn::StandIn(const qemu::Argv& original, bool is_made_up)
-    : program_(original.at(0)), is_made_up_(is_made_up) {
+    : program_(original.at(0)), is_made_up_(is_made_up),
+      original_(launch::read_guest_or_explain(original)) {
     // More would not change QEMU's number of threads, and TCG could not start many more.
     constexpr std::size_t most_vcpus = 32;
-    const qemu::Guest guest = launch::read_guest_or_explain(original);
+    const qemu::Guest& guest = original_;
     const qemu::Machine machine = qemu::read_machine(guest.line);
     // A fork's suffix goes, as in Proxmox's +pve0.
     machine_ = machine.type.substr(0, machine.type.find('+'));
@@ -78,24 +79,49 @@ StandIn::StandIn(const qemu::Argv& original, bool is_made_up)
             provide_directory(item.page_size);
         }
     }
+    whole_bytes_ = bytes();
+    // A part is kept well clear of the host's load, as it is only a sample anyway.
+    std::string why = why_too_large(is_made_up ? 4 : 3);
+    while (!why.empty() && !is_made_up && halve()) {
+        why = why_too_large(1);
+    }
+    if (!why.empty()) {
+        throw prealloc::Error(why);
+    }
+}
+
+std::string StandIn::why_too_large(std::uint64_t quarters) {
     const plan::Plan plan = plan_of(qemu::read_guest(command_line(Prealloc::by_default, 0)), host_);
     if (!plan.problems.empty()) {
-        throw prealloc::Error("the guest does not fit this host: " + plan.problems.back().line());
+        return "the guest does not fit this host: " + plan.problems.back().line();
     }
     growth_ = plan.growth;
-
-    std::uint64_t room = 0;
-    for (const auto& [id, node] : host_.nodes) {
-        room += node.spare_bytes.value_or(qemu::backend_size_limit);
+    std::uint64_t needed = bytes() - huge_bytes();
+    for (const auto& [pool, pages] : growth_) {
+        needed += pages * pool.page_size;
     }
-    for (const auto& item : backends_) {
-        const auto needed = item.page_size == 0 ? item.backend.size : 0;
-        if (needed > room) {
-            throw prealloc::Error(
-                "the guest's ordinary RAM is more than this host has free; choose a smaller size");
+    if (needed > prealloc::total_pages(plan::growth_room(host_, 1)) / 4 * quarters) {
+        return "the guest's ordinary RAM is more than this host has free; choose a smaller size";
+    }
+    for (const plan::Notice& warning : plan.warnings) {
+        if (warning.kind == plan::Kind::ordinary_memory_short ||
+            warning.kind == plan::Kind::memory_limit_short) {
+            return warning.line();
         }
-        room -= needed;
+        if (warning.kind == plan::Kind::lock_limit_short) {
+            throw prealloc::Error(warning.line());
+        }
     }
+    return {};
+}
+
+bool StandIn::halve() {
+    const auto before = bytes();
+    for (plan::BackendPlan& item : backends_) {
+        const auto granule = std::max(item.page_size, 2 * prealloc::MiB);
+        item.backend.size = prealloc::pages_for(item.backend.size / 2, granule) * granule;
+    }
+    return bytes() < before;
 }
 
 void StandIn::provide_directory(std::uint64_t page_size) {
@@ -135,7 +161,8 @@ void StandIn::add_backend(std::size_t index, Prealloc prealloc, qemu::Argv& argv
                        {"share", item.backend.share || is_file},
                        {"id", fmt::format("m{}", index)},
                        {"size", item.backend.size},
-                       {"prealloc", prealloc != Prealloc::none}};
+                       {"prealloc", prealloc == Prealloc::as_written ? item.backend.prealloc == true
+                                                                     : prealloc != Prealloc::none}};
     if (is_file) {
         object.push_back({"mem-path", directories_.at(item.page_size)});
     } else if (item.page_size != 0) {
@@ -145,15 +172,24 @@ void StandIn::add_backend(std::size_t index, Prealloc prealloc, qemu::Argv& argv
         object.insert(object.end(), {{"host-nodes", policy.nodes},
                                      {"policy", std::string(prealloc::policy_name(policy.mode))}});
     }
-    if (prealloc == Prealloc::tuned) {
+    const bool is_as_written = prealloc == Prealloc::as_written;
+    if (const auto entry = item.backend.entry; is_as_written && entry) {
+        if (const auto threads =
+                original_.line.entries[*entry].properties.number("prealloc-threads")) {
+            object.push_back({"prealloc-threads", *threads});
+        }
+    }
+    if (prealloc == Prealloc::tuned || (is_as_written && item.backend.has_prealloc_context)) {
         const prealloc::IdSet local = host_.cpus_of(policy.nodes) & host_.self.cpu_mask;
         const prealloc::IdSet& cpus = local.empty() ? host_.self.cpu_mask : local;
         const std::string context = fmt::format("t{}", index);
         append(argv, {"-object", qemu::object_option({{"qom-type", std::string("thread-context")},
                                                       {"id", context},
                                                       {"cpu-affinity", cpus}})});
-        object.insert(object.end(), {{"prealloc-threads", std::uint64_t{cpus.size()}},
-                                     {"prealloc-context", context}});
+        object.push_back({"prealloc-context", context});
+        if (!is_as_written) {
+            object.push_back({"prealloc-threads", std::uint64_t{cpus.size()}});
+        }
     }
     append(argv, {"-object", qemu::object_option(object)});
 }
@@ -177,13 +213,16 @@ qemu::Argv StandIn::machine_options(bool has_dimms) const {
 }
 
 qemu::Argv StandIn::command_line(Prealloc prealloc, int monitor_fd) const {
+    // TCG's cache of code would be locked too, and a real guest has none.
+    const bool locks = is_locked() && prealloc != Prealloc::none;
     qemu::Argv argv{program_,      "-S",
                     "-nodefaults", "-no-user-config",
                     "-display",    "none",
-                    "-accel",      "tcg",
+                    "-accel",      is_locked() ? "tcg,tb-size=16" : "tcg",
                     "-smp",        std::to_string(vcpus_),
                     "-chardev",    fmt::format("socket,id=bench,fd={}", monitor_fd),
                     "-mon",        "chardev=bench,mode=control"};
+    append(argv, locks ? qemu::Argv{"-overcommit", "mem-lock=on"} : qemu::Argv{});
     const auto is_dimm = [](const auto& item) { return item.backend.use == Backend::Use::dimm; };
     const auto dimms =
         static_cast<std::size_t>(std::count_if(backends_.begin(), backends_.end(), is_dimm));

@@ -8,19 +8,27 @@ namespace bench {
 
 /// How a case has QEMU preallocate.
 /// `for_warmth` is `by_default`, with the memory that a warm start needs.
-enum class Prealloc { none, by_default, tuned, for_warmth };
+enum class Prealloc { none, as_written, by_default, tuned, for_warmth };
 
 /// A guest with another's memory layout and nothing else: no disk, no device, no named file.
 class StandIn {
 public:
-    /// Throws if the command line cannot be read, or its RAM does not fit this host.
-    /// With `is_made_up`, its hugepages may change their kind for a warm start.
+    /// Throws if the command line cannot be read, or cannot run on this host. One that `is_made_up`
+    /// may change its kind of hugepages for a warm start. Any other is cut down until it fits.
     StandIn(const qemu::Argv& original, bool is_made_up);
 
     /// The command line, with a monitor on descriptor `monitor_fd`.
     [[nodiscard]] qemu::Argv command_line(Prealloc prealloc, int monitor_fd) const;
 
     [[nodiscard]] std::uint64_t bytes() const;
+    /// The original's, which is more if this is only a part of it.
+    [[nodiscard]] std::uint64_t whole_bytes() const { return whole_bytes_; }
+    [[nodiscard]] bool is_made_up() const { return is_made_up_; }
+    /// Locked memory stands in for a device, which pins it all in the same way.
+    [[nodiscard]] bool is_locked() const {
+        return original_.pins_for_dma || original_.locks_memory;
+    }
+    [[nodiscard]] const qemu::Guest& original() const { return original_; }
     /// A page size of 0 stands for ordinary memory.
     [[nodiscard]] std::map<std::uint64_t, std::uint64_t> bytes_by_page_size() const;
     [[nodiscard]] std::uint64_t huge_bytes() const { return bytes() - bytes_by_page_size()[0]; }
@@ -32,6 +40,10 @@ public:
     [[nodiscard]] const prealloc::PoolCounts& growth() const { return growth_; }
 
 private:
+    /// Why it would crowd the host, with no more than `quarters` of its free memory to use.
+    [[nodiscard]] std::string why_too_large(std::uint64_t quarters);
+    /// False if no backend can be made smaller.
+    bool halve();
     [[nodiscard]] qemu::Argv machine_options(bool has_dimms) const;
     /// Finds or makes a hugetlbfs for files with such pages.
     void provide_directory(std::uint64_t page_size);
@@ -40,6 +52,8 @@ private:
 
     std::string program_;
     bool is_made_up_;
+    qemu::Guest original_;
+    std::uint64_t whole_bytes_ = 0;
     std::map<std::uint64_t, std::string> directories_; ///< by page size
     std::vector<prealloc::Descriptor> mounts_;
     std::string machine_;

@@ -8,6 +8,7 @@
 #include "launch/backing.hpp"
 #include "launch/child.hpp"
 #include "launch/program.hpp"
+#include "plan/steps.hpp"
 #include "prealloc/error.hpp"
 #include "prealloc/text.hpp"
 #include "qemu/qmp.hpp"
@@ -29,30 +30,80 @@ struct Recipe {
     std::string name;
     Prealloc prealloc;
     std::optional<qemu::Argv> options; ///< the launcher's; nothing for plain QEMU
+    std::string setting = {};
 };
 
 double milliseconds_since(Clock::time_point start) {
     return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
 }
 
+/// `floor` comes first.
+std::vector<Recipe> recipes_for(const StandIn& guest, const StartSettings& settings,
+                                const std::string& socket) {
+    const bool is_domain = !settings.domain.empty();
+    std::string wrap = is_domain
+                           ? "'qemu-prealloc enable " + prealloc::shell_word(settings.domain) + "'"
+                           : "qemu-prealloc in front of its line";
+    const auto with = [&](const std::string& key, const std::string& flag) {
+        return wrap + ", with " + (is_domain ? key : flag);
+    };
+    if (!guest.is_made_up() && !guest.original().has_resident_ram() && guest.huge_bytes() == 0) {
+        wrap = with("prealloc = \"always\"", "--prealloc always");
+    }
+    // Those are filled whatever their line says.
+    const Prealloc ours = guest.is_locked() ? Prealloc::as_written : Prealloc::by_default;
+    std::vector<Recipe> recipes{{"floor", Prealloc::none, {}}};
+    if (!guest.is_made_up()) {
+        recipes.push_back({"as-written", Prealloc::as_written, {}, "no change"});
+    }
+    recipes.push_back({"qemu-default", Prealloc::by_default, {}});
+    recipes.push_back({"qemu-tuned", Prealloc::tuned, {}});
+    recipes.push_back({"cold", ours, qemu::Argv{}, wrap});
+    if (settings.is_confined) {
+        recipes.push_back({"cold-service",
+                           ours,
+                           {{"--fill-cpus", "all"}},
+                           wrap + ", with the service running and its guest-group set"});
+    }
+    if (plan::why_no_background(guest.original()).empty()) {
+        recipes.push_back({"background",
+                           ours,
+                           {{"--background-fill"}},
+                           with("background-fill = true", "--background-fill")});
+    }
+    if (guest.warm_bytes() > 0) {
+        recipes.push_back({"warm",
+                           Prealloc::for_warmth,
+                           {{"--socket", socket}},
+                           wrap + ", with the service running and keep-warm = true" +
+                               (guest.is_made_up() ? ", on a shared file" : "")});
+    }
+    if (settings.with_pass_through) {
+        recipes.push_back({"pass-through", Prealloc::none, qemu::Argv{}});
+    }
+    if (!settings.with_options.empty()) {
+        recipes.push_back({"cold-with", ours, settings.with_options,
+                           wrap + ", with " + prealloc::join(settings.with_options, " ")});
+    }
+    return recipes;
+}
+
+/// What QEMU takes without its memory, and the launcher beside its fill, does not grow with it.
+double project(const StartCase& each, double floor, double factor) {
+    double fixed = floor;
+    for (const char* phase : {"plan", "lock", "handover"}) {
+        fixed += each.phases.contains(phase) ? median(each.phases.at(phase)) : 0;
+    }
+    const double time = median(each.milliseconds);
+    const bool waits_for_memory = each.fills && each.until_full.empty();
+    return time + (waits_for_memory ? std::max(time - fixed, 0.0) * (factor - 1) : 0);
+}
+
 class StartBenchmark {
 public:
-    StartBenchmark(const StandIn& guest, const StartSettings& settings)
-        : guest_(guest), pages_(guest.growth()) {
-        recipes = {{"floor", Prealloc::none, {}},
-                   {"qemu-default", Prealloc::by_default, {}},
-                   {"qemu-tuned", Prealloc::tuned, {}},
-                   {"cold", Prealloc::by_default, qemu::Argv{}}};
-        recipes.push_back({"background", Prealloc::by_default, qemu::Argv{"--background-fill"}});
+    explicit StartBenchmark(const StandIn& guest) : guest_(guest), pages_(guest.growth()) {
         if (guest.warm_bytes() > 0) {
-            recipes.push_back({"warm", Prealloc::for_warmth, {{"--socket", socket_}}});
             start_service();
-        }
-        if (settings.with_pass_through) {
-            recipes.push_back({"pass-through", Prealloc::none, qemu::Argv{}});
-        }
-        if (!settings.with_options.empty()) {
-            recipes.push_back({"cold-with", Prealloc::by_default, settings.with_options});
         }
     }
 
@@ -94,11 +145,10 @@ public:
 
         const double in_launcher = recipe.options ? read_report(recipe, result) : 0;
         result.phases["qemu"].push_back(result.milliseconds.back() - in_launcher);
-        const auto seen = status::examine_guest({}, {qemu.pid(), "", argv});
-        result.pages = seen.pages.value_or(prealloc::PoolCounts{});
+        result.last_seen = status::examine_guest({}, {qemu.pid(), "", argv});
     }
 
-    std::vector<Recipe> recipes;
+    [[nodiscard]] const std::string& socket() const { return socket_; }
 
 private:
     /// The host's own configuration and service are kept out of it.
@@ -137,7 +187,7 @@ private:
         }
         double total = 0;
         for (const auto& [phase, milliseconds] : report.at("timings_ms").items()) {
-            if (phase != "map") { // that is QEMU's own time
+            if (phase != "map" && phase != "qemu") { // those are QEMU's own time
                 result.phases[phase].push_back(milliseconds.get<double>());
                 total += milliseconds.get<double>();
             }
@@ -161,8 +211,9 @@ private:
 
 std::vector<StartCase> time_starts(const StandIn& guest, const StartSettings& settings,
                                    const std::function<void(unsigned)>& on_round) {
-    const StartBenchmark benchmark(guest, settings);
-    const std::size_t count = benchmark.recipes.size();
+    const StartBenchmark benchmark(guest);
+    const std::vector<Recipe> recipes = recipes_for(guest, settings, benchmark.socket());
+    const std::size_t count = recipes.size();
     std::vector<StartCase> cases(count);
     std::vector<std::size_t> order(count);
     std::iota(order.begin(), order.end(), 0);
@@ -172,13 +223,25 @@ std::vector<StartCase> time_starts(const StandIn& guest, const StartSettings& se
         std::shuffle(order.begin(), order.end(), std::mt19937(round));
         for (const std::size_t index : order) {
             StartCase thrown_away;
-            cases[index].name = benchmark.recipes[index].name;
-            benchmark.run(benchmark.recipes[index], round == 0 ? thrown_away : cases[index]);
+            benchmark.run(recipes[index], round == 0 ? thrown_away : cases[index]);
         }
     }
-    // A layout that is filled in the foreground anyway must not pass for a background start.
-    std::erase_if(cases, [](const StartCase& each) {
-        return each.name == "background" && each.until_full.empty();
+    const double factor =
+        static_cast<double>(guest.whole_bytes()) / static_cast<double>(guest.bytes());
+    for (std::size_t index = 0; index < count; ++index) {
+        StartCase& each = cases[index];
+        const Prealloc prealloc = recipes[index].prealloc;
+        each.name = recipes[index].name;
+        each.setting = recipes[index].setting;
+        each.fills = prealloc == Prealloc::as_written ? guest.original().has_resident_ram()
+                                                      : prealloc != Prealloc::none;
+        each.projected_ms = project(each, median(cases.front().milliseconds), factor);
+    }
+    // A locked guest cannot start without its memory, and one that is filled in the foreground
+    // anyway must not pass for a background start.
+    std::erase_if(cases, [&](const StartCase& each) {
+        return (each.name == "floor" && guest.is_locked()) ||
+               (each.name == "background" && each.until_full.empty());
     });
     return cases;
 }

@@ -2,6 +2,7 @@
 
 #include "ctl/bench/stand_in.hpp"
 #include "ctl/bench/statistics.hpp"
+#include "ctl/status/running_guest.hpp"
 
 #include <functional>
 
@@ -9,6 +10,8 @@ namespace bench {
 
 struct StartSettings {
     unsigned runs = 7;
+    std::string domain;             ///< its name, if the guest is one
+    bool is_confined = false;       ///< by <emulatorpin>, which the service would lift
     bool with_pass_through = false; ///< also time `floor` behind a launcher with nothing to do
     std::vector<std::string> with_options; ///< also time `cold` with these options
 };
@@ -19,7 +22,10 @@ struct StartCase {
     std::map<std::string, Samples> phases; ///< the launcher's, and "qemu" for the rest
     Samples staging;                       ///< for `warm`: the time spent beforehand
     Samples until_full;                    ///< from the spawn, for a background fill
-    prealloc::PoolCounts pages;            ///< where they were in the last round
+    status::RunningGuest last_seen;
+    bool fills = false;      ///< all memory is resident when it ends, or soon after
+    std::string setting;     ///< that gives the guest this start; empty for a case to compare with
+    double projected_ms = 0; ///< for the whole guest, if only a part is timed
 };
 
 /// Times spawn to the first `query-status` reply. Each round runs every case once, in shuffled

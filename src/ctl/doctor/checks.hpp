@@ -2,6 +2,7 @@
 
 #include "config/configuration.hpp"
 #include "ctl/doctor/remedy.hpp"
+#include "libvirt/domain.hpp"
 #include "prealloc/host.hpp"
 
 #include <functional>
@@ -34,6 +35,8 @@ struct CheckContext {
     /// The real QEMU behind a link's name. Throws if there is none.
     std::function<std::string(const std::string&)> real_qemu;
     std::string libvirt_uri = {}; ///< empty for the default
+    std::vector<libvirt::Domain> domains = {};
+    std::string why_no_domains = {}; ///< if libvirt cannot be asked
 };
 
 [[nodiscard]] Findings check_configuration(const CheckContext& context);
@@ -46,6 +49,7 @@ struct CheckContext {
 [[nodiscard]] Findings check_tracing(const CheckContext& context);
 [[nodiscard]] Findings check_service(const CheckContext& context);
 [[nodiscard]] Findings check_domains(const CheckContext& context);
+[[nodiscard]] Findings check_page_sizes(const CheckContext& context);
 [[nodiscard]] Findings check_proxmox(const CheckContext& context);
 [[nodiscard]] Findings check_apparmor(const CheckContext& context);
 [[nodiscard]] Findings check_selinux(const CheckContext& context);

@@ -6,6 +6,7 @@
 #include "ctl/doctor/report.hpp"
 #include "launch/invocation.hpp"
 #include "launch/program.hpp"
+#include "libvirt/connection.hpp"
 #include "output/text.hpp"
 
 #include <algorithm>
@@ -28,7 +29,7 @@ int doctor_command(const config::Words& words) {
     }
     const config::Configuration configuration =
         config::load_configuration(arguments->text("config"));
-    const CheckContext context{
+    CheckContext context{
         prealloc::read_host(),
         launch::launcher_path(),
         configuration,
@@ -37,11 +38,17 @@ int doctor_command(const config::Words& words) {
         [&](const std::string& link) { return launch::real_qemu(configuration, link, true); },
         arguments->text("connect")};
 
+    try {
+        context.domains = libvirt::list_domains(context.libvirt_uri);
+    } catch (const prealloc::Error& error) {
+        context.why_no_domains = error.what();
+    }
+
     Findings findings;
     for (const auto check :
          {check_configuration, check_kernel, check_qemu, check_pools, check_mounts,
           check_permissions, check_cgroups, check_tracing, check_service, check_domains,
-          check_proxmox, check_apparmor, check_selinux, check_capability_cache}) {
+          check_page_sizes, check_proxmox, check_apparmor, check_selinux, check_capability_cache}) {
         const Findings more = check(context);
         findings.insert(findings.end(), more.begin(), more.end());
     }

@@ -1,5 +1,4 @@
 #include "ctl/doctor/checks.hpp"
-#include "libvirt/connection.hpp"
 #include "libvirt/limits.hpp"
 #include "libvirt/wrapper.hpp"
 #include "plan/steps.hpp"
@@ -29,13 +28,38 @@ void find_idle_sections(const CheckContext& context, const std::vector<libvirt::
     }
 }
 
+prealloc::IdSet union_of(const std::vector<std::string>& sets) {
+    prealloc::IdSet ids;
+    for (const std::string& text : sets) {
+        ids |= libvirt::parse_set(text);
+    }
+    return ids;
+}
+
+void find_devices(const CheckContext& context, const libvirt::Domain& domain, Findings& findings) {
+    qemu::Devices devices;
+    for (const std::string& path : domain.devices) {
+        devices.passed_through.push_back({path, {}});
+    }
+    const auto sites = plan::sites_of({}, devices);
+    const prealloc::IdSet configured =
+        context.configuration.choices_for(domain.name).settings.host_nodes;
+    const plan::Whereabouts guest{domain.has_numatune ? union_of(domain.memory_nodes) : configured,
+                                  union_of(domain.pinned_cpus)};
+    for (const plan::DeviceSite& site : sites) {
+        const auto notice = plan::apart_from(context.host, site, sites, guest, true);
+        findings.push_back(
+            notice ? Finding("devices", Level::warning, domain.name + ": " + notice->line(),
+                             Remedy{Cure::edit_domain, {domain.name}})
+                   : Finding("devices", Level::ok, domain.name + ": " + site.text()));
+    }
+}
+
 void find_stray_memory(const CheckContext& context, const libvirt::Domain& domain,
                        Findings& findings) {
     const prealloc::Host& host = context.host;
-    prealloc::IdSet cpus;
-    for (const std::string& pin : domain.cpus_without_numatune) {
-        cpus |= libvirt::parse_set(pin);
-    }
+    const prealloc::IdSet cpus =
+        domain.has_numatune ? prealloc::IdSet{} : union_of(domain.pinned_cpus);
     const prealloc::IdSet named =
         context.configuration.choices_for(domain.name).settings.host_nodes;
     const auto notices =
@@ -82,12 +106,10 @@ void find_unwrapped(const CheckContext& context, const std::vector<libvirt::Doma
 } // namespace
 
 Findings check_domains(const CheckContext& context) {
-    std::vector<libvirt::Domain> domains;
-    try {
-        domains = libvirt::list_domains(context.libvirt_uri);
-    } catch (const prealloc::Error& error) { // a host need not have libvirt, unless one is named
+    const std::vector<libvirt::Domain>& domains = context.domains;
+    if (!context.why_no_domains.empty()) { // a host need not have libvirt, unless one is named
         return {{"domains", context.libvirt_uri.empty() ? Level::ok : Level::warning,
-                 std::string("not checked: ") + error.what()}};
+                 "not checked: " + context.why_no_domains}};
     }
     Findings findings;
     find_unwrapped(context, domains, findings);
@@ -98,6 +120,9 @@ Findings check_domains(const CheckContext& context) {
     if (findings.empty()) {
         findings.emplace_back("domains", Level::ok,
                               "no domain that would gain from the wrapper lacks it");
+    }
+    for (const libvirt::Domain& domain : domains) {
+        find_devices(context, domain, findings);
     }
     return findings;
 }

@@ -34,6 +34,8 @@ enum class Cure {
     touch_wrapper,
     enable_domains,
     bind_domain,
+    edit_domain,
+    allow_huge_pages,
 };
 
 struct Remedy {

@@ -41,7 +41,9 @@ Reach journal_reach() {
 
 Starts read_starts(std::vector<std::string> matches, std::size_t most) {
     constexpr std::size_t most_entries = 300000; // any user can write what is no record
-    matches.push_back("MESSAGE_ID=" + std::string(record::start_message_id));
+    for (const auto id : {record::start_message_id, record::ready_message_id}) {
+        matches.push_back("MESSAGE_ID=" + std::string(id));
+    }
     Journal journal(Journal::Part::all, matches);
     Starts starts;
     std::set<std::tuple<std::uint32_t, std::string, std::uint64_t>> seen;
@@ -50,7 +52,7 @@ Starts read_starts(std::vector<std::string> matches, std::size_t most) {
         if (!fields) {
             break;
         }
-        // A start whose exec fails has been recorded already, and is recorded again as refused.
+        // A start is recorded again once it is timed, or if its exec fails. The newest counts.
         if (auto start = record::record_from(*fields);
             start && seen.emplace(start->uid, start->guest, start->began).second) {
             starts.push_back(std::move(*start));

@@ -16,9 +16,7 @@ namespace {
 using output::Json;
 using output::printable;
 
-double seconds_of(std::uint64_t microseconds) {
-    return static_cast<double>(microseconds) / 1e6;
-}
+using record::seconds_of;
 
 std::string clock_text(std::uint64_t microseconds, bool is_utc) {
     const auto seconds = static_cast<std::time_t>(microseconds / 1000000);
@@ -27,6 +25,13 @@ std::string clock_text(std::uint64_t microseconds, bool is_utc) {
     std::array<char, 40> text{};
     return {text.data(),
             std::strftime(text.data(), text.size(), is_utc ? "%FT%TZ" : "%F %T", &parts)};
+}
+
+std::string ready_text(const record::StartRecord& start) {
+    if (start.ready_microseconds) {
+        return fmt::format("{:.3f}", seconds_of(*start.ready_microseconds));
+    }
+    return start.kind == record::StartKind::refused ? "-" : "not timed";
 }
 
 output::Row start_row(const record::StartRecord& start) {
@@ -40,6 +45,7 @@ output::Row start_row(const record::StartRecord& start) {
             user_name(start.uid),
             start.bytes ? prealloc::format_size(*start.bytes) : "?",
             std::string(record::kind_name(start.kind)) + (start.is_fallback ? " (fallback)" : ""),
+            ready_text(start),
             fmt::format("{:.3f}", seconds_of(start.microseconds)),
             prealloc::join(phases, ", ")};
 }
@@ -62,12 +68,16 @@ Json start_json(const record::StartRecord& start) {
             {"fallback", start.is_fallback},
             {"reason", start.reason},
             {"seconds", seconds_of(start.microseconds)},
+            {"ready_ms", start.ready_microseconds
+                             ? Json(static_cast<double>(*start.ready_microseconds) / 1000)
+                             : Json()},
             {"phase_seconds", phases},
             {"warnings", start.warnings}};
 }
 
 std::string history_text(const Starts& starts) {
-    std::vector<output::Row> rows{{"TIME", "GUEST", "USER", "SIZE", "START", "SECONDS", "PHASES"}};
+    std::vector<output::Row> rows{
+        {"TIME", "GUEST", "USER", "SIZE", "START", "READY", "IN LAUNCHER", "PHASES"}};
     for (const auto& start : starts) {
         rows.push_back(start_row(start));
     }

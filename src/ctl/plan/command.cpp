@@ -6,8 +6,11 @@
 #include "launch/plan_json.hpp"
 #include "launch/plan_table.hpp"
 #include "launch/reporter.hpp"
+#include "libvirt/wrapper.hpp"
 #include "output/text.hpp"
 #include "qemu/option_table.hpp"
+
+#include <set>
 
 namespace ctl {
 namespace {
@@ -42,16 +45,54 @@ plan::Plan preview_of(launch::Invocation invocation, const config::Arguments& ar
     return plan;
 }
 
-plan::Plan preview_of_domain(const NamedDomain& domain, const config::Arguments& arguments) {
+void print_warnings(const plan::Plan& plan) {
+    std::set<std::string> seen;
+    for (const std::string& line : plan::lines_of(plan.warnings)) {
+        if (seen.insert(line).second) {
+            output::print("warning: " + output::printable(line) + "\n");
+        }
+    }
+}
+
+/// Returns the exit status.
+int say_problems(const plan::Plan& plan) {
+    for (const auto& problem : plan.problems) {
+        output::say(problem.line());
+    }
+    return plan.problems.empty() ? 0 : launch::status_refused;
+}
+
+std::string verdict_on(const NamedDomain& domain, const plan::Plan& plan) {
+    const std::string when = domain.is_running ? ", once it has stopped" : "";
+    if (!plan.problems.empty()) {
+        return "would not start" + when;
+    }
+    const std::string kind =
+        kind_of_start(plan, domain.invocation.request.settings, domain.is_running);
+    const bool is_wrapped = libvirt::is_wrapped(domain.start.argv.front());
+    return "would start " + (kind == "background" ? "with a background fill" : kind) +
+           (is_wrapped || kind == "unchanged" ? "" : " if it were wrapped") + when;
+}
+
+int plan_domain(const NamedDomain& domain, const config::Arguments& arguments) {
     plan::Plan plan =
         preview_of(domain.invocation, arguments, domain.is_running ? domain.start.uuid : "");
     launch::add_doubts(doubts_about(domain.start, domain.invocation.request), plan);
-    if (!arguments.has("json")) {
-        output::print("The next start of " + output::printable(domain.start.name) +
-                      (domain.is_running ? ", once it has stopped" : "") +
-                      ". Its command line is shown without disks, networks and consoles.\n\n");
+    if (arguments.has("json")) {
+        launch::write_plan_json(plan, output::print);
+        return say_problems(plan);
     }
-    return plan;
+    output::print(output::printable(domain.start.name) + " " + verdict_on(domain, plan) + ".\n");
+    const int status = say_problems(plan);
+    print_warnings(plan);
+    std::string tables = "\n" + launch::plan_tables(plan);
+    tables.pop_back();
+    output::print(tables);
+    if (arguments.has("verbose")) {
+        output::print("\nQEMU's arguments, without disks, networks and consoles:\n" +
+                      launch::plan_command_line(plan));
+    }
+    return status;
 }
 
 } // namespace
@@ -79,22 +120,17 @@ int plan_command(const config::Words& words) {
     if (sources.size() > 1 || arguments->has("all")) {
         return plan_domains(sources, *arguments);
     }
-    const plan::Plan plan = sources.empty()
-                                ? preview_of(launch::read_invocation(*arguments), *arguments)
-                                : preview_of_domain(read_domain(sources, *arguments), *arguments);
-
+    if (!sources.empty()) {
+        return plan_domain(read_domain(sources, *arguments), *arguments);
+    }
+    const plan::Plan plan = preview_of(launch::read_invocation(*arguments), *arguments);
     if (arguments->has("json")) {
         launch::write_plan_json(plan, output::print);
     } else {
-        output::print(launch::plan_table(plan));
-        for (const auto& warning : plan.warnings) {
-            output::print("warning: " + output::printable(warning.line()) + "\n");
-        }
+        output::print(launch::plan_tables(plan) + launch::plan_command_line(plan));
+        print_warnings(plan);
     }
-    for (const auto& problem : plan.problems) {
-        output::say(problem.line());
-    }
-    return plan.problems.empty() ? 0 : launch::status_refused;
+    return say_problems(plan);
 }
 
 } // namespace ctl

@@ -18,8 +18,11 @@ using config::Arguments;
 Member member_of_start(const libvirt::Start& start, const Arguments& arguments) {
     Member member;
     member.name = start.name;
+    member.uuid = start.uuid;
     member.is_wrapped = libvirt::is_wrapped(start.argv.front());
-    member.request = invocation_of(start, arguments).request;
+    const launch::Invocation invocation = invocation_of(start, arguments);
+    member.request = invocation.request;
+    member.request.socket = invocation.choices.socket;
     member.notes = doubts_about(start, member.request);
     return member;
 }
@@ -27,19 +30,19 @@ Member member_of_start(const libvirt::Start& start, const Arguments& arguments) 
 Member member_of_domain(libvirt::Connection& connection, const libvirt::Domain& domain,
                         const Arguments& arguments) {
     Member member;
+    try {
+        member = member_of_start(connection.start_of(domain), arguments);
+    } catch (const libvirt::Unreachable&) {
+        throw;
+    } catch (const prealloc::Error& error) { // one broken domain must not hide the others
+        member.why_unknown = domain.is_running() ? "" : error.what();
+    }
     member.name = domain.name;
     member.is_running = domain.is_running();
     member.is_wrapped =
         libvirt::is_wrapped(domain.is_running() ? domain.running_emulator : domain.emulator);
-    try {
-        return domain.is_running() ? member
-                                   : member_of_start(connection.start_of(domain), arguments);
-    } catch (const libvirt::Unreachable&) {
-        throw;
-    } catch (const prealloc::Error& error) { // one broken domain must not hide the others
-        member.why_unknown = error.what();
-        return member;
-    }
+    member.notes.resize(domain.is_running() ? 0 : member.notes.size());
+    return member;
 }
 
 std::vector<Member> members_of(const std::vector<DomainSource>& sources,

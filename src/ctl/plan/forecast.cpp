@@ -99,6 +99,15 @@ plan::Plan preview_restart(const launch::Request& request, const std::string& uu
     return planner.make_plan();
 }
 
+std::string kind_of_start(const plan::Plan& plan, const plan::Settings& settings, bool is_running) {
+    std::uint64_t stageable = 0;
+    for (const prealloc::FillJob& file : plan.warm_layout) {
+        stageable += file.size;
+    }
+    return std::string(record::kind_name(launch::start_kind_of(
+        plan, is_running && settings.keep_warm ? stageable : plan.stocked_bytes)));
+}
+
 std::size_t Forecast::misfits() const {
     return std::ranges::count_if(members, [](const Member& member) { return !member.fits(); });
 }
@@ -109,13 +118,22 @@ Forecast forecast(std::vector<Member> members, const std::string& socket,
     std::deque<Gathered> stopped;
     std::vector<plan::Inputs> inputs;
     for (Member& member : members) {
+        const launch::Request& request = member.request;
         try {
             if (!member.is_running && member.why_unknown.empty()) {
                 const Gathered& gathered = stopped.emplace_back(gather(member, session, root));
                 inputs.push_back({gathered.guest, gathered.facts, gathered.settings});
+                member.start =
+                    kind_of_start(plan::make_plan(inputs.back()), request.settings, false);
+            } else if (!request.argv.empty() && root.is_live()) {
+                member.start =
+                    kind_of_start(preview_restart(request, member.uuid), request.settings, true);
+            }
+            if (!request.why_disabled.empty()) {
+                member.start = record::kind_name(record::StartKind::unchanged);
             }
         } catch (const prealloc::Error& error) {
-            member.why_unknown = error.what();
+            member.why_unknown = member.is_running ? "" : error.what();
         }
     }
     const plan::Ledger ledger = ledger_of_host(session, root);
@@ -123,6 +141,7 @@ Forecast forecast(std::vector<Member> members, const std::string& socket,
     for (std::size_t index = 0; index < stopped.size(); ++index) {
         Member& member = *stopped[index].member;
         member.admission = std::move(fleet.admissions[index]);
+        member.start = member.admission->starts() ? member.start : "";
         if (const auto& failure = session.failure) {
             member.admission->warnings.push_back({plan::Kind::service_lost, {failure->what()}});
         }

@@ -9,9 +9,15 @@ namespace ctl {
 /// counted as free.
 [[nodiscard]] plan::Plan preview_restart(const launch::Request& request, const std::string& uuid);
 
+/// The kind of a plan's start. A running guest that is kept warm is staged when it stops.
+[[nodiscard]] std::string kind_of_start(const plan::Plan& plan, const plan::Settings& settings,
+                                        bool is_running);
+
 /// One of several domains.
 struct Member {
     std::string name;
+    std::string uuid;
+    std::string start; ///< the kind of its next one through the wrapper; empty if there is none
     bool is_running = false; ///< what it holds is out of the ledger already
     bool is_wrapped = false;
     launch::Request request;

@@ -27,6 +27,13 @@ std::string verdict_on(const Member& member) {
     return member.admission->fits() ? "starts" : "starts-unpinned";
 }
 
+std::string start_of(const Member& member) {
+    if (member.start.empty()) {
+        return "-";
+    }
+    return member.start + (member.is_wrapped || member.start == "unchanged" ? "" : " once wrapped");
+}
+
 Lines problems_of(const Member& member) {
     if (!member.why_unknown.empty()) {
         return {member.why_unknown};
@@ -42,7 +49,7 @@ Lines warnings_of(const Member& member) {
 
 std::string members_text(const Forecast& forecast) {
     std::vector<output::Row> rows{
-        {"DOMAIN", "WRAPPED", "VERDICT", "TAKES HUGEPAGES", "DEDICATED CPUS"}};
+        {"DOMAIN", "WRAPPED", "VERDICT", "START", "TAKES HUGEPAGES", "DEDICATED CPUS"}};
     std::string remarks;
     for (const Member& member : forecast.members) {
         const plan::Admission admission = member.admission.value_or(plan::Admission{});
@@ -52,7 +59,7 @@ std::string members_text(const Forecast& forecast) {
                                         prealloc::format_size(pool.page_size), pool.node));
         }
         rows.push_back(
-            {member.name, member.is_wrapped ? "yes" : "no", verdict_on(member),
+            {member.name, member.is_wrapped ? "yes" : "no", verdict_on(member), start_of(member),
              pages.empty() ? "-" : prealloc::join(pages, ", "),
              admission.dedicated_cpus.empty() ? "-" : admission.dedicated_cpus.to_string()});
         for (const std::string& line : problems_of(member)) {
@@ -121,6 +128,7 @@ Json member_json(const Member& member) {
     return {{"name", member.name},
             {"wrapped", member.is_wrapped},
             {"verdict", verdict_on(member)},
+            {"start", member.start.empty() ? Json() : Json(member.start)},
             {"pages", pages},
             {"dedicated_cpus", admission.dedicated_cpus.ids()},
             {"unpinned_vcpus", admission.unpinned_vcpus.ids()},

@@ -11,13 +11,38 @@ namespace {
 using prealloc::IdSet;
 using prealloc::name_ids;
 
-void find_remote_memory(const prealloc::Host& host, const RunningGuest& guest,
-                        std::vector<Finding>& findings) {
+/// Video memory and QEMU's own heap count as guest RAM here, and may lie anywhere.
+constexpr std::uint64_t noise_fraction = 50;
+
+IdSet cpus_of(const RunningGuest& guest) {
     IdSet cpus;
     for (const auto& vcpu : guest.vcpus) {
         cpus |= vcpu.cpus;
     }
-    const IdSet home = host.nodes_with(cpus);
+    return cpus;
+}
+
+void find_remote_devices(const prealloc::Host& host, const RunningGuest& guest,
+                         std::vector<Finding>& findings) {
+    prealloc::PageCounts bytes;
+    for (const int node : host.node_ids()) {
+        bytes[node] = guest.bytes_on(node);
+    }
+    const auto noise = prealloc::total_pages(bytes) / noise_fraction;
+    std::erase_if(bytes, [&](const auto& each) { return each.second <= noise; });
+    for (const plan::DeviceSite& device : guest.devices) {
+        if (const auto notice =
+                plan::apart_from(host, device, guest.devices,
+                                 {prealloc::nodes_of(bytes), cpus_of(guest)}, guest.is_libvirts)) {
+            findings.push_back(
+                {"remote-device", {guest.pid}, guest.label() + ": " + notice->line()});
+        }
+    }
+}
+
+void find_remote_memory(const prealloc::Host& host, const RunningGuest& guest,
+                        std::vector<Finding>& findings) {
+    const IdSet home = host.nodes_with(cpus_of(guest));
     std::uint64_t total = 0;
     std::uint64_t remote = 0;
     IdSet remote_nodes;
@@ -29,8 +54,6 @@ void find_remote_memory(const prealloc::Host& host, const RunningGuest& guest,
             remote_nodes.insert(node);
         }
     }
-    // Video memory and QEMU's own heap count as guest RAM here, and may lie anywhere.
-    constexpr std::uint64_t noise_fraction = 50;
     if (remote > total / noise_fraction) {
         const std::string cure =
             guest.is_libvirts
@@ -107,7 +130,7 @@ std::vector<Finding> find_misplacements(const prealloc::Host& host,
     std::vector<Finding> findings;
     for (const RunningGuest& guest : guests) {
         find_remote_memory(host, guest, findings);
-
+        find_remote_devices(host, guest, findings);
         if (guest.background_fill) {
             find_fill_trouble(guest, findings);
         }

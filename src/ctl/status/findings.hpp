@@ -12,7 +12,7 @@ struct Finding {
     std::string message;
 };
 
-/// Memory that is remote from a guest's vCPUs, and CPUs that two vCPUs are pinned to.
+/// Memory, vCPUs and devices that are apart, and CPUs that two vCPUs are pinned to.
 [[nodiscard]] std::vector<Finding> find_misplacements(const prealloc::Host& host,
                                                       const std::vector<RunningGuest>& guests);
 

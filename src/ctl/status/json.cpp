@@ -1,6 +1,7 @@
 #include "output/json.hpp"
 #include "ctl/history/report.hpp"
 #include "ctl/status/view.hpp"
+#include "launch/plan_json.hpp"
 
 #include <cmath>
 
@@ -26,6 +27,18 @@ Json fill_json(const record::FillRecord& fill) {
             {"placement", pages_json(fill.found)}};
 }
 
+Json memory_json(const RunningGuest& guest) {
+    if (!guest.pages) {
+        return {};
+    }
+    Json list = pages_json(*guest.pages);
+    for (Json& entry : list) {
+        entry["transparent_huge_bytes"] =
+            guest.transparent_bytes_in({entry["page_size"], entry["node"]}).value_or(0);
+    }
+    return list;
+}
+
 Json guest_json(const RunningGuest& guest) {
     Json vcpus = Json::array();
     for (const auto& vcpu : guest.vcpus) {
@@ -44,7 +57,8 @@ Json guest_json(const RunningGuest& guest) {
         {"start", guest.start ? history::start_json(*guest.start) : Json()},
         {"vcpus", vcpus},
         {"vcpus_inferred", guest.vcpus_inferred},
-        {"memory", guest.pages ? pages_json(*guest.pages) : Json()},
+        {"memory", memory_json(guest)},
+        {"devices", launch::devices_json(guest.devices)},
         {"background_fill", guest.background_fill ? fill_json(*guest.background_fill) : Json()}};
 }
 

@@ -67,6 +67,7 @@ std::string guest_gauges(const StatusView& view) {
     Gauge steal("vcpu_steal_ratio", "Share of a short sample that the vCPU waited for a CPU.");
     Gauge cpus("vcpu_allowed_cpus", "How many CPUs the vCPU may run on.");
     Gauge memory("guest_memory_bytes", "Guest RAM that is mapped, by host node and page size.");
+    Gauge huge("guest_transparent_huge_bytes", "Ordinary guest RAM in transparent huge pages.");
     Gauge filled("background_filled_bytes", "Guest RAM that a background fill has in place.");
     Gauge to_fill("background_total_bytes", "Guest RAM that is filled in the background.");
     Gauge filling("background_filling", "1 while a background fill is running.");
@@ -94,13 +95,19 @@ std::string guest_gauges(const StatusView& view) {
         for (const auto& [pool, pages] : guest.pages.value_or(prealloc::PoolCounts{})) {
             memory.add(with_pool(who, pool), bytes_of(pool, pages));
         }
+        for (const auto& [pool, bytes] : guest.transparent_huge_bytes) {
+            huge.add(with_pool(who, pool), static_cast<double>(bytes));
+        }
     }
-    return steal.text() + cpus.text() + memory.text() + filled.text() + to_fill.text() +
-           filling.text() + wrapped.text();
+    return steal.text() + cpus.text() + memory.text() + huge.text() + filled.text() +
+           to_fill.text() + filling.text() + wrapped.text();
 }
 
 std::string start_gauges(const history::Starts& starts) {
     Gauge seconds("last_start_seconds", "Time that the guest's last start spent in the launcher.");
+    Gauge ready("last_start_ready_seconds", "From that launch until QEMU's monitor answered.");
+    Gauge timed("last_start_timed", "1 if that is known of the guest's last start.");
+    Gauge phases("last_start_phase_seconds", "The same by phase; map and qemu are QEMU's own.");
     Gauge time("last_start_timestamp_seconds", "When the guest was last started or refused.");
     Gauge fell_back("last_start_fallback", "1 if the guest's last start was a fallback.");
     Gauge refusals("recent_refusals", "Starts that were refused in the last 24 hours.");
@@ -110,18 +117,26 @@ std::string start_gauges(const history::Starts& starts) {
     std::set<std::string> seen;
     for (auto start = starts.rbegin(); start != starts.rend(); ++start) {
         const Labels who{{"guest", start->guest}};
-        const double when = static_cast<double>(start->time) / 1e6;
+        const double when = record::seconds_of(start->time);
         const bool is_recent = when >= a_day_ago.count();
         refusals.add(who, is_recent && start->kind == record::StartKind::refused ? 1 : 0);
         fallbacks.add(who, is_recent && start->is_fallback ? 1 : 0);
         if (seen.insert(start->guest).second) {
-            seconds.add({who[0], {"kind", std::string(record::kind_name(start->kind))}},
-                        static_cast<double>(start->microseconds) / 1e6);
+            const Labels which{who[0], {"kind", std::string(record::kind_name(start->kind))}};
+            seconds.add(which, record::seconds_of(start->microseconds));
+            timed.add(who, start->ready_microseconds ? 1 : 0);
+            if (const auto& microseconds = start->ready_microseconds) {
+                ready.add(which, record::seconds_of(*microseconds));
+            }
+            for (const auto& [phase, microseconds] : start->phases) {
+                phases.add({who[0], {"phase", phase}}, record::seconds_of(microseconds));
+            }
             time.add(who, when);
             fell_back.add(who, start->is_fallback ? 1 : 0);
         }
     }
-    return seconds.text() + time.text() + fell_back.text() + refusals.text() + fallbacks.text();
+    return seconds.text() + ready.text() + timed.text() + phases.text() + time.text() +
+           fell_back.text() + refusals.text() + fallbacks.text();
 }
 
 std::string yes_or_no(std::string_view name, std::string_view help, bool is_so) {
@@ -150,8 +165,8 @@ std::string status_prometheus(const StatusView& view) {
                       bytes_of(pool, pages));
         }
     }
-    for (const char* kind :
-         {"remote-memory", "pinned-twice", "contended-cpu", "service", "spilled", "fill-stopped"}) {
+    for (const char* kind : {"remote-memory", "pinned-twice", "contended-cpu", "service", "spilled",
+                             "fill-stopped", "remote-device"}) {
         findings.add({{"kind", kind}}, 0);
     }
     for (const auto& finding : view.findings) {

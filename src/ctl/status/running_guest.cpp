@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 namespace status {
@@ -35,10 +36,20 @@ void count_pages(const Sysroot& root, RunningGuest& guest) {
     const std::string process = fmt::format("/proc/{}", guest.pid);
     const auto ram = ram_like_mappings(root.text_or_empty(process + "/maps"));
     auto& fill = guest.background_fill;
+    auto huge = qemu::read_transparent_huge_bytes(root, process);
     for (const auto& [address, mapping] : qemu::read_mappings(root, process)) {
         prealloc::PoolCounts& pages = guest.pages ? *guest.pages : guest.pages.emplace();
         if (mapping.is_hugetlb || ram.contains(address)) {
             prealloc::add_pages(pages, mapping.page_size, mapping.pages);
+        }
+        if (!mapping.is_hugetlb && ram.contains(address)) {
+            // The kernel counts them for a whole mapping, so each node gets its part.
+            const double per_page = static_cast<double>(huge[address]) /
+                                    static_cast<double>(prealloc::total_pages(mapping.pages));
+            for (const auto& [node, count] : mapping.pages) {
+                guest.transparent_huge_bytes[{mapping.page_size, node}] += std::min<std::uint64_t>(
+                    std::llround(per_page * static_cast<double>(count)), count * mapping.page_size);
+            }
         }
         if (fill && std::ranges::count(fill->addresses, address) > 0) {
             fill->filled_bytes += prealloc::total_pages(mapping.pages) * mapping.page_size;
@@ -71,6 +82,26 @@ std::uint64_t RunningGuest::bytes_on(int node) const {
     return bytes;
 }
 
+std::optional<std::uint64_t> RunningGuest::transparent_bytes_in(prealloc::PoolId pages_of) const {
+    const auto found = transparent_huge_bytes.find(pages_of);
+    return found == transparent_huge_bytes.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::vector<std::string> RunningGuest::memory_lines() const {
+    std::vector<std::string> lines;
+    for (const auto& [pool, count] : pages.value_or(prealloc::PoolCounts{})) {
+        const auto bytes = count * pool.page_size;
+        const auto huge = transparent_bytes_in(pool);
+        lines.push_back(
+            huge ? fmt::format("{} of ordinary RAM on node {}, {}% in transparent huge pages",
+                               prealloc::format_size(bytes), pool.node,
+                               *huge * 100 / std::max<std::uint64_t>(bytes, 1))
+                 : fmt::format("{} in {} pages on node {}", prealloc::format_size(bytes),
+                               prealloc::format_size(pool.page_size), pool.node));
+    }
+    return lines;
+}
+
 RunningGuest examine_guest(const Sysroot& root, const qemu::Process& process) {
     RunningGuest guest;
     guest.pid = process.pid;
@@ -78,6 +109,7 @@ RunningGuest examine_guest(const Sysroot& root, const qemu::Process& process) {
     try {
         const auto described = qemu::described_guest(root, process);
         guest.is_libvirts = described && described->run_by_libvirt;
+        guest.devices = plan::sites_of(root, described ? described->devices : qemu::Devices{});
         find_vcpus(root, hints_of(described), guest);
     } catch (const prealloc::Error&) { // it has just ended, or is hidden from this user
     }

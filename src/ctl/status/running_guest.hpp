@@ -1,5 +1,6 @@
 #pragma once
 
+#include "plan/devices.hpp"
 #include "prealloc/pools.hpp"
 #include "qemu/processes.hpp"
 #include "record/fill_record.hpp"
@@ -22,6 +23,9 @@ struct RunningGuest {
     bool vcpus_inferred = false; ///< its threads have no names, so they were told by their habits
     /// Mapped pages of guest RAM; nothing if this user may not look.
     std::optional<prealloc::PoolCounts> pages;
+    /// How much of its ordinary memory on each node is in transparent huge pages.
+    std::map<prealloc::PoolId, std::uint64_t> transparent_huge_bytes;
+    std::vector<plan::DeviceSite> devices;
     std::optional<record::FillRecord> background_fill;
     bool is_libvirts = false;
     /// Once `status::find_wrapped` has run; nothing if that cannot be told.
@@ -31,6 +35,11 @@ struct RunningGuest {
     /// "web (PID 12)", or "PID 12".
     [[nodiscard]] std::string label() const;
     [[nodiscard]] std::uint64_t bytes_on(int node) const;
+    /// Nothing for hugepages of a pool.
+    [[nodiscard]] std::optional<std::uint64_t>
+    transparent_bytes_in(prealloc::PoolId pages_of) const;
+    /// "2 GiB in 2 MiB pages on node 0", or the like for ordinary memory, for each of `pages`.
+    [[nodiscard]] std::vector<std::string> memory_lines() const;
 };
 
 [[nodiscard]] RunningGuest examine_guest(const prealloc::Sysroot& root,

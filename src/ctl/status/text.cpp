@@ -70,13 +70,16 @@ std::string memory_line(const RunningGuest& guest) {
     if (!guest.pages) {
         return "only root and its own user may see its memory";
     }
-    std::vector<std::string> parts;
-    for (const auto& [pool, pages] : *guest.pages) {
-        parts.push_back(fmt::format("{} in {} pages on node {}",
-                                    format_size(pages * pool.page_size),
-                                    format_size(pool.page_size), pool.node));
-    }
+    const auto parts = guest.memory_lines();
     return parts.empty() ? "no memory is mapped yet" : prealloc::join(parts, "\n  ");
+}
+
+std::string device_lines(const RunningGuest& guest) {
+    std::string text;
+    for (const plan::DeviceSite& device : guest.devices) {
+        text += "  " + printable(device.text()) + "\n";
+    }
+    return text;
 }
 
 std::string fill_line(const record::FillRecord& fill) {
@@ -92,7 +95,7 @@ std::string origin_line(const RunningGuest& guest) {
         return "no sign of the launcher, and no journal that could tell for sure";
     }
     if (guest.start) {
-        return "wrapped: " + record::start_summary(*guest.start);
+        return "wrapped: " + record::start_summary(*guest.start, "not timed");
     }
     return *guest.is_wrapped ? "wrapped: started through the launcher"
                              : "plain: started without the launcher";
@@ -106,7 +109,7 @@ std::string guest_section(const RunningGuest& guest) {
                         vcpu.steal_percent ? fmt::format("{:.1f}%", *vcpu.steal_percent) : "?"});
     }
     return "\n" + printable(guest.label()) + "\n  " + origin_line(guest) + "\n  " +
-           memory_line(guest) + "\n" +
+           memory_line(guest) + "\n" + device_lines(guest) +
            (guest.background_fill ? fill_line(*guest.background_fill) : "") +
            (guest.vcpus.empty() ? "" : format_table(rows, "  ")) +
            (guest.vcpus_inferred ? "  Its threads have no names; with -name debug-threads=on, its "

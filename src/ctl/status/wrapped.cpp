@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 
 namespace status {
@@ -77,21 +78,30 @@ const record::StartRecord* record_of(const Sysroot& root, const qemu::Process& p
                (start.pid == process.pid || (is_same_line && start.launcher_pid == process.pid));
     };
     const auto found = std::find_if(starts.rbegin(), starts.rend(), is_its);
-    return found == starts.rend() ? nullptr : &*found;
+    if (found == starts.rend()) {
+        return nullptr;
+    }
+    // The companion sends the record with the time, and so under another PID.
+    const auto timed = std::ranges::find_if(starts, [&](const record::StartRecord& start) {
+        return start.ready_microseconds && start.began == found->began && start.uid == found->uid;
+    });
+    return timed != starts.end() ? &*timed : &*found;
 }
 
 Starts starts_of(const std::vector<qemu::Process>& processes) {
     constexpr std::size_t most = 10000;
-    std::vector<std::string> by_line{history::this_boot()};
-    std::vector<std::string> by_pid{
-        history::this_boot()}; // a script in QEMU's place may change the line
+    // By line and by PID, as a script in QEMU's place may change the line.
+    std::array<std::vector<std::string>, 3> searches;
     for (const qemu::Process& process : processes) {
-        by_line.push_back(record::fingerprint_match(process.argv));
-        by_pid.push_back(fmt::format("_PID={}", process.pid));
+        searches[0].push_back(record::fingerprint_match(process.argv));
+        searches[1].push_back(record::launcher_match(process.pid));
+        searches[2].push_back(fmt::format("_PID={}", process.pid));
     }
-    Starts starts = history::read_starts(by_line, most);
-    const Starts more = history::read_starts(by_pid, most);
-    starts.insert(starts.end(), more.begin(), more.end());
+    history::Starts starts;
+    for (std::vector<std::string>& matches : searches) {
+        matches.push_back(history::this_boot());
+        std::ranges::move(history::read_starts(matches, most), std::back_inserter(starts));
+    }
     return starts;
 }
 

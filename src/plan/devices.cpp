@@ -1,0 +1,107 @@
+#include "plan/devices.hpp"
+
+#include "plan/allocation.hpp"
+#include "plan/steps.hpp"
+#include "prealloc/text.hpp"
+
+#include <filesystem>
+
+namespace plan {
+namespace {
+
+/// A mediated or platform device has no node of its own, but lies beneath one that has.
+IdSet node_of(const prealloc::Sysroot& root, const qemu::HostDevice& device) {
+    std::error_code absent;
+    auto directory = std::filesystem::canonical(root.path(device.sysfs_path), absent);
+    for (; !device.sysfs_path.empty() && directory.has_relative_path();
+         directory = directory.parent_path()) {
+        if (const auto text = prealloc::Sysroot().text_or_empty(directory / "numa_node");
+            !text.empty()) {
+            return IdSet::parse(text).value_or(IdSet{}); // -1 where the firmware does not say
+        }
+    }
+    return {};
+}
+
+/// Of the guest node that the device sits under, if there is one.
+Whereabouts whereabouts_of(const Inputs& inputs, const Plan& plan, std::optional<int> guest_node) {
+    const prealloc::Host& host = inputs.facts.host;
+    const auto counts = [&](int node) {
+        return !guest_node || !inputs.guest.has_node_backends || node == *guest_node;
+    };
+    Whereabouts guest;
+    for (const BackendPlan& item : plan.backends) {
+        if (item.backend.is_guest_ram() && counts(item.backend.guest_node)) {
+            const IdSet planned = prealloc::nodes_of(item.planned_pages(plan.base_page_size));
+            guest.memory_nodes |= planned.empty() ? usable_nodes(item.binding, host) : planned;
+        }
+    }
+    const IdSet& unpinned = inputs.guest.run_by_libvirt ? host.online_cpus : host.self.cpu_mask;
+    for (const qemu::Vcpu& vcpu : inputs.guest.processors.at_start) {
+        const auto& pins =
+            plan.pins.vcpus.contains(vcpu.index) ? plan.pins.vcpus : plan.libvirts_pins;
+        if (counts(vcpu.guest_node)) {
+            guest.cpus |= pins.contains(vcpu.index) ? pins.at(vcpu.index) : unpinned;
+        }
+    }
+    return guest;
+}
+
+} // namespace
+
+std::string DeviceSite::text() const {
+    return "device " + name + " is on " +
+           (nodes.empty() ? "no node that the host names" : prealloc::name_ids("node", nodes));
+}
+
+std::vector<DeviceSite> sites_of(const prealloc::Sysroot& root, const qemu::Devices& devices) {
+    std::vector<DeviceSite> sites;
+    for (const qemu::HostDevice& device : devices.passed_through) {
+        const auto names = prealloc::split(device.sysfs_path, "/");
+        sites.push_back({names.empty() ? "(a descriptor)" : std::string(names.back()),
+                         node_of(root, device), device.guest_node});
+    }
+    return sites;
+}
+
+std::optional<Notice> apart_from(const prealloc::Host& host, const DeviceSite& device,
+                                 const std::vector<DeviceSite>& all, const Whereabouts& guest,
+                                 bool is_a_domain) {
+    const auto misses = [&](const IdSet& used, const IdSet& usable) {
+        return !used.empty() && !(device.nodes & usable).empty() && (device.nodes & used).empty();
+    };
+    std::vector<std::string> findings;
+    if (misses(guest.memory_nodes, host.memory_nodes())) {
+        findings.push_back("the guest's memory is on " +
+                           prealloc::name_ids("node", guest.memory_nodes));
+    }
+    if (const IdSet nodes = host.nodes_with(guest.cpus);
+        misses(nodes, host.nodes_with(host.online_cpus))) {
+        findings.push_back("the guest's vCPUs run on " + prealloc::name_ids("node", nodes));
+    }
+    if (findings.empty()) {
+        return std::nullopt;
+    }
+    IdSet home;
+    for (const DeviceSite& other : all) {
+        home |= other.guest_node == device.guest_node ? other.nodes & host.node_ids() : IdSet{};
+    }
+    return Notice{is_a_domain ? Kind::device_apart_in_domain : Kind::device_apart,
+                  {device.name, Named{"node", device.nodes}, prealloc::join(findings, " and "),
+                   home.to_string(), host.cpus_of(home).to_string()}};
+}
+
+void check_devices(const Inputs& inputs, Plan& plan) {
+    plan.devices = inputs.facts.devices;
+    // A launch does not know libvirt's pins yet.
+    for (const DeviceSite& device :
+         inputs.settings.is_forecast ? plan.devices : std::vector<DeviceSite>{}) {
+        if (auto notice = apart_from(inputs.facts.host, device, plan.devices,
+                                     whereabouts_of(inputs, plan, device.guest_node),
+                                     inputs.guest.run_by_libvirt)) {
+            plan.warnings.push_back(std::move(*notice));
+        }
+    }
+}
+
+} // namespace plan

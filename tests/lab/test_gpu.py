@@ -1,0 +1,108 @@
+"""The manual's recipe for a GPU guest, with libvirt's cgroups, KVM and a device on node 1."""
+import json
+import re
+
+import pytest
+from harness import MIB, PROJECT, eventually
+from host_lab import CONFIG, HostLab, libvirt_files
+from numalab import DEVICE
+from remedies import doctors, launchers
+
+POOLS = {}
+THP = "/sys/kernel/mm/transparent_hugepage/enabled"
+DOMAIN = """<domain type='kvm'><name>{name}</name><memory unit='MiB'>{mib}</memory>{tuning}
+<os><type arch='x86_64' machine='pc'>hvm</type><loader type='rom'>/halt</loader></os>
+<devices><emulator>/usr/bin/qemu-system-x86_64</emulator>
+<hostdev mode='subsystem' type='pci'><source><address bus='0x81'/></source></hostdev>
+<controller type='usb' model='none'/><memballoon model='none'/></devices></domain>"""
+APART = "<vcpu cpuset='0-3'>2</vcpu><numatune><memory nodeset='0'/></numatune>"
+
+
+@pytest.fixture(scope="module")
+def booted():
+    files = libvirt_files()
+    files["/etc/libvirt/qemu.conf"] = files["/etc/libvirt/qemu.conf"].replace(
+        b"cgroup_controllers = []", b'cgroup_controllers = ["cpuset", "memory"]'
+    )
+    lab = HostLab(["virsh", "journalctl"], files, kvm=True, iommu=1)
+    lab.sh("chmod 666 /dev/kvm; systemctl start systemd-journald libvirtd", 300)
+    yield lab
+    lab.close()
+
+
+def recipe():
+    """The section's blocks, in order."""
+    section = (PROJECT / "docs/libvirt.md").read_text().split("## GPU guests")[1].split("\n## ")[0]
+    return re.findall(r"```\w+\n(.*?)```", section, re.S)
+
+
+def define(lab, tuning, name="gpu-1", mib=256):
+    lab.write("domain.xml", DOMAIN.format(name=name, mib=mib, tuning=tuning))
+    lab.run(f"virsh -q undefine {name}", 400)
+    lab.sh("virsh -q define domain.xml", 400)
+
+
+def doctor(lab, check):
+    findings = json.loads(lab.run("qemu-prealloc doctor --json", 400)[1])["findings"]
+    return [finding for finding in findings if finding["check"] == check]
+
+
+@pytest.fixture
+def stops_it(lab):
+    yield
+    lab.run("virsh -q destroy gpu-1; systemctl stop qemu-prealloc", 400)
+    lab.sh("rm -f g.pid")
+
+
+def test_the_recipe(lab, stops_it):
+    ask, tuning, configuration, commands = recipe()
+    define(lab, APART)
+    said = lab.sh(ask, 400)
+    assert re.search(rf"{DEVICE} +1\n", said)
+    assert launchers("device_apart_in_domain", said) == ("1", "4-7")
+    assert doctors("edit_domain", doctor(lab, "devices")) == "virsh edit --domain gpu-1"
+
+    define(lab, tuning)
+    lab.write(CONFIG, configuration)
+    with lab.transparent_hugepages():
+        lab.forget_zeroings()
+        said = lab.sh(f"set -e\n{commands}", 600)
+    lab.sh("cp /run/libvirt/qemu/gpu-1.pid g.pid")
+    assert f"device {DEVICE} is on node 1" in said and "!" not in said
+    assert int(re.search(r"RAM on node 1, (\d+)% in transparent huge pages", said)[1]) > 80
+    assert [finding["level"] for finding in doctor(lab, "devices")] == ["ok"]
+
+    zeroings = lab.zeroings_of_ram(256)
+    assert len({event.address >> 21 for event in zeroings}) == 128
+    assert {event.node for event in zeroings} == {1}
+    assert {4} < {event.cpu for event in zeroings} | {4} <= {4, 5, 6, 7}
+    assert ("qemu-system-x86", {4}) in lab.threads()
+    cgroup = "/sys/fs/cgroup" + lab.sh("cat /proc/$(cat g.pid)/cgroup").strip().split("::")[1]
+    assert cgroup.endswith("/emulator")
+    assert int(lab.sh(f"cat '{cgroup}/../memory.current'")) >= 256 * MIB
+    assert int(re.search(r"VmLck:\s+(\d+)", lab.sh("cat /proc/$(cat g.pid)/status"))[1]) > 255 << 10
+
+    def last_start():
+        return json.loads(lab.sh("qemu-prealloc history --json gpu-1"))["starts"][-1]
+
+    eventually(lambda: last_start()["ready_ms"] is not None)
+    assert last_start()["kind"] == "cold" and last_start()["warnings"] == []
+
+
+def test_status_says_when_a_running_guest_is_away_from_its_device(lab, stops_it):
+    define(lab, APART)
+    lab.sh("virsh -q start gpu-1", 400)
+    status = json.loads(lab.sh("qemu-prealloc status --json --sample 0.01"))
+    assert status["guests"][0]["devices"] == [{"name": DEVICE, "node": 1}]
+    [finding] = [each for each in status["findings"] if each["kind"] == "remote-device"]
+    assert launchers("device_apart_in_domain", finding["message"]) == ("1", "4-7")
+
+
+def test_doctors_command_gives_a_large_guest_huge_pages(lab):
+    define(lab, "", "large", 64 << 10)
+    try:
+        lab.sh(doctors("allow_huge_pages", doctor(lab, "page-sizes")))
+        assert "[madvise]" in lab.sh(f"cat {THP}")
+        assert [finding["level"] for finding in doctor(lab, "page-sizes")] == ["ok"]
+    finally:
+        lab.sh(f"echo never >{THP}; virsh -q undefine large", 400)

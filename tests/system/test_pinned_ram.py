@@ -1,0 +1,138 @@
+"""RAM that is filled though its line does not ask, and the pages that it gets."""
+import json
+import re
+from pathlib import Path
+
+import pytest
+from companions import BACKGROUND, fill_status, kib
+from harness import MIB, eventually, launcher, memory, plan, proc, resident_bytes
+from initramfs import QEMU
+from make_sysroot import make_sysroot, write
+from prometheus_client.parser import text_string_to_metric_families
+from remedies import launchers
+
+LOCKED = ["-overcommit", "mem-lock=on"]
+ALWAYS = ["--prealloc", "always"]
+THP = "sys/kernel/mm/transparent_hugepage"
+
+
+def started(start, tmp_path, line, options=()):
+    guest = start(["-S", *line], [*options, "--report", tmp_path / "report"])
+    return guest, json.loads((tmp_path / "report").read_text())["backends"][0]
+
+
+@pytest.mark.parametrize("more", ["", "prealloc=off", "reserve=off"])
+@pytest.mark.parametrize("why", [(LOCKED, []), ([], ALWAYS)], ids=["locked", "always"])
+def test_it_is_filled_in_place(start, tmp_path, more, why):
+    guest, backend = started(start, tmp_path, [*memory("ram", 96, more), *why[0]], why[1])
+    assert (backend["action"], backend["method"]) == ("fill", "in-place")
+    assert resident_bytes(guest.pid, 96 * MIB) == 96 * MIB
+
+
+@pytest.mark.parametrize("kind", ["shared", "file", "memfd"])
+def test_always_fills_hugepages_too_and_auto_does_not(start, kind):
+    line = ["-S", *memory(kind, more="prealloc=off")]
+    assert resident_bytes(start(line, ["--prealloc", "auto"]).pid, 64 * MIB) == 0
+    guest = start(line, [*ALWAYS, "--report", "/dev/stderr"])
+    [placed] = json.JSONDecoder().raw_decode(guest.stderr())[0]["placement"]
+    assert placed["pages"] == 32
+
+
+def test_always_fills_the_ram_that_m_implies_in_the_background(start):
+    guest = start(["-S", "-m", "96"], [*ALWAYS, *BACKGROUND])
+    eventually(lambda: fill_status(guest.pid)[0]["state"], "full")
+    assert resident_bytes(guest.pid, 96 * MIB) == 96 * MIB
+
+
+def test_always_spares_a_host_that_is_too_small(start):
+    gib = int(re.search(r"MemTotal: +(\d+)", Path("/proc/meminfo").read_text())[1]) * 2 >> 20
+    guest = start(["-S", *memory("ram", gib << 10, "reserve=off")], ALWAYS)
+    assert launchers("not_filled_unasked", guest.stderr()) == ()
+    assert kib(guest.pid, "VmRSS") < 1 << 20
+    assert "is not applied" not in start(["-S", "-m", "96"], ALWAYS).stderr()
+
+
+def test_a_vfio_guest_is_filled_despite_prealloc_off_and_qemu_does_it_if_we_may_not():
+    line = [QEMU, *memory("ram", more="prealloc=off"), "-device", "vfio-pci,host=81:00.0"]
+    assert plan(*line)["backends"][0]["method"] == "in-place"
+    delegated = plan("--no-handover", *line)
+    assert delegated["backends"][0]["action"] == "delegate"
+    assert re.search("prealloc=on", "".join(delegated["argv"]))
+
+
+def transparent_bytes(pid, size):
+    mappings = re.split(r"^(?=\w+-\w+ )", proc(pid, "smaps"), flags=re.M)
+    [ram] = [each for each in mappings if re.search(rf"^Size: +{size >> 10} kB", each, re.M)]
+    return sum(map(int, re.findall(r"^(?:AnonHugePages|ShmemPmdMapped): +(\d+)", ram, re.M))) << 10
+
+
+@pytest.mark.parametrize("backend", ["ram", "memfd"])
+def test_the_share_in_transparent_huge_pages_is_plain_qemus_and_is_told(start, tmp_path, backend):
+    line = ["-m", "512", "-object", f"memory-backend-{backend},id=m,size=512M,prealloc=on"]
+    line += ["-machine", "memory-backend=m"]
+    guest, reported = started(start, tmp_path, line)
+    huge = transparent_bytes(guest.pid, 512 * MIB)
+    assert huge == transparent_bytes(start(["-S", *line], None).pid, 512 * MIB)
+    assert reported["transparent_huge_bytes"] == huge
+
+    def status(*options):
+        return launcher("status", "--sample", "0.01", *options, guest.pid).stdout
+
+    # QEMU's own heap is counted too.
+    [entry] = json.loads(status("--json"))["guests"][0]["memory"]
+    assert huge <= entry["transparent_huge_bytes"] <= huge + 32 * MIB
+    families = {each.name: each for each in text_string_to_metric_families(status("--prometheus"))}
+    [sample] = families["qemu_prealloc_guest_transparent_huge_bytes"].samples
+    assert huge <= sample.value <= huge + 32 * MIB
+    share = int(re.search(r"ordinary RAM on node 0, (\d+)% in transparent huge", status())[1])
+    assert abs(share - 100 * huge / (512 * MIB)) < 10
+
+
+@pytest.fixture
+def host(tmp_path):
+    """Two nodes of four CPUs, with a device on the second."""
+    make_sysroot(tmp_path, 2, 4, 1, 0)
+    write(tmp_path, "sys/bus/pci/devices/0000:81:00.0/numa_node", 1)
+    return tmp_path
+
+
+def warnings(host, *words):
+    planned = plan("--sysroot", host, *words)
+    return "\n".join(planned["warnings"] + planned["problems"])
+
+
+@pytest.mark.parametrize(
+    "backend, file, off, on",
+    [
+        ("ram", "enabled", "always madvise [never]", "madvise"),
+        ("ram", "hugepages-2048kB/enabled", "always inherit madvise [never]", "madvise"),
+        ("memfd", "shmem_enabled", "always within_size advise [never] deny force", "advise"),
+    ],
+)
+def test_a_large_guest_on_small_pages_is_told_the_command(host, backend, file, off, on):
+    def line(size):
+        source = f"memory-backend-{backend},id=m,size={size}"
+        return [QEMU, "-m", size, "-object", source, "-machine", "memory-backend=m", *LOCKED]
+
+    write(host, f"{THP}/hpage_pmd_size", 2 * MIB)
+    write(host, f"{THP}/enabled", "[always] madvise never")
+    write(host, f"{THP}/{file}", off)
+    said = warnings(host, *line("256G"))
+    assert launchers("small_pages", said) == (f"echo {on} > /{THP}/{file}",) and "times" in said
+    assert warnings(host, *line("1G")) == ""
+    write(host, f"{THP}/{file}", f"[{on}] never")
+    assert warnings(host, *line("256G")) == ""
+
+
+def test_a_device_is_shown_with_its_node_and_what_brings_the_guest_there(host):
+    def line(more=""):
+        return [QEMU, *memory("ram", more=more), "-device", "vfio-pci,host=81:00.0"]
+
+    assert plan("--sysroot", host, *line())["devices"] == [{"name": "0000:81:00.0", "node": 1}]
+    assert re.search(r"0000:81:00.0 +1\n", launcher("plan", "--sysroot", host, *line()).stdout)
+    said = warnings(host, *line("host-nodes=0,policy=bind"))
+    assert "memory is on node 0 and the guest's vCPUs run on node 0" in said
+    assert launchers("device_apart", said) == ("1", "1", "4-7")
+    assert "vCPUs run on node 0" in warnings(host, "--pin", "0", "--host-nodes", "1", *line())
+    assert warnings(host, *line("host-nodes=1,policy=bind")) == ""
+    assert warnings(host, "--host-nodes", "1", *line()) == warnings(host, *line()) == ""
