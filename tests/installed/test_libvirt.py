@@ -12,6 +12,8 @@ from companions import kib
 from harness import eventually, mapped_pages, pages_in_use, pool, proc
 from virt import BOUND, FILE, MEMFD, PLAIN, SHARED, WRAPPER, cells, virsh
 
+pytestmark = pytest.mark.main_job
+
 each_backing = pytest.mark.parametrize("backing", [FILE, MEMFD], ids=["file", "memfd"])
 
 

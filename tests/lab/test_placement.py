@@ -6,6 +6,8 @@ import pytest
 from harness import eventually
 from labs import cell, in_cgroup, shared_cell
 
+pytestmark = pytest.mark.main_job
+
 LAB = {"shape": "quad"}
 POOLS = {0: 64, 1: 64, 2: 64, 3: 64}
 

@@ -39,6 +39,8 @@ from initramfs import QEMU
 from qtest import SLOT, Qtest
 from surroundings import Place, rlimit, unprivileged
 
+pytestmark = pytest.mark.main_job
+
 SIZE = 1024
 PAGES = SIZE * MIB // PAGE
 RAM = memory("file", SIZE)

@@ -77,10 +77,9 @@ def test_only_the_memory_layout_of_a_command_line_is_used(tmp_path, named_file):
         "-device",
         "pc-dimm,memdev=c",
     )
-    assert (
-        report["size"] == 112 * MIB
-        and [huge_pages(case) for case in report["cases"][1:]] == [40] * 5
-    )
+    assert report["size"] == 112 * MIB
+    # As it is written, the line preallocates nothing.
+    assert [huge_pages(case) for case in report["cases"][1:]] == [0] + [40] * 5
     assert not named_file.exists() and os.listdir(tmp_path) == []
 
 
@@ -112,7 +111,7 @@ def test_an_arm_guest_needs_no_machine_and_may_have_many_vcpus_and_a_dimm():
         " -object memory-backend-memfd,id=d,size=16M,hugetlb=on"
     )
     report = bench("start", "--runs", "1", "--", *line.format(HUGE).split())
-    assert [huge_pages(case) for case in report["cases"][1:]] == [24] * 4
+    assert [huge_pages(case) for case in report["cases"][2:]] == [24] * 4
 
 
 @pytest.mark.parametrize("spelling", ["ordinary", "4K"])

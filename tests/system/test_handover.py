@@ -24,6 +24,8 @@ from harness import (
 )
 from initramfs import QEMU
 
+pytestmark = pytest.mark.main_job
+
 
 @pytest.mark.parametrize("daemonize", [[], ["-daemonize"]], ids=["foreground", "daemonize"])
 @pytest.mark.parametrize("kind", ["shared", "file"])

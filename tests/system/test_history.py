@@ -17,6 +17,8 @@ from journal import Journal
 from prometheus_client.parser import text_string_to_metric_families
 from surroundings import Place, denying, unprivileged
 
+pytestmark = pytest.mark.main_job
+
 PROMTOOL = PROJECT / "build/promtool"
 ALERTS = PROJECT / "tools/packaging/alerts.yml"
 MESSAGE_ID = "MESSAGE_ID=7c1d4be0a6f24f0c9a35e8d27b90c641"
@@ -247,7 +249,9 @@ def test_records_say_whose_they_are_and_only_trusted_ones_reach_the_metrics(jour
     assert [key[2] for key in metrics(journal) if key[0] == "last_start_seconds"] == ["refused"]
 
 
-def test_the_metrics_have_all_that_the_alerts_ask_for(journal, serve, tmp_path):
+def test_the_metrics_have_all_that_the_alerts_ask_for(journal, serve, spawn, tmp_path):
+    assert spawn(["-S", "-name", "timed", *memory()], [], journal.prefix).has_started()
+    eventually(lambda: journal.starts()[0]["ready_ms"] is not None)
     broken = tmp_path / "broken"
     broken.write_text("pni = 1\n")
     for args in (too_large(), too_large(), memory()):

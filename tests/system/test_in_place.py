@@ -31,6 +31,8 @@ from initramfs import QEMU
 from remedies import launchers
 from surroundings import Place, after_mounting, denying, pid_namespace, unprivileged
 
+pytestmark = pytest.mark.main_job
+
 SIZE = 320
 KINDS = {
     "mem-path": memory("mem-path", SIZE),

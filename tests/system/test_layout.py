@@ -5,6 +5,8 @@ import re
 from harness import LAUNCHER, PROJECT
 from initramfs import output
 
+pytestmark = pytest.mark.main_job
+
 
 def test_the_launcher_loads_none_of_the_operators_libraries():
     loaded = output("ldd", LAUNCHER)

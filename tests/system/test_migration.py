@@ -10,6 +10,8 @@ from initramfs import output
 from lab_machines import SHAPES, machine_for
 from served import huge_inodes
 
+pytestmark = pytest.mark.main_job
+
 PATTERN = random.Random(1).randbytes(3 * MIB)
 ADDRESS = 31 * MIB
 

@@ -11,6 +11,8 @@ from make_sysroot import make_sysroot, write
 from prometheus_client.parser import text_string_to_metric_families
 from remedies import launchers
 
+pytestmark = pytest.mark.main_job
+
 LOCKED = ["-overcommit", "mem-lock=on"]
 ALWAYS = ["--prealloc", "always"]
 THP = "sys/kernel/mm/transparent_hugepage"

@@ -6,6 +6,8 @@ import time
 import pytest
 from harness import PAGE, claimed_cpus, eventually, helpers, launcher, mapped_pages, memory, pool
 
+pytestmark = pytest.mark.main_job
+
 ALL = os.sched_getaffinity(0)
 FIRST = min(ALL)
 ONE_TO_ONE = ["--pin", "one-to-one"]

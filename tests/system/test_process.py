@@ -21,6 +21,8 @@ from harness import (
 )
 from initramfs import QEMU
 
+pytestmark = pytest.mark.main_job
+
 BUSY = ["--pin", "one-to-one", "--threads", "2"]  # every part of the launcher has work to do
 
 

@@ -21,6 +21,8 @@ from harness import (
     stop_mid_fill,
 )
 
+pytestmark = pytest.mark.main_job
+
 
 def refusal(tmp_path, *args):
     before = pages_in_use()

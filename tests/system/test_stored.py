@@ -6,6 +6,8 @@ from harness import PROJECT, memory, plan
 from initramfs import QEMU
 from journal import Journal
 
+pytestmark = pytest.mark.main_job
+
 STORED = PROJECT / "tests/data/stored"
 
 

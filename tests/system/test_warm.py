@@ -22,6 +22,8 @@ from initramfs import QEMU
 from remedies import launchers
 from served import ask, huge_inodes
 
+pytestmark = pytest.mark.main_job
+
 
 def warm_mib(tmp_path):
     return json.loads((tmp_path / "report").read_text())["warm_bytes"] // MIB

@@ -8,6 +8,8 @@ import pytest
 from harness import LAUNCHER, fake_qemu, launcher, memory, plan
 from initramfs import QEMU
 
+pytestmark = pytest.mark.main_job
+
 
 @pytest.fixture
 def folders(tmp_path):
