@@ -17,7 +17,7 @@ class Userland(initramfs.Userland):
     def find(self, name: str) -> str:
         path = Path(name) if "/" in name else ROOT / "usr/bin" / name
         if not path.is_file():
-            raise FileNotFoundError(f"cannot find {path}; run tools/test-arm64")
+            raise FileNotFoundError(f"cannot find {path}; run tools/test arm64")
         return os.path.abspath(path)
 
     def inside(self, path: str) -> str:

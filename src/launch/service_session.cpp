@@ -20,7 +20,7 @@ bool ServiceSession::is_stalled() const {
     return failure && (failure->code() == ETIMEDOUT || failure->code() == EAGAIN);
 }
 
-bool ServiceSession::wait_for_recovery(Reporter& reporter) {
+bool ServiceSession::may_recover(Reporter& reporter) {
     using namespace std::chrono_literals;
     constexpr auto patience = 40s; // a late start is better than a refusal for pages that it holds
     // A dead one's pages are coming free, or systemd is about to start it again.
@@ -33,13 +33,13 @@ bool ServiceSession::wait_for_recovery(Reporter& reporter) {
         reporter.warn(
             {plan::Kind::waiting_for_service, {failure->what(), std::uint64_t{patience.count()}}});
     }
-    if (is_dead ? for_its_pages_->has_passed(prealloc::unreserved_bytes())
-                : !is_stalled() || for_an_answer_->has_passed(0)) {
-        return false;
-    }
-    std::this_thread::sleep_for(50ms);
+    return is_dead ? !for_its_pages_->has_passed(prealloc::unreserved_bytes())
+                   : is_stalled() && !for_an_answer_->has_passed(0);
+}
+
+void ServiceSession::pause_and_retry() {
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
     failure.reset();
-    return true;
 }
 
 } // namespace launch

@@ -16,8 +16,10 @@ public:
     [[nodiscard]] std::optional<warm::StockAnswer> count_stock(warm::Count count);
     /// True if it has failed, but is alive.
     [[nodiscard]] bool is_stalled() const;
-    /// Pauses, and has the next question go to the service again. False once it is no use.
-    bool wait_for_recovery(Reporter& reporter);
+    /// False once waiting for it is no use.
+    [[nodiscard]] bool may_recover(Reporter& reporter);
+    /// Has the next question go to the service again.
+    void pause_and_retry();
 
     warm::Client client;
     std::optional<prealloc::Error> failure;

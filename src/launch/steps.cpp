@@ -58,11 +58,16 @@ void Launch::lock_and_count() {
 
 /// A guest is not refused for pages that are about to come.
 bool Launch::has_waited_for_pages() {
-    if (!planner_.owed_pages_were_stale() && !planner_.may_need_the_service()) {
-        return false;
+    if (planner_.owed_pages_were_stale()) {
+        lock_ = {};
+        return true;
     }
-    lock_ = {};
-    return !service_.failure || service_.wait_for_recovery(reporter_);
+    if (planner_.may_need_the_service() && service_.may_recover(reporter_)) {
+        lock_ = {};
+        service_.pause_and_retry();
+        return true;
+    }
+    return false;
 }
 
 void Launch::plan_and_claim_cpus() {

@@ -100,7 +100,10 @@ std::vector<prealloc::Descriptor> make_room_for(const qemu::Argv& argv, ServiceS
             service.failure = error;
         }
         must_ask = service.failure && demand.is_known && !could_fit(demand.new_bytes, false) &&
-                   could_fit(demand.new_bytes, true) && service.wait_for_recovery(reporter);
+                   could_fit(demand.new_bytes, true) && service.may_recover(reporter);
+        if (must_ask) {
+            service.pause_and_retry();
+        }
     }
     return lifelines;
 }

@@ -13,6 +13,7 @@
 
 #include <cstdlib>
 #include <utility>
+#include <filesystem>
 
 namespace libvirt {
 namespace {
@@ -54,8 +55,10 @@ Words stand_in_devices(const Xml& domain) {
     };
     for (xmlNode* device : passed_through(domain)) {
         const std::string model = domain.text("self::*[@type='mdev']/@model", device);
-        add(fmt::format("{},sysfsdev={}{}", model.empty() ? "vfio-pci" : model,
-                        sysfs_path_of(domain, device), bus_of(domain, device)));
+        const std::filesystem::path path = sysfs_path_of(domain, device);
+        add((model.empty() ? "vfio-pci,host=" + path.filename().string()
+                           : model + ",sysfsdev=" + path.string()) +
+            bus_of(domain, device));
     }
     if (domain.has("devices/interface[@type='vhostuser']")) {
         words.insert(words.end(), {"-netdev", "vhost-user,id=hostnet0"});

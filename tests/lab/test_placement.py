@@ -220,6 +220,7 @@ def test_a_cpuset_confines_pages_workers_and_pins(lab):
 def test_status_flags_remote_memory(lab):
     lab.start("-m 64" + cell("a", 64, "bind 3"), None, front="taskset -c 0-1")
     status = json.loads(lab.sh("qemu-prealloc status --json"))
-    assert {"node": 3, "page_size": 2 << 20, "pages": 32} in status["guests"][0]["memory"]
+    expected = {"node": 3, "page_size": 2 << 20, "pages": 32, "transparent_huge_bytes": 0}
+    assert expected in status["guests"][0]["memory"]
     assert "remote-memory" in [finding["kind"] for finding in status["findings"]]
     assert [node["pools"][0]["free"] for node in status["nodes"]] == [64, 64, 64, 32]

@@ -10,7 +10,7 @@ from packages import built_rpm, red_hat_qemu, rpm, run
 @pytest.fixture(scope="session", autouse=True)
 def red_hat_host():
     if not os.environ.get("SANDBOX") or not os.environ.get("RPMS"):
-        pytest.skip("changes /usr and /etc; run tools/test-rpm")
+        pytest.skip("changes /usr and /etc; run tools/test rpm")
     run("useradd", "--system", "--user-group", "qemu")
     with red_hat_qemu():
         yield

@@ -26,7 +26,7 @@ DOMAIN = """<domain type='qemu'><name>{name}</name><memory unit='MiB'>{mib}</mem
 
 def tool(name):
     found = [*UNPACKED.glob(f"sbin/{name}"), *UNPACKED.glob(f"usr/sbin/{name}")]
-    assert found, f"there is no {name} in {UNPACKED}; run tools/test-selinux"
+    assert found, f"there is no {name} in {UNPACKED}; run tools/test selinux"
     return found[0]
 
 

@@ -2,6 +2,7 @@
 import graphlib
 import re
 
+import pytest
 from harness import LAUNCHER, PROJECT
 from initramfs import output
 

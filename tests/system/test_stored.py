@@ -2,6 +2,7 @@
 import contextlib
 import shutil
 
+import pytest
 from harness import PROJECT, memory, plan
 from initramfs import QEMU
 from journal import Journal

@@ -100,7 +100,7 @@ install(FILES debian-docs/lintian-overrides RENAME qemu-prealloc DESTINATION sha
 set(CPACK_GENERATOR DEB)
 set(CPACK_STRIP_FILES ON)
 set(CPACK_PACKAGE_DESCRIPTION
-    "A launcher and libvirt emulator wrapper that zeroes a guest's hugepages from
+    "A launcher and libvirt emulator wrapper that zeroes a guest's memory from
 the CPUs of their own NUMA nodes, pins the vCPUs, and becomes QEMU.")
 set(CPACK_INSTALL_CMAKE_PROJECTS "${PROJECT_BINARY_DIR};${PROJECT_NAME};Unspecified;/"
                                  "${PROJECT_BINARY_DIR};${PROJECT_NAME};etc;/"
