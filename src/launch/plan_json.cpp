@@ -109,10 +109,16 @@ std::string report_json(const Outcome& outcome) {
     json["ready_ms"] = outcome.ready_microseconds
                            ? Json(static_cast<double>(*outcome.ready_microseconds) / 1000)
                            : Json();
-    for (Json& backend : json["backends"]) {
-        const auto huge = outcome.transparent_huge_bytes.find(backend["id"].get<std::string>());
-        backend["transparent_huge_bytes"] =
-            huge != outcome.transparent_huge_bytes.end() ? Json(huge->second) : Json();
+    json["transparent_huge_pages"] = Json::array();
+    for (const auto& item : outcome.plan.backends) {
+        const auto huge = outcome.transparent_huge_bytes.find(item.backend.id);
+        if (huge != outcome.transparent_huge_bytes.end()) {
+            json["transparent_huge_pages"].push_back(
+                {{"id", huge->first},
+                 {"transparent_huge_bytes", huge->second},
+                 {"share",
+                  static_cast<double>(huge->second) / static_cast<double>(item.backend.size)}});
+        }
     }
     json["warm_bytes"] = outcome.warm_bytes.value_or(0);
     json["background_fill"] = Json();

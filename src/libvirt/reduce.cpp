@@ -12,8 +12,8 @@
 #include <fmt/core.h>
 
 #include <cstdlib>
-#include <utility>
 #include <filesystem>
+#include <utility>
 
 namespace libvirt {
 namespace {

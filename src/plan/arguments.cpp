@@ -46,8 +46,8 @@ private:
         const bool prepares = std::ranges::any_of(
             plan_.backends, [](const BackendPlan& item) { return item.action != Action::leave; });
         // A script may close descriptors, as sudo does, and a time is not worth a failed start.
-        const bool passes_descriptors =
-            !restrictions.may_close_descriptors || qemu::mentions(inputs_.guest.line, "chardev", "fd=");
+        const bool passes_descriptors = !restrictions.may_close_descriptors ||
+                                        qemu::mentions(inputs_.guest.line, "chardev", "fd=");
         return (plan_.pins_vcpus() || (prepares && passes_descriptors && restrictions.may_fork)) &&
                why_no_companion(inputs_).empty();
     }

@@ -18,9 +18,9 @@ struct Restrictions {
     /// Whatever else a script starts would inherit a file that is handed over, and keep it.
     bool runs_a_script = false;
     bool may_close_descriptors = false; ///< the program is not known to be QEMU itself
-    std::string why_untraceable;      ///< why QEMU cannot safely be held
-    bool has_failed_to_trace = false; ///< that was learnt only by trying
-    std::string why_cannot_grow;      ///< the pools, by ourselves or through the service
+    std::string why_untraceable;        ///< why QEMU cannot safely be held
+    bool has_failed_to_trace = false;   ///< that was learnt only by trying
+    std::string why_cannot_grow;        ///< the pools, by ourselves or through the service
     /// Why the companion could not get at QEMU's memory once it has let go of QEMU.
     std::string why_out_of_reach;
     /// At least this many more threads can be made.

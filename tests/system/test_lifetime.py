@@ -310,18 +310,14 @@ def test_a_bad_list_of_reserved_cpus_is_named():
 
 
 @pytest.mark.parametrize(
-    "ram, expected",
-    [
-        (["-m", "64"], True),
-        (memory("ram", more=""), True),
-        (memory("ram", more="prealloc=off"), False),
-    ],
+    "ram",
+    [["-m", "64"], memory("ram", more=""), memory("ram", more="prealloc=off")],
     ids=["implied", "backend", "prealloc-off"],
 )
-def test_locked_ram_is_preallocated(start, ram, expected):
+def test_locked_ram_is_preallocated(start, ram):
     args = ["-S", *ram, "-overcommit", "mem-lock=on"]
     plain, wrapped = start(args, None), start(args)
-    assert ("filled 64 MiB" in wrapped.stderr()) == expected
+    assert "filled 64 MiB" in wrapped.stderr()
     assert "warning" not in wrapped.stderr()
     blocks = [
         guest.qmp("human-monitor-command", **{"command-line": "info ramblock"}).splitlines()[1]
@@ -357,5 +353,5 @@ def test_ram_that_qemu_would_fault_in_is_preallocated(tmp_path, cause, pins_all_
     (tmp_path / "sys/bus/mdev/devices").mkdir(parents=True)
     (tmp_path / "sys/bus/mdev/devices" / MDEV).symlink_to(f"../../pci/devices/0000:81:00.0/{MDEV}")
     planned = plan("--sysroot", tmp_path, QEMU, *memory("ram", 4096, more), *cause)
-    assert planned["backends"][0]["action"] == ("fill" if pins_all_ram and not more else "leave")
+    assert planned["backends"][0]["action"] == ("fill" if pins_all_ram else "leave")
     assert planned["warnings"] + planned["problems"] == []

@@ -44,9 +44,9 @@ def man_page(name):
 def test_every_flag_completes_and_is_in_its_part_of_the_man_page(command):
     assert set(complete(*command.split(), "--")) == flags(command) | {"--help"}
     assert command.split()[-1] in complete(*command.split()[:-1], "")
-    parts = man_page("qemu-prealloc.1").split(".SS ")
+    parts = man_page("qemu-prealloc.1").split(".SH COMMANDS")[1].split(".SH")[0].split(".SS ")
     [part] = [part for part in parts if part.lstrip("[").startswith(command)]
-    assert set(re.findall(r"--[a-z][a-z-]*", part.partition(".SH")[0])) >= flags(command)
+    assert set(re.findall(r"--[a-z][a-z-]*", part)) >= flags(command)
 
 
 def test_values_complete():

@@ -72,10 +72,12 @@ def transparent_bytes(pid, size):
 def test_the_share_in_transparent_huge_pages_is_plain_qemus_and_is_told(start, tmp_path, backend):
     line = ["-m", "512", "-object", f"memory-backend-{backend},id=m,size=512M,prealloc=on"]
     line += ["-machine", "memory-backend=m"]
-    guest, reported = started(start, tmp_path, line)
+    guest, _ = started(start, tmp_path, line)
     huge = transparent_bytes(guest.pid, 512 * MIB)
     assert huge == transparent_bytes(start(["-S", *line], None).pid, 512 * MIB)
-    assert reported["transparent_huge_bytes"] == huge
+    assert json.loads((tmp_path / "report").read_text())["transparent_huge_pages"] == [
+        {"id": "m", "transparent_huge_bytes": huge, "share": huge / (512 * MIB)}
+    ]
 
     def status(*options):
         return launcher("status", "--sample", "0.01", *options, guest.pid).stdout

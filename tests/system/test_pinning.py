@@ -81,7 +81,9 @@ def test_status_finds_the_vcpus_of_a_qemu_that_we_did_not_start(start, halting_b
         (1, threads[1], {FIRST}),
         (2, threads[2], {FIRST}),
     ]
-    assert {"node": 0, "page_size": PAGE, "pages": 32} in seen["memory"]
+    assert {"node": 0, "page_size": PAGE, "pages": 32, "transparent_huge_bytes": 0} in seen[
+        "memory"
+    ]
     assert "pinned-twice" in [finding["kind"] for finding in status["findings"]]
     assert f"CPU {FIRST} is pinned twice" in launcher("status", "web").stdout
 

@@ -88,7 +88,7 @@ def test_pid_signals_masks_policy_and_descriptors_are_as_without_the_launcher(tm
         busy, _ = observe([LAUNCHER, *BUSY], extra.fileno())
     assert plain == filled == busy
     added = [name for fd, name in filled_files.items() if fd not in plain_files]
-    assert len(added) == {"shared": 1, "memfd": 2}[kind]  # the file; a monitor and its declaration
+    assert len(added) == {"shared": 3, "memfd": 2}[kind]  # a monitor, its declaration, the file
 
 
 def test_exit_statuses(tmp_path):
