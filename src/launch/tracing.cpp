@@ -121,7 +121,7 @@ Handshake::Handshake() : launcher_(::getpid()) {
     std::tie(launchers_end_, companions_end_) = make_socket_pair();
 }
 
-std::optional<Hold> Handshake::attach(bool daemonizes, bool fails_closed) {
+std::optional<Hold> Handshake::attach(bool daemonizes, bool fails_closed) const {
     send(companions_end(), std::to_string(::getpid()));
     if (receive(companions_end()).empty()) {
         return std::nullopt;

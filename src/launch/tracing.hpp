@@ -28,7 +28,7 @@ public:
     /// In the companion, which must keep this descriptor.
     [[nodiscard]] int companions_end() const { return companions_end_.get(); }
     /// Nothing if that has failed.
-    [[nodiscard]] std::optional<Hold> attach(bool daemonizes, bool fails_closed);
+    [[nodiscard]] std::optional<Hold> attach(bool daemonizes, bool fails_closed) const;
     /// True if the launcher has asked to be let go.
     [[nodiscard]] bool is_dismissed() const;
     void hang_up() { companions_end_.reset(); }

@@ -113,7 +113,7 @@ std::vector<RunningVcpu> by_tcg_habits(const prealloc::Sysroot& root,
             vcpus.push_back(last->as_vcpu(vcpus.size()));
         }
     }
-    return vcpus.size() == 1 ? all_on(*last, hints.vcpus) : vcpus;
+    return last != nullptr && vcpus.size() == 1 ? all_on(*last, hints.vcpus) : vcpus;
 }
 
 } // namespace
