@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -6,6 +7,10 @@ os.environ["QEMU_PREALLOC_STRICT"] = "1"  # a programming error fails, and does 
 os.environ["QEMU_PREALLOC_NO_JOURNAL"] = "1"  # the host's journal is not for tests
 if not os.environ.get("SANDBOX"):  # nor is its libvirt
     os.environ["LIBVIRT_DEFAULT_URI"] = "qemu+unix:///system?socket=/nonexistent"
+# Under nohup or in the background some are ignored, which guests would inherit.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, signal.SIG_DFL)
 pytest.register_assert_rewrite("arm_lab", "harness", "labs", "served", "virt")
 
 

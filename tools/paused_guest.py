@@ -1,4 +1,4 @@
-"""A paused QEMU on hugepages, for the benchmarks that are scripts."""
+"""A paused QEMU, for the benchmarks that are scripts."""
 import contextlib
 import socket
 import subprocess

@@ -65,10 +65,8 @@ void BackgroundFill::publish_owed(const prealloc::FillProgress& progress, const 
         left_after(outcome_.plan.qemu_demand().mapped_bytes,
                    prealloc::labelled_number(qemu.status(), "HugetlbPages:") * prealloc::KiB);
     std::map<std::uint64_t, prealloc::PageCounts> by_size;
-    for (auto& [pool, count] : owed_pages_) {
-        const auto state =
-            progress.contains(pool.node) ? progress.at(pool.node) : prealloc::NodeProgress{};
-        count = std::min(count, left_after(state.total_bytes, state.done_bytes) / pool.page_size);
+    owed_pages_ = still_owed(owed_pages_, progress);
+    for (const auto& [pool, count] : owed_pages_) {
         by_size[pool.page_size][pool.node] = count;
     }
     prealloc::PoolCounts pages;

@@ -68,6 +68,7 @@ public:
         if (plan_.fills_in_place() && !hold_and_fill()) {
             return;
         }
+        owed.reset();
         if (!(behind_ || plan_.checks_libvirts_pins) ||
             inputs.guest.daemonizes) { // a daemon's caller waits for these to close
             silence_standard_streams();
@@ -185,6 +186,9 @@ private:
         auto filling = std::async(std::launch::async, [&] {
             fill_in_place(targets, qemu, facts_.host, outcome, [&](const auto& progress) {
                 lock.show_progress(done_bytes(progress));
+                if (owed) {
+                    owed->publish(still_owed(plan_.ordinary_pages(false), progress));
+                }
                 reporter.progress(progress);
                 return may_go_on.load();
             });
@@ -300,8 +304,11 @@ private:
     void check_pins(const prealloc::IdSet& cpus) const {
         const prealloc::Host& host = inputs.facts.host;
         if (plan_.checks_libvirts_pins) {
+            const plan::Notices apart = plan::away_from_devices(inputs, plan_, cpus);
             for (const auto& notice :
-                 plan::away_from_vcpus(host, plan::nodes_of_unbound_ram(host, plan_), cpus)) {
+                 apart.empty()
+                     ? plan::away_from_vcpus(host, plan::nodes_of_unbound_ram(host, plan_), cpus)
+                     : apart) {
                 reporter.warn(notice);
             }
         }
@@ -353,6 +360,9 @@ void start_companion(const Errand& errand, Inheritance& inheritance) {
     if (plan.fills_in_background()) {
         behind.emplace(errand.outcome, inheritance);
     }
+    if (errand.owed) { // the background fill has entries of its own from here on
+        errand.owed->publish(plan.ordinary_pages(false));
+    }
     auto monitor = make_socket_pair();
     qemu::ask_for_senders(monitor.first.get());
     Handshake handshake;
@@ -363,7 +373,8 @@ void start_companion(const Errand& errand, Inheritance& inheritance) {
     Pipe lifeline = behind || plan.pins_vcpus() ? make_pipe() : Pipe{};
 
     std::vector<int> kept = errand.lock.descriptors();
-    kept.push_back(lifeline.read_end.get());
+    kept.insert(kept.end(),
+                {lifeline.read_end.get(), errand.owed ? errand.owed->descriptor() : -1});
     kept.insert(kept.end(),
                 {monitor.first.get(), log.get(), traces ? handshake.companions_end() : -1,
                  errand.reporter.open_report(plan),

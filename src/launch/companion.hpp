@@ -1,6 +1,7 @@
 #pragma once
 
 #include "launch/inheritance.hpp"
+#include "launch/owed_pages.hpp"
 #include "launch/reporter.hpp"
 #include "prealloc/cpu_claims.hpp"
 #include "prealloc/pool_lock.hpp"
@@ -14,7 +15,8 @@ struct Errand {
     Outcome& outcome;
     Reporter& reporter;
     prealloc::PoolLock& lock;
-    prealloc::CpuClaims* claims; ///< may be null
+    prealloc::CpuClaims* claims;    ///< may be null
+    std::optional<OwedPages>& owed; ///< the ordinary pages that are filled while QEMU is held
     warm::Client& service;
 };
 

@@ -6,8 +6,10 @@
 #include "prealloc/byte_locks.hpp"
 #include "prealloc/cpu_claims.hpp"
 #include "prealloc/error.hpp"
+#include "prealloc/sizes.hpp"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
@@ -22,9 +24,10 @@ constexpr off_t slots = off_t{1} << 13;
 constexpr prealloc::ByteRange owed_area{slots << slot_shift, slots << slot_shift};
 constexpr off_t most_owed = (off_t{1} << order_shift) - 1;
 
-/// Launches on one pool take turns, so no two find the same slot free.
+/// Launches on ordinary RAM may not take turns, so each begins its search at a slot of its own.
 off_t free_start(int register_fd, prealloc::PoolId pool) {
-    for (off_t slot = 0; slot < slots; ++slot) {
+    for (off_t tried = 0; tried < slots; ++tried) {
+        const off_t slot = (::getpid() + tried) % slots;
         const off_t start = owed_area.first | slot << slot_shift | off_t{pool.node} << node_shift |
                             off_t{std::countr_zero(pool.page_size)} << order_shift;
         if (prealloc::bytes_locked_by_others(register_fd, {start, most_owed}).empty()) {
@@ -55,6 +58,17 @@ void OwedPages::publish(const prealloc::PoolCounts& pages) {
     }
 }
 
+prealloc::PoolCounts still_owed(prealloc::PoolCounts pages,
+                                const prealloc::FillProgress& progress) {
+    for (auto& [pool, count] : pages) {
+        const auto state =
+            progress.contains(pool.node) ? progress.at(pool.node) : prealloc::NodeProgress{};
+        count = std::min(count, prealloc::left_after(state.total_bytes, state.done_bytes) /
+                                    pool.page_size);
+    }
+    return pages;
+}
+
 prealloc::PoolCounts read_owed_pages() {
     prealloc::PoolCounts pages;
     const prealloc::Descriptor file(::open(prealloc::register_file, O_RDONLY | O_CLOEXEC));
@@ -68,8 +82,7 @@ prealloc::PoolCounts read_owed_pages() {
             pages[{std::uint64_t{1} << field(order_shift, node_shift),
                    field(node_shift, slot_shift)}] += std::min(count, most_owed);
         }
-    } catch (
-        const prealloc::Error&) { // a security policy forbids locks; the reservations still hold
+    } catch (const prealloc::Error&) { // a security policy forbids locks; reservations still hold
     }
     return pages;
 }

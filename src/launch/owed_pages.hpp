@@ -1,6 +1,7 @@
 #pragma once
 
 #include "prealloc/descriptor.hpp"
+#include "prealloc/fill.hpp"
 #include "prealloc/pools.hpp"
 
 namespace launch {
@@ -18,6 +19,10 @@ private:
     prealloc::Descriptor file_;
     std::map<prealloc::PoolId, off_t> starts_;
 };
+
+/// No more of `pages` than a fill has left to do on each node.
+[[nodiscard]] prealloc::PoolCounts still_owed(prealloc::PoolCounts pages,
+                                              const prealloc::FillProgress& progress);
 
 /// What all of them say; nothing if the register cannot be read.
 [[nodiscard]] prealloc::PoolCounts read_owed_pages();

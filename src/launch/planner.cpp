@@ -161,6 +161,11 @@ void Planner::read_ledger(warm::Count count) {
 }
 
 void Planner::read_claims() {
+    for (const auto& [pool, pages] : root_.is_live() ? read_owed_pages() : prealloc::PoolCounts{}) {
+        if (pool.page_size == facts_.base_page_size) {
+            facts_.owed_bytes[pool.node] = pages * pool.page_size;
+        }
+    }
     try {
         if (!claims_ && root_.is_live()) {
             claims_.emplace();

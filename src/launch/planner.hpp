@@ -17,6 +17,7 @@ public:
     [[nodiscard]] const std::set<prealloc::PoolId>& pools() const { return prospect_.pools; }
     /// Reads again what other launches change, and has the service hold its stock.
     void count_pages();
+    /// The CPUs and the ordinary RAM that other launches have spoken for.
     void read_claims();
     [[nodiscard]] plan::Plan make_plan() const;
 

@@ -22,7 +22,7 @@ Launch::Launch(const qemu::Guest& guest, const plan::Settings& settings, const s
 
 Inheritance Launch::run() {
     lock_and_count();
-    plan_and_claim_cpus();
+    plan_and_claim();
     if (!plan_.problems.empty()) {
         return {};
     }
@@ -70,9 +70,11 @@ bool Launch::has_waited_for_pages() {
     return false;
 }
 
-void Launch::plan_and_claim_cpus() {
+void Launch::plan_and_claim() {
     prealloc::CpuClaims* claims = planner_.claims();
-    const prealloc::CpuClaims::Turn turn(settings_.dedicates_cpus() ? claims : nullptr);
+    const bool depends_on_others =
+        settings_.dedicates_cpus() || settings_.always_preallocates || settings_.background_fill;
+    const prealloc::CpuClaims::Turn turn(depends_on_others ? claims : nullptr);
     planner_.read_claims();
     plan_ = planner_.make_plan();
     if (!lock_.warning().empty()) {
@@ -90,6 +92,14 @@ void Launch::plan_and_claim_cpus() {
         }
     } catch (const prealloc::Error& error) {
         plan_.warnings.push_back({Kind::claims_unavailable, {error.what()}});
+    }
+    // Ordinary RAM cannot be reserved, so the next launch must be told not to count on it.
+    try {
+        if (const auto pages = plan_.ordinary_pages(true); !pages.empty()) {
+            owed_.emplace().publish(pages);
+        }
+    } catch (const prealloc::Error&) { // a security policy forbids locks; QEMU tells nobody either
+        owed_.reset();
     }
     outcome_.phases.end("plan");
 }
@@ -170,7 +180,8 @@ void Launch::start_companion() {
     const plan::Inputs inputs{guest_, planner_.facts(), settings_};
     if (plan_.monitor_fd >= 0) {
         launch::start_companion(
-            {inputs, outcome_, reporter_, lock_, planner_.claims(), service_.client}, inheritance_);
+            {inputs, outcome_, reporter_, lock_, planner_.claims(), owed_, service_.client},
+            inheritance_);
     } else if (plan_.qemu_takes_pages && plan::has_room_for_helpers(inputs)) {
         try {
             hold_lock_for_qemu(lock_, plan_.qemu_demand(), plan_.argv);

@@ -2,6 +2,7 @@
 
 #include "launch/backing.hpp"
 #include "launch/inheritance.hpp"
+#include "launch/owed_pages.hpp"
 #include "launch/planner.hpp"
 #include "prealloc/pool_lock.hpp"
 
@@ -20,7 +21,7 @@ public:
 private:
     void lock_and_count();
     [[nodiscard]] bool has_waited_for_pages();
-    void plan_and_claim_cpus();
+    void plan_and_claim();
     void grow_pools();
     void take_from_service();
     void fill_files();
@@ -38,6 +39,7 @@ private:
     plan::Plan& plan_;
     Planner planner_;
     prealloc::PoolLock lock_;
+    std::optional<OwedPages> owed_;
     std::vector<Backing> backings_;
     Inheritance inheritance_;
 };

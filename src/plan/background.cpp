@@ -50,7 +50,7 @@ PageCounts even_shares(const BackendPlan& item) {
 
 std::string why_not_this_backend(const Inputs& inputs, const Plan& plan, const BackendPlan& item) {
     const Facts& facts = inputs.facts;
-    if (item.page_size == 0 && !clearly_fits(inputs, plan)) {
+    if (item.page_size == 0 && !fits_with_margin(inputs, plan, 9.0 / 8)) {
         return "ordinary memory cannot be reserved, and there is little to spare";
     }
     if (item.overcommits) {

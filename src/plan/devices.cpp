@@ -31,6 +31,8 @@ Whereabouts whereabouts_of(const Inputs& inputs, const Plan& plan, std::optional
     };
     Whereabouts guest;
     for (const BackendPlan& item : plan.backends) {
+        guest.ordinary_bytes +=
+            item.backend.is_guest_ram() && item.page_size == 0 ? item.backend.size : 0;
         if (item.backend.is_guest_ram() && counts(item.backend.guest_node)) {
             const IdSet planned = prealloc::nodes_of(item.planned_pages(plan.base_page_size));
             guest.memory_nodes |= planned.empty() ? usable_nodes(item.binding, host) : planned;
@@ -86,22 +88,27 @@ std::optional<Notice> apart_from(const prealloc::Host& host, const DeviceSite& d
     for (const DeviceSite& other : all) {
         home |= other.guest_node == device.guest_node ? other.nodes & host.node_ids() : IdSet{};
     }
+    for (const int node : host.by_distance(home, host.memory_nodes())) {
+        if (ordinary_capacity(host, home) / 10 * 9 < guest.ordinary_bytes) { // the host needs some
+            home.insert(node);
+        }
+    }
     return Notice{is_a_domain ? Kind::device_apart_in_domain : Kind::device_apart,
                   {device.name, Named{"node", device.nodes}, prealloc::join(findings, " and "),
                    home.to_string(), host.cpus_of(home).to_string()}};
 }
 
-void check_devices(const Inputs& inputs, Plan& plan) {
-    plan.devices = inputs.facts.devices;
-    // A launch does not know libvirt's pins yet.
-    for (const DeviceSite& device :
-         inputs.settings.is_forecast ? plan.devices : std::vector<DeviceSite>{}) {
-        if (auto notice = apart_from(inputs.facts.host, device, plan.devices,
-                                     whereabouts_of(inputs, plan, device.guest_node),
+Notices away_from_devices(const Inputs& inputs, const Plan& plan, const IdSet& cpus) {
+    Notices notices;
+    for (const DeviceSite& device : inputs.facts.devices) {
+        Whereabouts guest = whereabouts_of(inputs, plan, device.guest_node);
+        guest.cpus = cpus.empty() ? guest.cpus : cpus;
+        if (auto notice = apart_from(inputs.facts.host, device, inputs.facts.devices, guest,
                                      inputs.guest.run_by_libvirt)) {
-            plan.warnings.push_back(std::move(*notice));
+            notices.push_back(std::move(*notice));
         }
     }
+    return notices;
 }
 
 } // namespace plan

@@ -23,10 +23,11 @@ struct DeviceSite {
 struct Whereabouts {
     prealloc::IdSet memory_nodes;
     prealloc::IdSet cpus;
+    std::uint64_t ordinary_bytes = 0; ///< of the whole guest
 };
 
 /// A notice if the guest has no memory, or no vCPU, on the node of `device`. Its remedy suits `all`
-/// of the guest's devices.
+/// of the guest's devices, and names further nodes if theirs could not hold it.
 [[nodiscard]] std::optional<Notice> apart_from(const prealloc::Host& host, const DeviceSite& device,
                                                const std::vector<DeviceSite>& all,
                                                const Whereabouts& guest, bool is_a_domain);

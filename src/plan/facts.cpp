@@ -5,10 +5,6 @@ namespace plan {
 void Facts::update_ledger(const StockSummary& stock, const prealloc::PoolCounts& owed) {
     ledger = Ledger(host, stock, owed);
     stock_nodes = stock.nodes;
-    for (const auto& [id, node] : host.nodes) {
-        const auto pages = owed.find({base_page_size, id});
-        owed_bytes[id] = pages != owed.end() ? pages->second * base_page_size : 0;
-    }
     for (const auto& [name, path] : paths) {
         if (path.quota_pages || path.set_aside_pages > 0) {
             ledger.mounts[path.mount_point] = {path.quota_pages, path.quota_free_pages,

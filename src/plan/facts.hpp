@@ -50,7 +50,7 @@ struct Facts {
     std::vector<int> free_descriptors; ///< numbers that QEMU may inherit, ascending
     /// Ordinary memory that running guests are bound to, touched or not, by node.
     std::map<int, std::uint64_t> promised_bytes;
-    PageCounts owed_bytes; ///< ordinary memory that background fills are yet to take, by node
+    PageCounts owed_bytes; ///< ordinary memory that other fills are yet to take, by node
     bool has_service = false;
     bool may_have_stock = false; ///< also where there is a service that does not answer
     IdSet stock_nodes;           ///< where its stock for this guest is

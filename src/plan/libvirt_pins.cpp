@@ -35,18 +35,22 @@ void follow_libvirts_pins(const Inputs& inputs, Plan& plan) {
     const IdSet nodes = nodes_of_unbound_ram(host, plan);
     plan.checks_libvirts_pins = inputs.guest.run_by_libvirt && host.memory_nodes().size() > 1 &&
                                 !nodes.empty() && why_not_in_place(inputs).empty();
-    if (!inputs.settings.domain) {
+    if (!inputs.settings.is_forecast) {
         return;
     }
     IdSet cpus;
-    for (const qemu::Vcpu& vcpu : inputs.guest.processors.at_start) {
+    for (const qemu::Vcpu& vcpu :
+         inputs.settings.domain ? inputs.guest.processors.at_start : std::vector<qemu::Vcpu>{}) {
         const IdSet& pin = inputs.settings.domain->cpus_of_vcpu(vcpu.index);
         cpus |= pin.empty() ? host.online_cpus : pin;
         if (!pin.empty() && !plan.pins.vcpus.contains(vcpu.index)) {
             plan.libvirts_pins[vcpu.index] = pin;
         }
     }
-    std::ranges::copy(away_from_vcpus(host, nodes, cpus), std::back_inserter(plan.warnings));
+    // A device cannot move, so its remedy goes before one that follows the vCPUs.
+    const Notices apart = away_from_devices(inputs, plan, {});
+    std::ranges::copy(apart.empty() ? away_from_vcpus(host, nodes, cpus) : apart,
+                      std::back_inserter(plan.warnings));
 }
 
 } // namespace plan

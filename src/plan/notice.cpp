@@ -163,6 +163,9 @@ Wording wording_of(Kind kind) {
     case Kind::small_pages:
         return {"transparent huge pages are off for {0} of the guest's RAM, and {2}",
                 "turn them on with '{1}'"};
+    case Kind::private_memfd:
+        return {"backend {0} is a private memfd, which gets no transparent huge pages, and {1}",
+                "use memory-backend-ram, or take <source type='memfd'/> out of the domain"};
 
     // Devices
     case Kind::device_apart:

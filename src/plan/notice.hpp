@@ -83,6 +83,7 @@ struct Notice {
         never_warm,
         not_filled_unasked,
         small_pages,
+        private_memfd,
 
         // Devices
         device_apart,

@@ -10,18 +10,27 @@ std::optional<prealloc::HostSetting> cure_for_small_pages(const prealloc::SmallP
                                                           const qemu::Backend& backend) {
     using Type = qemu::Backend::Type;
     if (!backend.is_guest_ram() || backend.hugetlb ||
-        (backend.type != Type::ram && backend.type != Type::memfd)) {
+        (backend.type != Type::ram && (backend.type != Type::memfd || !backend.share))) {
         return std::nullopt;
     }
-    return backend.share || backend.type == Type::memfd ? host.shared_memory : host.private_memory;
+    return backend.share ? host.shared_memory : host.private_memory;
 }
 
 void check_page_sizes(const Inputs& inputs, Plan& plan) {
     std::map<std::string, std::uint64_t> bytes_by_command;
     for (BackendPlan& item : plan.backends) {
         const auto cure = cure_for_small_pages(inputs.facts.small_pages, item.backend);
-        item.has_small_pages = cure && item.page_size == 0;
-        if (cure && item.has_small_pages && (item.is_resident || inputs.settings.is_forecast)) {
+        // Each write copies one small page, whatever the host's settings.
+        const bool is_copied =
+            item.backend.type == qemu::Backend::Type::memfd && !item.backend.share;
+        item.has_small_pages = (cure || is_copied) && item.page_size == 0;
+        if (!item.has_small_pages || !(item.is_resident || inputs.settings.is_forecast)) {
+            continue;
+        }
+        if (is_copied && item.backend.size >= large_guest_bytes) {
+            plan.warnings.push_back(
+                {Kind::private_memfd, {item.backend.id, std::string(cost_of_small_pages)}});
+        } else if (cure) {
             bytes_by_command[fmt::format("echo {} > {}", cure->value, cure->file)] +=
                 item.backend.size;
         }

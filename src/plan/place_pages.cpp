@@ -199,6 +199,9 @@ void place_ordinary_memory(const Inputs& inputs, Plan& plan) {
         PageCounts shares = item.binding.mode == Policy::interleave
                                 ? PageCounts{}
                                 : spread(units, only(room, nodes));
+        if (item.binding.mode == Policy::none) { // the kernel would spill it, from a remote CPU
+            add_to(shares, spread(units - total_pages(shares), only(room, allowed - nodes)));
+        }
         add_to(shares, interleaved_counts(units - total_pages(shares), nodes));
         take_from(room, shares);
         item.spill_nodes = item.binding.mode == Policy::bind ? nodes : allowed;

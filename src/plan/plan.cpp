@@ -63,6 +63,16 @@ QemuDemand Plan::qemu_demand() const {
     return demand;
 }
 
+prealloc::PoolCounts Plan::ordinary_pages(bool with_background) const {
+    prealloc::PoolCounts pages;
+    for (const BackendPlan& item : backends) {
+        if (item.page_size == 0 && (with_background || !item.in_background)) {
+            prealloc::add_pages(pages, base_page_size, item.planned_pages(base_page_size));
+        }
+    }
+    return pages;
+}
+
 bool Plan::fills_in_background() const {
     return std::any_of(backends.begin(), backends.end(),
                        [](const BackendPlan& item) { return item.in_background; });
@@ -82,6 +92,7 @@ Plan make_plan(const Inputs& inputs) {
     Plan plan;
     plan.argv = inputs.guest.line.argv;
     plan.base_page_size = inputs.facts.base_page_size;
+    plan.devices = inputs.facts.devices;
     check_settings(inputs, plan);
     choose_actions(inputs, plan);
     if (!plan.problems.empty()) {
@@ -95,7 +106,6 @@ Plan make_plan(const Inputs& inputs) {
     check_intent(inputs, plan);
     plan_pins(inputs, plan);
     follow_libvirts_pins(inputs, plan);
-    check_devices(inputs, plan);
     note_warm_layout(inputs, plan);
     choose_background(inputs, plan);
     choose_crews(inputs, plan);

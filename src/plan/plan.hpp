@@ -118,6 +118,8 @@ struct Plan {
     /// The pools that pages will be taken from.
     [[nodiscard]] std::set<prealloc::PoolId> pools() const;
     [[nodiscard]] QemuDemand qemu_demand() const;
+    /// The ordinary pages that are filled in place, with or without those in the background.
+    [[nodiscard]] prealloc::PoolCounts ordinary_pages(bool with_background) const;
 
     [[nodiscard]] bool fills_in_background() const;
     [[nodiscard]] bool fills_in_place() const;

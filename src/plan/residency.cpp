@@ -29,18 +29,6 @@ struct Load {
     }
 };
 
-/// All that the nodes have outside the pools.
-std::uint64_t ordinary_capacity(const prealloc::Host& host, const IdSet& nodes) {
-    std::uint64_t bytes = 0;
-    for (const int node : nodes) {
-        bytes += host.nodes.at(node).total_bytes.value_or(qemu::backend_size_limit);
-        for (const auto& [page_size, pool] : host.pools) {
-            bytes = left_after(bytes, pool.on(node).total * page_size);
-        }
-    }
-    return bytes;
-}
-
 void check_nodes(const Inputs& inputs, Plan& plan) {
     const prealloc::Host& host = inputs.facts.host;
     std::vector<std::pair<IdSet, const BackendPlan*>> claims;
@@ -147,34 +135,13 @@ void check_lock_limit(const Inputs& inputs, Plan& plan) {
     }
 }
 
-/// As if the guest were larger by one part in `parts`, and background fills had what is theirs.
-bool fits_with_margin(const Inputs& inputs, const Plan& plan, std::uint64_t parts) {
-    Plan larger;
-    larger.backends = plan.backends;
-    larger.growth = plan.growth;
-    for (BackendPlan& item : larger.backends) {
-        item.backend.size += item.backend.size / parts;
-    }
-    Facts facts = inputs.facts;
-    for (auto& [id, node] : facts.host.nodes) {
-        node.spare_bytes = left_after(node.spare_bytes.value_or(qemu::backend_size_limit),
-                                      count_on(facts.owed_bytes, id));
-    }
-    for (auto& limit : facts.restrictions.memory_limits) {
-        limit.used_bytes += prealloc::total_pages(facts.owed_bytes) + prealloc::GiB / 4; // QEMU's
-    }
-    for (const auto check : {check_nodes, check_cgroups, check_tmpfs}) {
-        check({inputs.guest, facts, inputs.settings}, larger);
-    }
-    return larger.warnings.empty() && larger.problems.empty();
-}
-
 /// Plain QEMU would start such a guest, where a fill would wake the out-of-memory killer.
 void spare_the_host(const Inputs& inputs, Plan& plan) {
     const auto is_at_risk = [](const BackendPlan& item) {
         return item.is_optional && item.page_size == 0;
     };
-    if (std::ranges::none_of(plan.backends, is_at_risk) || fits_with_margin(inputs, plan, 64)) {
+    if (std::ranges::none_of(plan.backends, is_at_risk) ||
+        fits_with_margin(inputs, plan, 65.0 / 64)) {
         return;
     }
     plan.warnings.push_back({Kind::not_filled_unasked});
@@ -190,8 +157,37 @@ void spare_the_host(const Inputs& inputs, Plan& plan) {
 
 } // namespace
 
-bool clearly_fits(const Inputs& inputs, const Plan& plan) {
-    return fits_with_margin(inputs, plan, 8);
+std::uint64_t ordinary_capacity(const prealloc::Host& host, const IdSet& nodes) {
+    std::uint64_t bytes = 0;
+    for (const int node : nodes) {
+        bytes += host.nodes.at(node).total_bytes.value_or(qemu::backend_size_limit);
+        for (const auto& [page_size, pool] : host.pools) {
+            bytes = left_after(bytes, pool.on(node).total * page_size);
+        }
+    }
+    return bytes;
+}
+
+bool fits_with_margin(const Inputs& inputs, const Plan& plan, double factor) {
+    Plan larger;
+    larger.backends = plan.backends;
+    larger.growth = plan.growth;
+    for (BackendPlan& item : larger.backends) {
+        item.backend.size =
+            static_cast<std::uint64_t>(static_cast<double>(item.backend.size) * factor);
+    }
+    Facts facts = inputs.facts;
+    for (auto& [id, node] : facts.host.nodes) {
+        node.spare_bytes = left_after(node.spare_bytes.value_or(qemu::backend_size_limit),
+                                      count_on(facts.owed_bytes, id));
+    }
+    for (auto& limit : facts.restrictions.memory_limits) {
+        limit.used_bytes += prealloc::total_pages(facts.owed_bytes) + prealloc::GiB / 4; // QEMU's
+    }
+    for (const auto check : {check_nodes, check_cgroups, check_tmpfs}) {
+        check({inputs.guest, facts, inputs.settings}, larger);
+    }
+    return larger.warnings.empty() && larger.problems.empty();
 }
 
 void check_residency(const Inputs& inputs, Plan& plan) {

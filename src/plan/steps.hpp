@@ -19,8 +19,6 @@ void place_ordinary_memory(const Inputs& inputs, Plan& plan);
 void check_residency(const Inputs& inputs, Plan& plan);
 /// Notes which ordinary RAM the host keeps on small pages, and warns if that is much.
 void check_page_sizes(const Inputs& inputs, Plan& plan);
-/// In a forecast, warns of a passed-through device that is away from the vCPUs or their memory.
-void check_devices(const Inputs& inputs, Plan& plan);
 /// Warns of lines that QEMU accepts, but that do not do what they were written for.
 void check_intent(const Inputs& inputs, Plan& plan);
 
@@ -42,8 +40,11 @@ void write_arguments(const Inputs& inputs, Plan& plan);
 /// Why no backend of this guest can be filled in place; empty if they can.
 [[nodiscard]] std::string why_not_in_place(const Inputs& inputs);
 
-/// True if the guest's ordinary RAM fits its nodes and limits with room to spare.
-[[nodiscard]] bool clearly_fits(const Inputs& inputs, const Plan& plan);
+/// True if `factor` times the guest's ordinary RAM would fit its nodes and limits, once other fills
+/// have what is theirs.
+[[nodiscard]] bool fits_with_margin(const Inputs& inputs, const Plan& plan, double factor);
+/// All that the nodes have outside the pools.
+[[nodiscard]] std::uint64_t ordinary_capacity(const prealloc::Host& host, const IdSet& nodes);
 
 [[nodiscard]] prealloc::Crew crew_for(const Facts& facts, const Settings& settings, int node);
 
@@ -71,6 +72,10 @@ void write_arguments(const Inputs& inputs, Plan& plan);
 /// A notice if some of `nodes` are away from the CPUs that libvirt pins the vCPUs to.
 [[nodiscard]] Notices away_from_vcpus(const prealloc::Host& host, const IdSet& nodes,
                                       const IdSet& cpus);
+/// A notice for each passed-through device that is away from the memory, or from the vCPUs: on
+/// `cpus`, or where the plan has them if that is empty.
+[[nodiscard]] Notices away_from_devices(const Inputs& inputs, const Plan& plan, const IdSet& cpus);
+/// Notes libvirt's pins. A forecast warns if vCPUs, memory and devices are apart.
 void follow_libvirts_pins(const Inputs& inputs, Plan& plan);
 
 } // namespace plan

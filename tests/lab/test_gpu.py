@@ -98,6 +98,30 @@ def test_status_says_when_a_running_guest_is_away_from_its_device(lab, stops_it)
     assert launchers("device_apart_in_domain", finding["message"]) == ("1", "4-7")
 
 
+def test_no_remedy_takes_memory_away_from_the_device(lab):
+    define(lab, "<vcpu cpuset='0-3'>2</vcpu>")
+    said = lab.sh("qemu-prealloc plan gpu-1", 400) + lab.run("qemu-prealloc doctor", 400)[1]
+    assert re.findall(r"nodeset='(.*?)'", said) == ["1", "1"]
+
+
+def free_mib(lab, node):
+    meminfo = lab.sh(f"cat /sys/devices/system/node/node{node}/meminfo")
+    return int(re.search(r"MemFree: +(\d+)", meminfo)[1]) >> 11 << 1
+
+
+def test_a_running_guests_own_ram_is_free_for_its_next_start(lab, stops_it):
+    define(lab, recipe()[1], mib=free_mib(lab, 1) * 2 // 3)
+    lab.sh("virsh -q start gpu-1", 400)
+    assert "of ordinary memory" not in lab.sh("qemu-prealloc plan gpu-1", 400)
+
+
+def test_bench_leaves_most_of_the_node_that_a_large_guest_is_bound_to(lab):
+    free = free_mib(lab, 1)
+    define(lab, recipe()[1], mib=free * 9 // 10)
+    report = json.loads(lab.sh("qemu-prealloc bench start --runs 1 --json gpu-1", 900))
+    assert report["projected_size"] and report["size"] < free * MIB / 3
+
+
 def test_doctors_command_gives_a_large_guest_huge_pages(lab):
     define(lab, "", "large", 64 << 10)
     try:

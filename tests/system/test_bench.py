@@ -146,7 +146,7 @@ def test_ctrl_c_leaves_the_host_as_it_was(tmp_path, which):
         ([], "bench start"),
         (["start", "8G"], "say --size 8G"),
         (["start", "--size", "100T"], "too little free memory"),
-        (["start", "--size", "100T", "--page-size", "4K"], "more than this host has free"),
+        (["start", "--size", "100T", "--page-size", "4K"], "needs 100 TiB of ordinary memory"),
         (["start", "--page-size", "4M"], "no hugepages of 4 MiB"),
         (["start", QEMU, "-mem-path", "/no/such/folder"], "mem-path cannot be used"),
         (["start", "--page-size", "16K"], "or say 'ordinary'"),

@@ -4,12 +4,13 @@ import re
 from pathlib import Path
 
 import pytest
-from companions import BACKGROUND, fill_status, kib
+from companions import BACKGROUND, catch_holding, fill_status, kib
 from harness import MIB, eventually, launcher, memory, plan, proc, resident_bytes
 from initramfs import QEMU
 from make_sysroot import make_sysroot, write
 from prometheus_client.parser import text_string_to_metric_families
 from remedies import launchers
+from surroundings import Cgroup
 
 pytestmark = pytest.mark.main_job
 
@@ -52,6 +53,28 @@ def test_always_spares_a_host_that_is_too_small(start):
     assert launchers("not_filled_unasked", guest.stderr()) == ()
     assert kib(guest.pid, "VmRSS") < 1 << 20
     assert "is not applied" not in start(["-S", "-m", "96"], ALWAYS).stderr()
+
+
+@pytest.mark.parametrize("together", [True, False], ids=["at once", "in mid-fill"])
+def test_always_does_not_count_on_what_a_neighbour_is_filling(confine, together):
+    with Cgroup("memory", 1800 * MIB) as limited:
+        guests = []
+
+        def spawn():
+            guests.append(confine(limited.place, ["-S", "-m", "1G"], ALWAYS))
+            return guests[-1]
+
+        try:
+            first = spawn() if together else catch_holding(spawn)
+            second = spawn()
+            assert second.has_started(), second.stderr()
+            if not together:
+                first.companion.finish()
+            assert first.has_started(), first.stderr()
+            assert sorted(kib(each.pid, "VmRSS") >> 20 for each in (first, second)) == [0, 1]
+        finally:
+            for guest in guests:
+                guest.stop()
 
 
 def test_a_vfio_guest_is_filled_despite_prealloc_off_and_qemu_does_it_if_we_may_not():
@@ -126,6 +149,29 @@ def test_a_large_guest_on_small_pages_is_told_the_command(host, backend, file, o
     assert warnings(host, *line("1G")) == ""
     write(host, f"{THP}/{file}", f"[{on}] never")
     assert warnings(host, *line("256G")) == ""
+
+
+def test_a_private_memfd_is_not_told_a_setting_that_would_not_help(host, start):
+    def line(size):
+        source = f"memory-backend-memfd,id=m,size={size},share=off,prealloc=on"
+        return ["-m", size, "-object", source, "-machine", "memory-backend=m"]
+
+    assert transparent_bytes(start(["-S", *line("96M")], None).pid, 96 * MIB) == 0
+    said = warnings(host, QEMU, *line("256G"))
+    assert launchers("private_memfd", said) == () and "echo" not in said
+
+
+def give_each_node(host, gib):
+    for node in (0, 1):
+        lines = [f"Node {node} {label}: {gib << 20} kB" for label in ("MemTotal", "MemFree")]
+        write(host, f"sys/devices/system/node/node{node}/meminfo", "\n".join(lines))
+
+
+def test_a_guest_is_not_sent_to_a_devices_node_that_cannot_hold_it(host):
+    give_each_node(host, 192)
+    line = ["--pin", "0", QEMU, "-device", "vfio-pci,host=81:00.0", "-m"]
+    assert launchers("device_apart", warnings(host, *line, "128G")) == ("1", "1", "4-7")
+    assert launchers("device_apart", warnings(host, *line, "256G")) == ("0-1", "0-1", "0-7")
 
 
 def test_a_device_is_shown_with_its_node_and_what_brings_the_guest_there(host):

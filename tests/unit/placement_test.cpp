@@ -221,6 +221,16 @@ TEST_CASE("the pool grows for a backend that is left, too") {
     CHECK(host.plan(cell("a", 4, "prealloc=off,reserve=off")).growth.empty());
 }
 
+TEST_CASE("unbound ordinary RAM that overflows our node is zeroed on the node that it goes to") {
+    Scenario host;
+    host.node(0, 2, 0).node(1, 2, 0);
+    host.facts.host.self.cpu_mask = {0};
+    host.facts.host.nodes.at(0).spare_bytes = (64 + 100) * MiB;
+    const plan::Plan plan = host.plan("-m 256M -mem-prealloc");
+    CHECK(plan.backends.at(0).planned_pages(MiB) == PageCounts{{0, 100}, {1, 156}});
+    CHECK(plan.crews.at(1).cpus == IdSet{2, 3});
+}
+
 TEST_CASE("--host-nodes does not bind ordinary RAM to more than a node has") {
     Scenario host;
     host.node(0, 1, 0).node(1, 1, 0);

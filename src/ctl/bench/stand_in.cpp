@@ -3,6 +3,7 @@
 #include "launch/planner.hpp"
 #include "launch/program.hpp"
 #include "launch/reading.hpp"
+#include "plan/steps.hpp"
 #include "prealloc/error.hpp"
 #include "prealloc/sizes.hpp"
 #include "prealloc/text.hpp"
@@ -37,13 +38,13 @@ prealloc::Descriptor mount_hugetlbfs(std::uint64_t page_size) {
                                         : -1);
 }
 
-plan::Plan plan_of(const qemu::Guest& guest, prealloc::Host& host) {
+plan::Plan plan_of(const qemu::Guest& guest, plan::Facts& facts) {
     plan::Settings settings;
     settings.grow_pool = true;
     settings.is_forecast = true;
     launch::Planner planner(guest, settings, "");
     planner.facts().restrictions.why_cannot_grow.clear(); // that is explained when it is tried
-    host = planner.facts().host;
+    facts = planner.facts();
     return planner.make_plan();
 }
 
@@ -63,7 +64,9 @@ StandIn::StandIn(const qemu::Argv& original, bool is_made_up)
                  ? machine.board
                  : qemu::board_of(launch::native_qemu_name(), machine_);
     vcpus_ = std::min(guest.processors.at_start.size(), most_vcpus);
-    backends_ = plan_of(guest, host_).backends;
+    plan::Facts facts;
+    backends_ = plan_of(guest, facts).backends;
+    host_ = facts.host;
     std::erase_if(backends_, [](const auto& item) { return !item.backend.is_guest_ram(); });
     if (backends_.empty()) {
         throw prealloc::Error(
@@ -91,18 +94,13 @@ StandIn::StandIn(const qemu::Argv& original, bool is_made_up)
 }
 
 std::string StandIn::why_too_large(std::uint64_t quarters) {
-    const plan::Plan plan = plan_of(qemu::read_guest(command_line(Prealloc::by_default, 0)), host_);
+    const qemu::Guest guest = qemu::read_guest(command_line(Prealloc::by_default, 0));
+    plan::Facts facts;
+    const plan::Plan plan = plan_of(guest, facts);
     if (!plan.problems.empty()) {
         return "the guest does not fit this host: " + plan.problems.back().line();
     }
     growth_ = plan.growth;
-    std::uint64_t needed = bytes() - huge_bytes();
-    for (const auto& [pool, pages] : growth_) {
-        needed += pages * pool.page_size;
-    }
-    if (needed > prealloc::total_pages(plan::growth_room(host_, 1)) / 4 * quarters) {
-        return "the guest's ordinary RAM is more than this host has free; choose a smaller size";
-    }
     for (const plan::Notice& warning : plan.warnings) {
         if (warning.kind == plan::Kind::ordinary_memory_short ||
             warning.kind == plan::Kind::memory_limit_short) {
@@ -112,7 +110,18 @@ std::string StandIn::why_too_large(std::uint64_t quarters) {
             throw prealloc::Error(warning.line());
         }
     }
-    return {};
+    prealloc::PageCounts grown;
+    for (const auto& [pool, pages] : growth_) {
+        grown[pool.node] += pages * pool.page_size;
+    }
+    const auto room = plan::only(plan::growth_room(host_, 1), prealloc::nodes_of(grown));
+    facts.restrictions.memory_limits.clear(); // no neighbour is in our cgroup
+    const bool leaves_room =
+        prealloc::total_pages(grown) <= prealloc::total_pages(room) / 4 * quarters &&
+        plan::fits_with_margin({guest, facts, {}}, plan, 4.0 / static_cast<double>(quarters));
+    return leaves_room
+               ? ""
+               : "the guest would take too much of what its nodes have free; choose a smaller size";
 }
 
 bool StandIn::halve() {

@@ -41,9 +41,10 @@ double milliseconds_since(Clock::time_point start) {
 std::vector<Recipe> recipes_for(const StandIn& guest, const StartSettings& settings,
                                 const std::string& socket) {
     const bool is_domain = !settings.domain.empty();
-    std::string wrap = is_domain
-                           ? "'qemu-prealloc enable " + prealloc::shell_word(settings.domain) + "'"
-                           : "qemu-prealloc in front of its line";
+    std::string wrap = is_domain ? "'qemu-prealloc enable " +
+                                       std::string(settings.domain.starts_with('-') ? "-- " : "") +
+                                       prealloc::shell_word(settings.domain) + "'"
+                                 : "qemu-prealloc in front of its line";
     const auto with = [&](const std::string& key, const std::string& flag) {
         return wrap + ", with " + (is_domain ? key : flag);
     };

@@ -36,7 +36,8 @@ prealloc::IdSet union_of(const std::vector<std::string>& sets) {
     return ids;
 }
 
-void find_devices(const CheckContext& context, const libvirt::Domain& domain, Findings& findings) {
+Findings find_devices(const CheckContext& context, const libvirt::Domain& domain) {
+    Findings findings;
     qemu::Devices devices;
     for (const std::string& path : domain.devices) {
         devices.passed_through.push_back({path, {}});
@@ -45,7 +46,8 @@ void find_devices(const CheckContext& context, const libvirt::Domain& domain, Fi
     const prealloc::IdSet configured =
         context.configuration.choices_for(domain.name).settings.host_nodes;
     const plan::Whereabouts guest{domain.has_numatune ? union_of(domain.memory_nodes) : configured,
-                                  union_of(domain.pinned_cpus)};
+                                  union_of(domain.pinned_cpus),
+                                  domain.private_bytes + domain.memfd_bytes};
     for (const plan::DeviceSite& site : sites) {
         const auto notice = plan::apart_from(context.host, site, sites, guest, true);
         findings.push_back(
@@ -53,6 +55,7 @@ void find_devices(const CheckContext& context, const libvirt::Domain& domain, Fi
                              Remedy{Cure::edit_domain, {domain.name}})
                    : Finding("devices", Level::ok, domain.name + ": " + site.text()));
     }
+    return findings;
 }
 
 void find_stray_memory(const CheckContext& context, const libvirt::Domain& domain,
@@ -114,16 +117,20 @@ Findings check_domains(const CheckContext& context) {
     Findings findings;
     find_unwrapped(context, domains, findings);
     find_idle_sections(context, domains, findings);
+    Findings devices;
     for (const libvirt::Domain& domain : domains) {
-        find_stray_memory(context, domain, findings);
+        const Findings own = find_devices(context, domain);
+        if (std::ranges::count(own, Level::warning, &Finding::level) ==
+            0) { // or remedies would clash
+            find_stray_memory(context, domain, findings);
+        }
+        devices.insert(devices.end(), own.begin(), own.end());
     }
     if (findings.empty()) {
         findings.emplace_back("domains", Level::ok,
                               "no domain that would gain from the wrapper lacks it");
     }
-    for (const libvirt::Domain& domain : domains) {
-        find_devices(context, domain, findings);
-    }
+    findings.insert(findings.end(), devices.begin(), devices.end());
     return findings;
 }
 

@@ -28,6 +28,12 @@ void count_as_free(const std::optional<status::RunningGuest>& guest, plan::Facts
             facts.claimed_cpus = facts.claimed_cpus - vcpu.cpus;
         }
     }
+    for (const auto& [id, pages] : guest && guest->pages ? *guest->pages : prealloc::PoolCounts{}) {
+        if (auto& spare = facts.host.nodes.at(id.node).spare_bytes;
+            spare && id.page_size == facts.base_page_size) {
+            *spare += pages * id.page_size;
+        }
+    }
     // A background fill has reserved pages that are on no node yet.
     if (!guest || !guest->pages ||
         (guest->background_fill && guest->background_fill->state != "full")) {

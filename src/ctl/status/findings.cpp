@@ -30,10 +30,13 @@ void find_remote_devices(const prealloc::Host& host, const RunningGuest& guest,
     }
     const auto noise = prealloc::total_pages(bytes) / noise_fraction;
     std::erase_if(bytes, [&](const auto& each) { return each.second <= noise; });
+    plan::Whereabouts found{prealloc::nodes_of(bytes), cpus_of(guest)};
+    for (const auto& [pool, pages] : guest.pages.value_or(prealloc::PoolCounts{})) {
+        found.ordinary_bytes += host.pools.contains(pool.page_size) ? 0 : pages * pool.page_size;
+    }
     for (const plan::DeviceSite& device : guest.devices) {
         if (const auto notice =
-                plan::apart_from(host, device, guest.devices,
-                                 {prealloc::nodes_of(bytes), cpus_of(guest)}, guest.is_libvirts)) {
+                plan::apart_from(host, device, guest.devices, found, guest.is_libvirts)) {
             findings.push_back(
                 {"remote-device", {guest.pid}, guest.label() + ": " + notice->line()});
         }
@@ -129,8 +132,11 @@ std::vector<Finding> find_misplacements(const prealloc::Host& host,
                                         const std::vector<RunningGuest>& guests) {
     std::vector<Finding> findings;
     for (const RunningGuest& guest : guests) {
-        find_remote_memory(host, guest, findings);
+        const auto before = findings.size();
         find_remote_devices(host, guest, findings);
+        if (findings.size() == before) { // or the two remedies would clash
+            find_remote_memory(host, guest, findings);
+        }
         if (guest.background_fill) {
             find_fill_trouble(guest, findings);
         }
