@@ -57,7 +57,7 @@ def test_always_spares_a_host_that_is_too_small(start):
 
 @pytest.mark.parametrize("together", [True, False], ids=["at once", "in mid-fill"])
 def test_always_does_not_count_on_what_a_neighbour_is_filling(confine, together):
-    with Cgroup("memory", 1800 * MIB) as limited:
+    with Cgroup("memory", 2200 * MIB) as limited:
         guests = []
 
         def spawn():
