@@ -10,7 +10,7 @@ namespace plan {
 inline constexpr std::uint64_t large_guest_bytes = 8 * prealloc::GiB;
 
 inline constexpr const char* cost_of_small_pages =
-    "small pages take about three times as long to fill, and are slower to use";
+    "small pages take about four times as long to fill, and are slower to use";
 
 /// What would give that backend transparent huge pages; nothing if it has them or other pages.
 [[nodiscard]] std::optional<prealloc::HostSetting>
