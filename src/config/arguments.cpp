@@ -28,6 +28,15 @@ std::string help_text(const Syntax& syntax) {
            output::format_table(rows, "  ");
 }
 
+/// QEMU's options seem to be ours if an option without its value has swallowed the program.
+std::string why_unknown(const std::string& option, const Arguments& before) {
+    if (!before.given.empty() && qemu::is_named_like_qemu(before.given.back().value)) {
+        return "unknown option " + option + ", as --" + before.given.back().key + " has taken '" +
+               before.given.back().value + "' for its value";
+    }
+    return "unknown option " + option;
+}
+
 /// Throws `CLI::ParseError`.
 Arguments parse_as(Rest rest, std::vector<Flag> flags, const Words& words) {
     Arguments arguments;
@@ -41,7 +50,7 @@ Arguments parse_as(Rest rest, std::vector<Flag> flags, const Words& words) {
             if (!is_past_options && word == "--") {
                 is_past_options = true;
             } else if (!is_past_options && word.starts_with('-')) {
-                throw CLI::ParseError("unknown option " + word, CLI::ExitCodes::ExtrasError);
+                throw CLI::ParseError(why_unknown(word, arguments), CLI::ExitCodes::ExtrasError);
             } else {
                 arguments.rest.push_back(word);
                 is_past_options = is_past_options || rest == Rest::command;

@@ -153,7 +153,9 @@ std::string find_program(const std::string& name) {
 
 void refuse_program(const std::string& program, int code) {
     if (code == ENOENT || code == ENOTDIR) {
-        throw Refusal(fmt::format("cannot find '{}'; install QEMU, or give its full path", program),
+        throw Refusal(fmt::format("cannot find '{}'; install QEMU, or give its full path "
+                                  "('qemu-prealloc --help' lists the commands)",
+                                  program),
                       status_not_found);
     }
     throw Refusal(fmt::format("cannot run '{}': {}; check that it is a program this user may run",

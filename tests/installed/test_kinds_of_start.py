@@ -56,3 +56,16 @@ def test_bench_says_what_a_confined_domain_with_a_device_would_gain(add):
     assert names == ["as-written", "qemu-default", "qemu-tuned", "cold", "cold-service"]
     best = report["best"]
     assert ("enable gpu" in best["setting"]) == (best["name"] != "as-written")
+
+
+def test_bench_offers_no_empty_start_to_a_domain_that_is_to_be_filled(add, configure):
+    configure("prealloc = 'always'\n")
+    add("lazy", extra="")
+    report = json.loads(said("bench", "start", "--runs", "1", "--json", "lazy"))
+    assert report["best"]["name"] in ("cold", "background")
+
+
+def test_status_takes_a_domain_by_its_uuid(add):
+    on(add("db"), "start")
+    uuid = on("db", "domuuid").strip()
+    assert [each["name"] for each in json.loads(said("status", "--json", uuid))["guests"]] == ["db"]

@@ -22,9 +22,9 @@ def ills(check):
 
 
 def test_domains_that_would_gain_are_listed_and_the_remedy_wraps_them(define, configure):
-    configure("[guest.off]\nenabled = false\n")
+    configure("[guest.off]\nenabled = false\n[guest.lazy]\nprealloc = 'always'\n")
     odd = "-it's a $name"
-    plain = {"huge": FILE, odd: FILE, "ordinary": "", "off": FILE}
+    plain = {"huge": FILE, odd: FILE, "ordinary": "", "off": FILE, "lazy": ""}
     define("wrapped")
     try:
         for name, backing in plain.items():
@@ -34,9 +34,10 @@ def test_domains_that_would_gain_are_listed_and_the_remedy_wraps_them(define, co
             )
             virsh("define", "/run/plain.xml")
         [finding] = ills("domains")
-        assert finding["message"].endswith(f": {odd}, huge")
+        assert finding["message"].endswith(f": {odd}, huge, lazy")
         sh(doctors("enable_domains", [finding]))
-        assert [name for name in plain if WRAPPER in virsh("dumpxml", "--", name)] == ["huge", odd]
+        wrapped = [name for name in plain if WRAPPER in virsh("dumpxml", "--", name)]
+        assert wrapped == ["huge", odd, "lazy"]
         assert ills("domains") == []
     finally:
         for name in plain:

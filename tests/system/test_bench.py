@@ -102,7 +102,7 @@ def test_a_guest_that_is_too_large_is_projected_from_a_part():
         text = subprocess.check_output(command, text=True, preexec_fn=limited.place.enter)
     assert "256 MiB of its 1 TiB were timed" in text and text.count("projection") >= 5
     last = text.splitlines()[-1]
-    assert re.fullmatch(r"Best start: (cold|as-written), by projection .* It takes .*", last)
+    assert re.fullmatch(r"Best start: (cold|as-written), by projection .* Setting: .*", last)
 
 
 def test_an_arm_guest_needs_no_machine_and_may_have_many_vcpus_and_a_dimm():

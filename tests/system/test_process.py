@@ -104,6 +104,7 @@ def test_exit_statuses(tmp_path):
     [
         ([], "no QEMU command line"),
         (["--pni", "none", "true"], "unknown option --pni"),
+        (["--prealloc", QEMU, "-m", "64"], f"--prealloc has taken '{QEMU}' for its value"),
         (["--pin", "nuam", "true"], "--pin: 'nuam' is not none, numa, one-to-one or a list"),
         (["--threads", "0", "true"], "from 1 to"),
         (["--hugepages", "2", "true"], "with a unit"),

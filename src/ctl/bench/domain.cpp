@@ -38,6 +38,7 @@ Words enter_domain(const std::vector<ctl::DomainSource>& sources,
     const launch::Invocation& invocation = domain.invocation;
     settings.domain = domain.start.name;
     plan::Settings configured = invocation.request.settings;
+    settings.must_fill = configured.always_preallocates;
     const plan::DomainLimits limits = configured.domain.value_or(plan::DomainLimits{});
     if (!limits.emulator_cpus.empty()) {
         settings.is_confined = !limits.emulator_cpus.includes(prealloc::get_affinity());

@@ -94,8 +94,9 @@ std::string conclusion(const StandIn& guest, const std::vector<StartCase>& cases
     if (const auto now = std::ranges::find(cases, "as-written", &StartCase::name);
         now != cases.end() && &*now != &best) {
         text += fmt::format(" against {:.2f} s as written", now->projected_ms / 1000);
+        text += differ(now->milliseconds, best.milliseconds) ? "" : ", which is too close to tell";
     }
-    return text + ". It takes " + output::printable(best.setting) + ".\n";
+    return text + ". Setting: " + output::printable(best.setting) + ".\n";
 }
 
 } // namespace

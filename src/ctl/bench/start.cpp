@@ -55,7 +55,8 @@ std::vector<Recipe> recipes_for(const StandIn& guest, const StartSettings& setti
     const Prealloc ours = guest.is_locked() ? Prealloc::as_written : Prealloc::by_default;
     std::vector<Recipe> recipes{{"floor", Prealloc::none, {}}};
     if (!guest.is_made_up()) {
-        recipes.push_back({"as-written", Prealloc::as_written, {}, "no change"});
+        const bool would_do = !settings.must_fill || guest.original().has_resident_ram();
+        recipes.push_back({"as-written", Prealloc::as_written, {}, would_do ? "no change" : ""});
     }
     recipes.push_back({"qemu-default", Prealloc::by_default, {}});
     recipes.push_back({"qemu-tuned", Prealloc::tuned, {}});

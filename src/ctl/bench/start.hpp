@@ -12,6 +12,7 @@ struct StartSettings {
     unsigned runs = 7;
     std::string domain;             ///< its name, if the guest is one
     bool is_confined = false;       ///< by <emulatorpin>, which the service would lift
+    bool must_fill = false;         ///< its settings say so, whatever its line does
     bool with_pass_through = false; ///< also time `floor` behind a launcher with nothing to do
     std::vector<std::string> with_options; ///< also time `cold` with these options
 };

@@ -82,9 +82,9 @@ void find_unwrapped(const CheckContext& context, const std::vector<libvirt::Doma
                     Findings& findings) {
     std::vector<std::string> lacking;
     for (const libvirt::Domain& domain : domains) {
-        if (domain.is_persistent() && domain.would_gain() &&
-            !libvirt::is_wrapped(domain.emulator) &&
-            context.configuration.choices_for(domain.name).enabled) {
+        const auto choices = context.configuration.choices_for(domain.name);
+        if (domain.is_persistent() && !libvirt::is_wrapped(domain.emulator) && choices.enabled &&
+            (domain.would_gain() || choices.settings.always_preallocates)) {
             lacking.push_back(domain.name);
         }
     }
@@ -101,7 +101,7 @@ void find_unwrapped(const CheckContext& context, const std::vector<libvirt::Doma
     }
     enable.more.insert(enable.more.end(), lacking.begin(), lacking.end());
     findings.emplace_back("domains", Level::warning,
-                          "these zero their memory as they start, and lack the wrapper: " +
+                          "these are to have their memory as they start, and lack the wrapper: " +
                               prealloc::join(lacking, ", "),
                           enable);
 }

@@ -59,7 +59,7 @@ Findings check_service(const CheckContext& context) {
         const auto stock = warm::Client(context.socket).stock();
         if (!stock && context.configuration.keeps_any_warm()) {
             return {{"service", Level::warning,
-                     "keep-warm is set, but the service is not running, so every start is cold",
+                     "keep-warm is set, but the service is not running, so no start is warm",
                      Remedy{Cure::start_service}}};
         }
         if (!stock) {
@@ -67,7 +67,7 @@ Findings check_service(const CheckContext& context) {
                 is_another && account->is_libvirts && !admits_a_group(context.configuration);
             return {
                 {"service", Level::ok,
-                 "not running, so every start is cold" +
+                 "not running, so no start is warm" +
                      (would_bar ? "; before libvirt's guests can use it, " + how_to_admit(*account)
                                 : "")}};
         }

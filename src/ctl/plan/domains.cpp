@@ -106,9 +106,12 @@ int plan_domains(const std::vector<DomainSource>& sources, const Arguments& argu
                       prealloc::Sysroot(arguments.text("sysroot")));
     output::print(arguments.has("json") ? forecast_json(forecast) : forecast_text(forecast));
     if (const auto misfits = forecast.misfits()) {
-        output::say(fmt::format("{} of {} {} not fit", misfits,
-                                output::count_of(forecast.members.size(), "domain"),
-                                misfits == 1 ? "does" : "do"));
+        const bool lacks_some = std::ranges::any_of(forecast.members, [](const Member& member) {
+            return !member.is_running && !member.admission;
+        });
+        output::say(fmt::format(
+            "{} of {} {} not fit{}", misfits, output::count_of(forecast.members.size(), "domain"),
+            misfits == 1 ? "does" : "do", lacks_some ? ", or cannot be planned" : ""));
         return launch::status_refused;
     }
     return 0;

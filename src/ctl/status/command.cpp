@@ -10,6 +10,7 @@
 #include "libvirt/account.hpp"
 #include "output/text.hpp"
 #include "prealloc/cpu_claims.hpp"
+#include "prealloc/text.hpp"
 #include "record/journal_socket.hpp"
 #include "warm/client.hpp"
 
@@ -64,7 +65,8 @@ StatusView look(const prealloc::Sysroot& root, const std::string& socket,
 /// False if there is no such guest. Findings are made first, as one guest's may involve another.
 bool narrow_to(StatusView& view, const std::string& wanted) {
     std::erase_if(view.guests, [&](const RunningGuest& guest) {
-        return guest.name != wanted && std::to_string(guest.pid) != wanted;
+        return guest.name != wanted && guest.uuid != prealloc::lower_case(wanted) &&
+               std::to_string(guest.pid) != wanted;
     });
     std::erase_if(view.findings, [&](const Finding& finding) {
         return std::none_of(view.guests.begin(), view.guests.end(),
@@ -132,7 +134,7 @@ int status_command(const config::Words& words) {
         view.starts = trusted_starts(arguments->has("prometheus") ? reach : std::nullopt);
         if (!arguments->rest.empty() && !narrow_to(view, arguments->rest[0])) {
             if (is_first) {
-                throw config::UsageError("no running QEMU has the name or PID '" +
+                throw config::UsageError("no running QEMU has the name, UUID or PID '" +
                                          arguments->rest[0] +
                                          "'; 'qemu-prealloc status' lists them all");
             }

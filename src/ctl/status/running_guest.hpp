@@ -19,6 +19,7 @@ struct RunningVcpu {
 struct RunningGuest {
     int pid = 0;
     std::string name; ///< empty without `-name`
+    std::optional<std::string> uuid;
     std::vector<RunningVcpu> vcpus;
     bool vcpus_inferred = false; ///< its threads have no names, so they were told by their habits
     /// Mapped pages of guest RAM; nothing if this user may not look.

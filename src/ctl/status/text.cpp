@@ -71,7 +71,7 @@ std::string memory_line(const RunningGuest& guest) {
         return "only root and its own user may see its memory";
     }
     const auto parts = guest.memory_lines();
-    return parts.empty() ? "no memory is mapped yet" : prealloc::join(parts, "\n  ");
+    return parts.empty() ? "no memory is in use yet" : prealloc::join(parts, "\n  ");
 }
 
 std::string device_lines(const RunningGuest& guest) {
