@@ -86,7 +86,8 @@ void PoolLoan::shrink_pool(PoolId id, std::uint64_t pages, std::uint64_t spoken_
     const Descriptor turn = take_turn(root_, id.node);
     const Pool pool = read_pool(root_, id.page_size);
     const NodePool before = pool.on(id.node);
-    const auto spare = left_after(before.free, std::min(spoken_for, pool.reserved));
+    const auto spare =
+        left_after(before.free, std::min(spoken_for, pool.reserved + pool.just_taken));
     const auto removable = std::min({pages, spare, before.persistent(), pool.unreserved()});
     if (removable > 0) {
         set_persistent(id, before.persistent() - removable);

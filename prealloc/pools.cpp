@@ -107,6 +107,8 @@ IdSet read_node_ids(const Sysroot& root) {
 }
 
 Pool read_pool(const Sysroot& root, std::uint64_t page_size) {
+    const std::string directory = host_pool_directory(page_size);
+    const auto reserved_at_first = root.number(directory + "/resv_hugepages").value_or(0);
     Pool pool;
     for (const int node : read_node_ids(root)) {
         if (const auto counts = read_node_pool(root, pool_directory(root, {page_size, node}))) {
@@ -115,10 +117,10 @@ Pool read_pool(const Sysroot& root, std::uint64_t page_size) {
     }
     // Read after the free pages: while someone else's fill lowers both, this order errs towards
     // trying, and the kernel has the last word.
-    const std::string directory = host_pool_directory(page_size);
     pool.reserved = root.number(directory + "/resv_hugepages").value_or(0);
     // No host has so many: the counter has run below zero.
     pool.is_miscounted = pool.reserved > (std::uint64_t{1} << 56) / page_size;
+    pool.just_taken = left_after(reserved_at_first, pool.reserved);
     pool.reserved = pool.is_miscounted ? 0 : pool.reserved;
     pool.overcommit = root.number(directory + "/nr_overcommit_hugepages").value_or(0);
     return pool;

@@ -30,6 +30,8 @@ struct Pool {
     std::uint64_t reserved = 0;
     std::uint64_t overcommit = 0;
     bool is_miscounted = false; ///< the kernel's count of reservations is impossible, and left out
+    /// Reservations that a running fill used up while the free pages were being counted.
+    std::uint64_t just_taken = 0;
 
     [[nodiscard]] NodePool on(int node) const;
     [[nodiscard]] std::uint64_t free() const;

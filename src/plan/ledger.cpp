@@ -36,16 +36,17 @@ Ledger::Ledger(const prealloc::Host& host, const StockSummary& stock,
         PoolPages& entry = pools[page_size];
         entry.reserved = pool.reserved;
         entry.overcommit = pool.overcommit_room();
+        // Owed pages are reserved too. Anyone can say that some are; the kernel's figure caps it.
+        auto believable = pool.reserved + pool.just_taken;
         const PageCounts growable = growth_room(host, page_size);
         for (const auto& [node, counts] : pool.nodes) {
             const auto in =
                 [id = prealloc::PoolId{page_size, node}](const prealloc::PoolCounts& figures) {
                     return figures.contains(id) ? figures.at(id) : 0;
                 };
-            // Owed pages are reserved too. Anyone can say that some are; the kernel's figure caps
-            // it.
-            const auto owed_here = std::min({in(owed), counts.free, entry.reserved});
-            entry.reserved -= owed_here;
+            const auto owed_here = std::min({in(owed), counts.free, believable});
+            believable -= owed_here;
+            entry.reserved = left_after(entry.reserved, owed_here);
             entry.nodes[node] = {counts.total,   counts.free - owed_here,
                                  owed_here,      in(stock.pages),
                                  in(stock.kept), count_on(growable, node)};

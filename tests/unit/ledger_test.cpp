@@ -66,6 +66,14 @@ TEST_CASE("owed pages are taken on their own node, as far as the kernel has rese
         ask(host, {{pool0, 2}, {pool1, 10}}, Growth::forbidden, {{pool0, 8}}).first_short());
 }
 
+TEST_CASE("a page that a fill takes while the pool is being read is not counted as free") {
+    Scenario host;
+    host.node(0, 1, 10).node(1, 1, 10);
+    host.pool().reserved = 7;
+    host.pool().just_taken = 3;
+    CHECK(ask(host, {{pool0, 1}}, Growth::forbidden, {{pool0, 10}}).first_short());
+}
+
 TEST_CASE("no allocation gives out a page that is not there, or refuses pages that are") {
     CHECK(rc::check([] {
         const auto some = [] { return *rc::gen::inRange<std::uint64_t>(0, 30); };
