@@ -62,6 +62,7 @@ def test_doctors_commands_let_a_guest_start_warm(lab):
 
 
 def test_doctor_offers_no_label_to_a_copy_that_the_module_does_not_know(lab):
-    lab.sh("mkdir -p /opt/bin; cp /usr/bin/qemu-prealloc /opt/bin")
+    lab.sh("mkdir -p /opt/bin /opt/libexec; cp /usr/bin/qemu-prealloc /opt/bin")
+    lab.sh("cp -r /usr/libexec/qemu-prealloc /opt/libexec")
     [finding] = findings(lab, "/opt/bin/qemu-prealloc")
     assert finding["level"] == "warning" and "under /usr or /usr/local" in finding["message"]
