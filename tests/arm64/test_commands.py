@@ -76,7 +76,7 @@ def test_bench_knows_this_kernels_ordinary_pages(lab):
     base = lab.kernel.base
     for spelling in ("ordinary", f"{base // KIB}K"):
         status, said = lab.run(f"qemu-prealloc bench start --size 1T --page-size {spelling}")
-        assert status == 125 and "ordinary RAM is more than this host has free" in said
+        assert status == 125 and "needs 1 TiB of ordinary memory" in said
     status, said = lab.run(f"qemu-prealloc bench memory --page-size {base // KIB}K")
     assert status == 125 and f"{lab.kernel.sizes[-1] >> 30} GiB" in said
 
@@ -102,7 +102,8 @@ def test_a_plan_from_a_copy_of_sys_has_that_hosts_page_sizes(lab, tmp_path):
         "qemu-system-aarch64 -M virt -object memory-backend-ram,id=a,size=1G -numa node,memdev=a "
         "-object memory-backend-memfd,id=b,size=1G,hugetlb=on -numa node,memdev=b -m 2G"
     )
-    planner = ["qemu-aarch64", "-L", arm64.ROOT, LAUNCHER, "plan", "--json", "--grow-pool"]
+    # User-mode QEMU cannot follow the launcher's exec.
+    planner = ["qemu-aarch64", "-L", arm64.ROOT, f"{LAUNCHER}-ctl", "plan", "--json", "--grow-pool"]
     plan = json.loads(subprocess.check_output([*planner, "--sysroot", tmp_path, *line.split()]))
     assert [each["page_size"] for each in plan["backends"]] == [lab.kernel.base, lab.kernel.default]
 

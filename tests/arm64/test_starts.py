@@ -53,8 +53,7 @@ def test_a_background_start(lab, two_sizes):
         lambda: lab.ask("status --json")["guests"][0]["background_fill"]["state"], "full", 120
     )
     assert lab.pools("free") == {}
-    # QEMU has mapped only what it wrote to, so the filler faulted in the rest.
-    assert sum(lab.mapped().values()) < sum(pages.values()) == len(lab.zeroings())
+    assert lab.mapped() == pages and len(lab.zeroings()) == sum(pages.values())
 
 
 def test_a_warm_start_zeroes_nothing(lab, two_sizes):
