@@ -103,7 +103,8 @@ def test_a_plan_from_a_copy_of_sys_has_that_hosts_page_sizes(lab, tmp_path):
         "-object memory-backend-memfd,id=b,size=1G,hugetlb=on -numa node,memdev=b -m 2G"
     )
     # User-mode QEMU cannot follow the launcher's exec.
-    planner = ["qemu-aarch64", "-L", arm64.ROOT, f"{LAUNCHER}-ctl", "plan", "--json", "--grow-pool"]
+    emulator = ["qemu-aarch64", "-L", arm64.ROOT, "-E", f"QEMU_PREALLOC_LAUNCHER={LAUNCHER}"]
+    planner = [*emulator, f"{LAUNCHER}-ctl", "plan", "--json", "--grow-pool"]
     plan = json.loads(subprocess.check_output([*planner, "--sysroot", tmp_path, *line.split()]))
     assert [each["page_size"] for each in plan["backends"]] == [lab.kernel.base, lab.kernel.default]
 
