@@ -25,10 +25,13 @@ function(add_sanitized_service name sanitizers)
 endfunction()
 add_sanitized_service(service-asan address,undefined)
 add_sanitized_service(service-tsan thread)
-# Workers read command lines at the same time, and TSan sees the guard of a function's static
-# variable only in code that was built for it.
-get_target_property(qemu_sources qemu SOURCES)
-add_library(qemu-tsan OBJECT EXCLUDE_FROM_ALL ${qemu_sources})
-target_compile_options(qemu-tsan PRIVATE -O0 -g1 -fsanitize=thread)
-target_link_libraries(qemu-tsan PRIVATE qemu)
-target_link_libraries(service-tsan PRIVATE qemu-tsan)
+# Workers use these at the same time, and TSan sees a future, or the guard of a function's static
+# variable, only in code that was built for it.
+foreach(layer qemu libvirt)
+  get_target_property(sources ${layer} SOURCES)
+  add_library(${layer}-tsan OBJECT EXCLUDE_FROM_ALL ${sources})
+  target_compile_options(${layer}-tsan PRIVATE -O0 -g1 -fsanitize=thread)
+  target_include_directories(${layer}-tsan PRIVATE $<TARGET_PROPERTY:${layer},INCLUDE_DIRECTORIES>)
+  target_link_libraries(${layer}-tsan PRIVATE ${layer})
+  target_link_libraries(service-tsan PRIVATE ${layer}-tsan)
+endforeach()

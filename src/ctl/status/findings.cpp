@@ -44,7 +44,7 @@ void find_remote_devices(const prealloc::Host& host, const RunningGuest& guest,
 }
 
 void find_remote_memory(const prealloc::Host& host, const RunningGuest& guest,
-                        std::vector<Finding>& findings) {
+                        bool is_apart_from_device, std::vector<Finding>& findings) {
     const IdSet home = host.nodes_with(cpus_of(guest));
     std::uint64_t total = 0;
     std::uint64_t remote = 0;
@@ -59,7 +59,8 @@ void find_remote_memory(const prealloc::Host& host, const RunningGuest& guest,
     }
     if (remote > total / noise_fraction) {
         const std::string cure =
-            guest.is_libvirts
+            is_apart_from_device ? "bring both to its device's node"
+            : guest.is_libvirts
                 ? fmt::format("give the domain <numatune><memory nodeset='{}'/></numatune>",
                               home.to_string())
                 : fmt::format("bind its memory to {}, or let its vCPUs run on {} too",
@@ -134,9 +135,7 @@ std::vector<Finding> find_misplacements(const prealloc::Host& host,
     for (const RunningGuest& guest : guests) {
         const auto before = findings.size();
         find_remote_devices(host, guest, findings);
-        if (findings.size() == before) { // or the two remedies would clash
-            find_remote_memory(host, guest, findings);
-        }
+        find_remote_memory(host, guest, findings.size() > before, findings);
         if (guest.background_fill) {
             find_fill_trouble(guest, findings);
         }
