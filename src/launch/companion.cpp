@@ -302,13 +302,8 @@ private:
     }
 
     void check_pins(const prealloc::IdSet& cpus) const {
-        const prealloc::Host& host = inputs.facts.host;
         if (plan_.checks_libvirts_pins) {
-            const plan::Notices apart = plan::away_from_devices(inputs, plan_, cpus);
-            for (const auto& notice :
-                 apart.empty()
-                     ? plan::away_from_vcpus(host, plan::nodes_of_unbound_ram(host, plan_), cpus)
-                     : apart) {
+            for (const auto& notice : plan::kept_apart(inputs, plan_, cpus)) {
                 reporter.warn(notice);
             }
         }
@@ -374,9 +369,8 @@ void start_companion(const Errand& errand, Inheritance& inheritance) {
 
     std::vector<int> kept = errand.lock.descriptors();
     kept.insert(kept.end(),
-                {lifeline.read_end.get(), errand.owed ? errand.owed->descriptor() : -1});
-    kept.insert(kept.end(),
-                {monitor.first.get(), log.get(), traces ? handshake.companions_end() : -1,
+                {lifeline.read_end.get(), errand.owed ? errand.owed->descriptor() : -1,
+                 monitor.first.get(), log.get(), traces ? handshake.companions_end() : -1,
                  errand.reporter.open_report(plan),
                  plan.pins_vcpus() && errand.claims != nullptr ? errand.claims->descriptor() : -1});
     std::ranges::copy(behind ? behind->descriptors() : std::vector<int>{},

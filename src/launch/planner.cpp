@@ -157,11 +157,15 @@ void Planner::read_ledger(warm::Count count) {
     if (!claims_ && answer) { // ours may be a container's own, which other guests do not see
         claims_.emplace(std::move(answer->claims));
     }
-    read_claims();
+    note_claims(owed);
 }
 
 void Planner::read_claims() {
-    for (const auto& [pool, pages] : root_.is_live() ? read_owed_pages() : prealloc::PoolCounts{}) {
+    note_claims(read_owed_pages());
+}
+
+void Planner::note_claims(const prealloc::PoolCounts& owed) {
+    for (const auto& [pool, pages] : owed) {
         if (pool.page_size == facts_.base_page_size) {
             facts_.owed_bytes[pool.node] = pages * pool.page_size;
         }

@@ -38,6 +38,7 @@ private:
     void examine_paths();
     [[nodiscard]] prealloc::PathFacts examine_path(std::string path) const;
     void read_ledger(warm::Count count);
+    void note_claims(const prealloc::PoolCounts& owed);
     void probe_surroundings();
     [[nodiscard]] bool has_pages_for(const plan::Facts& facts) const;
 

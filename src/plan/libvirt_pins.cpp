@@ -5,7 +5,9 @@
 #include <algorithm>
 
 namespace plan {
+namespace {
 
+/// The nodes that we chose for RAM that nothing binds.
 IdSet nodes_of_unbound_ram(const prealloc::Host& host, const Plan& plan) {
     IdSet nodes;
     if (host.self.policy.mode != prealloc::Policy::none ||
@@ -20,6 +22,8 @@ IdSet nodes_of_unbound_ram(const prealloc::Host& host, const Plan& plan) {
     return nodes;
 }
 
+} // namespace
+
 Notices away_from_vcpus(const prealloc::Host& host, const IdSet& nodes, const IdSet& cpus) {
     const IdSet home = host.nodes_with(cpus) & host.memory_nodes();
     const IdSet remote = (nodes - home) & host.nodes_with(host.online_cpus);
@@ -28,6 +32,14 @@ Notices away_from_vcpus(const prealloc::Host& host, const IdSet& nodes, const Id
     }
     return {
         {Kind::away_from_vcpus, {Named{"node", remote}, Named{"node", home}, home.to_string()}}};
+}
+
+Notices kept_apart(const Inputs& inputs, const Plan& plan, const IdSet& cpus) {
+    const prealloc::Host& host = inputs.facts.host;
+    // A device cannot move, so its remedy goes before one that follows the vCPUs.
+    const Notices apart =
+        away_from_devices(inputs, plan, inputs.settings.is_forecast ? IdSet{} : cpus);
+    return apart.empty() ? away_from_vcpus(host, nodes_of_unbound_ram(host, plan), cpus) : apart;
 }
 
 void follow_libvirts_pins(const Inputs& inputs, Plan& plan) {
@@ -47,10 +59,7 @@ void follow_libvirts_pins(const Inputs& inputs, Plan& plan) {
             plan.libvirts_pins[vcpu.index] = pin;
         }
     }
-    // A device cannot move, so its remedy goes before one that follows the vCPUs.
-    const Notices apart = away_from_devices(inputs, plan, {});
-    std::ranges::copy(apart.empty() ? away_from_vcpus(host, nodes, cpus) : apart,
-                      std::back_inserter(plan.warnings));
+    std::ranges::copy(kept_apart(inputs, plan, cpus), std::back_inserter(plan.warnings));
 }
 
 } // namespace plan

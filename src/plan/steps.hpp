@@ -67,14 +67,14 @@ void write_arguments(const Inputs& inputs, Plan& plan);
 /// The service's pages count against neither our cgroup nor a mount, so it must not dodge a limit.
 [[nodiscard]] bool is_suppliable(const Facts& facts, const BackendPlan& item);
 
-/// The nodes that we chose for RAM that nothing binds.
-[[nodiscard]] IdSet nodes_of_unbound_ram(const prealloc::Host& host, const Plan& plan);
 /// A notice if some of `nodes` are away from the CPUs that libvirt pins the vCPUs to.
 [[nodiscard]] Notices away_from_vcpus(const prealloc::Host& host, const IdSet& nodes,
                                       const IdSet& cpus);
 /// A notice for each passed-through device that is away from the memory, or from the vCPUs: on
 /// `cpus`, or where the plan has them if that is empty.
 [[nodiscard]] Notices away_from_devices(const Inputs& inputs, const Plan& plan, const IdSet& cpus);
+/// Whichever of the two applies, with libvirt's vCPUs on `cpus`.
+[[nodiscard]] Notices kept_apart(const Inputs& inputs, const Plan& plan, const IdSet& cpus);
 /// Notes libvirt's pins. A forecast warns if vCPUs, memory and devices are apart.
 void follow_libvirts_pins(const Inputs& inputs, Plan& plan);
 

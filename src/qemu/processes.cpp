@@ -7,6 +7,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <filesystem>
 
 namespace qemu {
@@ -84,6 +85,11 @@ std::map<std::uint64_t, std::uint64_t> read_transparent_huge_bytes(const Sysroot
         }
     }
     return bytes;
+}
+
+std::optional<std::string> Process::uuid() const {
+    const auto option = std::ranges::find(argv, "-uuid");
+    return argv.end() - option > 1 ? std::optional(prealloc::lower_case(option[1])) : std::nullopt;
 }
 
 std::vector<Process> find_processes(const Sysroot& root) {

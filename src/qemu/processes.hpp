@@ -10,6 +10,9 @@ struct Process {
     int pid = 0;
     std::string name;
     std::vector<std::string> argv;
+
+    /// Of `-uuid`, in lower case.
+    [[nodiscard]] std::optional<std::string> uuid() const;
 };
 
 /// The pages that are present in one mapping.

@@ -120,8 +120,8 @@ Findings check_domains(const CheckContext& context) {
     Findings devices;
     for (const libvirt::Domain& domain : domains) {
         const Findings own = find_devices(context, domain);
-        if (std::ranges::count(own, Level::warning, &Finding::level) ==
-            0) { // or remedies would clash
+        // The two remedies would clash.
+        if (std::ranges::count(own, Level::warning, &Finding::level) == 0) {
             find_stray_memory(context, domain, findings);
         }
         devices.insert(devices.end(), own.begin(), own.end());

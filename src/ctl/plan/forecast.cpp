@@ -12,10 +12,8 @@ namespace ctl {
 namespace {
 
 std::optional<status::RunningGuest> running_guest_of(const std::string& uuid) {
-    const std::vector<std::string> option{"-uuid", uuid};
     for (const auto& process : qemu::find_processes({})) {
-        const auto& argv = process.argv;
-        if (std::search(argv.begin(), argv.end(), option.begin(), option.end()) != argv.end()) {
+        if (process.uuid() == uuid) {
             return status::examine_guest({}, process);
         }
     }

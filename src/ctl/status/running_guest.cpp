@@ -106,10 +106,7 @@ RunningGuest examine_guest(const Sysroot& root, const qemu::Process& process) {
     RunningGuest guest;
     guest.pid = process.pid;
     guest.name = process.name;
-    if (const auto option = std::ranges::find(process.argv, "-uuid");
-        process.argv.end() - option > 1) {
-        guest.uuid = prealloc::lower_case(option[1]);
-    }
+    guest.uuid = process.uuid();
     try {
         const auto described = qemu::described_guest(root, process);
         guest.is_libvirts = described && described->run_by_libvirt;
