@@ -256,6 +256,11 @@ class Guest:
         cpus = sorted(self.qmp("query-cpus-fast"), key=lambda cpu: cpu["cpu-index"])
         return [cpu["thread-id"] for cpu in cpus]
 
+    def has_lost_its_companion(self):
+        """QEMU closes the monitor's socket before it calls it disconnected."""
+        [ours] = [each for each in self.qmp("query-chardev") if each["label"] == "qemu-prealloc"]
+        return ours["filename"].startswith("disconnected:")
+
     def masks(self):
         return [os.sched_getaffinity(thread) for thread in self.vcpu_threads()]
 

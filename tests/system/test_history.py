@@ -184,6 +184,9 @@ def test_a_name_stays_text(journal, name):
 def test_a_full_socket_delays_no_start_and_qemu_gets_no_descriptor(no_journal, start):
     def files():
         guest = start(["-S", *memory()], prefix=no_journal.prefix)
+        # QEMU has the companion's monitor open until the companion, having sent the record, hangs
+        # up. That may be before or after QEMU answers us.
+        eventually(guest.has_lost_its_companion)
         return sorted(re.sub(r"\d+", "", name) for name in open_files(guest.pid).values())
 
     without = files()
