@@ -24,17 +24,6 @@ NOT_RUN = {
     "unreserved_short": "advice: how far the guest will grow is the operator's to know",
     "pin_cpus_taken": "lists the CPUs that are left",
 }
-# What follows the semicolon in these is a consequence.
-NO_REMEDY = {
-    "stop_the_service",
-    "claims_unavailable",
-    "options_dropped",
-    "left_unfilled",
-    "no_lock_for_qemu",
-    "service_lost",
-    "stock_in_the_way",
-    "waiting_for_service",
-}
 
 
 def ram(mib=64, more="", kind="memfd,hugetlb=on"):
@@ -97,7 +86,7 @@ def test_the_option_that_a_message_suggests_cures_it(name, tmp_path):
 def test_every_remedy_is_run():
     tests = "".join(path.read_text() for path in (PROJECT / "tests").rglob("test_*.py"))
     run = {*re.findall(r'\b(?:doctors|launchers)\(\s*"(\w+)"', tests), *OPTIONS}
-    assert {*DOCTOR, *NOTICES} - run == {*NOT_RUN, *NO_REMEDY}
+    assert {*DOCTOR, *NOTICES} - run == set(NOT_RUN)
 
 
 def test_doctor_takes_its_commands_from_the_table_alone():
