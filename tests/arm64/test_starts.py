@@ -3,7 +3,7 @@ import re
 
 import pytest
 from arm_lab import GIB, KIB, MIB, guest
-from harness import eventually
+from harness import eventually, warnings_in
 from labs import in_cgroup
 
 
@@ -35,7 +35,7 @@ def test_the_kernel_has_the_sizes_that_the_other_tests_expect(lab):
 
 def test_two_sizes_are_filled_on_both_nodes_and_the_vcpus_pinned(lab, two_sizes):
     args, pages = two_sizes
-    assert "warning" not in lab.start(args, "--pin one-to-one")
+    assert warnings_in(lab.start(args, "--pin one-to-one")) == []
     assert (lab.mapped(), lab.pools("free"), lab.filled_by_us()) == (pages, {}, 4)
     assert lab.zeroed_locally() == by_node(pages)
     assert lab.settled_masks() == [{1}, {2}, {0}, {3}]  # CPU 0 goes last
@@ -72,7 +72,7 @@ def test_one_guest_has_every_size_at_once(lab):
     pages = {(size, node): pages_of(size) for size in lab.kernel.sizes for node in (0, 1)}
     lab.set_pools(pages)
     cells = [(size, 2 * pages_of(size), "interleave 0-1") for size in lab.kernel.sizes]
-    assert "warning" not in lab.start(guest(*cells))
+    assert warnings_in(lab.start(guest(*cells))) == []
     assert (lab.mapped(), lab.pools("free"), lab.filled_by_us()) == (pages, {}, len(cells))
     assert lab.zeroed_locally() == by_node(pages)
 
@@ -81,7 +81,7 @@ def test_every_size_is_grown_interleaved_and_given_back(lab):
     for size in lab.kernel.sizes:
         pages = {(size, node): pages_of(size) for node in (0, 1)}
         said = lab.start(guest((size, 2 * pages_of(size), "interleave 0-1")), "--grow-pool")
-        assert "warning" not in said
+        assert warnings_in(said) == []
         assert (lab.mapped(), lab.pools(), lab.pools("surplus")) == (pages, pages, {})
         assert (lab.zeroed_locally(), lab.filled_by_us()) == (by_node(pages), 1)
         assert set(lab.sh("cat /sys/kernel/mm/hugepages/*/nr_overcommit_hugepages").split()) == {

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import LAUNCHER, MIB, PROJECT, eventually
+from harness import LAUNCHER, MIB, PROJECT, eventually, warnings_in
 from labs import NESTED, GuestLab
 from qtest import SLOT, Qtest
 
@@ -178,7 +178,7 @@ def test_the_drop_in_covers_a_background_fill(lab, start_like_libvirt, backend):
     start_like_libvirt(backend, "background-fill = true", " -S")
     eventually(lambda: "is complete" in lab.sh("cat g.err"))
     assert about_guest(lab, "attr/current") == "full (enforce)\n"
-    assert "warning" not in lab.sh("cat g.err")
+    assert warnings_in(lab.sh("cat g.err")) == []
     assert (lab.pools("free"), denials(lab)) == ({0: 64, 1: 32}, "")
 
 

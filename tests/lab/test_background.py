@@ -4,7 +4,7 @@ from unittest import mock
 
 import numalab
 import pytest
-from harness import eventually
+from harness import eventually, warnings_in
 from kvm_lab import CHECK_RAM, KvmLab
 from labs import cell, in_cgroup, shared_cell
 from ram_check import LAST_LINE, parse, sound
@@ -260,6 +260,6 @@ def test_pages_of_1_gib_are_grown_and_filled(lab):
     # One page table in the freed gigabyte would spoil it, so nothing runs on node 3 meanwhile.
     free_it = f"taskset -pc 0-1 $$ >/dev/null && echo 0 >{GIGANTIC}/nr_hugepages &&"
     said = lab.start("-m 1G", "--grow-pool --hugepages 1G --host-nodes 3", front=free_it)
-    assert (lab.pages(), counts()) == ([{3: 1}], ["1", "0", "0"]) and "warning" not in said
+    assert (lab.pages(), counts()) == ([{3: 1}], ["1", "0", "0"]) and warnings_in(said) == []
     lab.stop()
     eventually(counts, ["0", "0", "0"])

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import PROJECT, eventually
+from harness import PROJECT, eventually, warnings_in
 from labs import cell, in_cgroup
 from remedies import launchers
 
@@ -61,7 +61,7 @@ def test_a_masked_node_folder_and_a_guest_bound_to_node_1(lab, path):
 def test_a_hugetlb_limit_that_just_fits(lab, limit, device):
     args = ON_NODE_1.replace("hugetlb=on", "hugetlb=on,share=off") + device
     said = lab.sh(limited(f"{limit}=64M") + lab.command(args))
-    assert lab.pages() == [{1: 32}] and "warning" not in said
+    assert lab.pages() == [{1: 32}] and warnings_in(said) == []
 
 
 @pytest.mark.parametrize("limit", ["hugetlb.2MB.max", "hugetlb.2MB.rsvd.max"])

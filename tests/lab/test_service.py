@@ -1,6 +1,6 @@
 """Four nodes; node n has CPUs 2n and 2n+1."""
 import pytest
-from harness import eventually
+from harness import eventually, warnings_in
 from labs import cell, in_cgroup, shared_cell
 
 LAB = {"shape": "quad"}
@@ -57,7 +57,9 @@ def test_an_emulatorpin_does_not_confine_a_fill_in_place(lab, kind):
     with lab.transparent_hugepages():
         said = lab.sh(as_libvirt + lab.command(args, "--pin none"))
     events = lab.zeroings_of_ram(64)
-    assert len(events) == 32 and {event.cpu for event in events} <= {6, 7} and "warning" not in said
+    assert (
+        len(events) == 32 and {event.cpu for event in events} <= {6, 7} and warnings_in(said) == []
+    )
     assert all(cpus == {0} for _, cpus in lab.threads())
 
 

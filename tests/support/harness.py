@@ -24,8 +24,29 @@ PAGE = 2 * MIB
 POOL = Path("/sys/kernel/mm/hugepages/hugepages-2048kB")
 NODE_POOL = Path("/sys/devices/system/node/node0/hugepages/hugepages-2048kB")
 BARE = ["-nodefaults", "-display", "none", "-accel", "tcg,thread=multi,tb-size=16"]
+# For `fake_qemu`: how much of the file that it is handed has pages.
+SAY_FILLED_KIB = "exec find -L /proc/self/fd/3 -printf '%k\\n'"
 # Inherited by all that the tests start, which tells their helpers from anyone else's.
 MARK = os.environ["PREALLOC_TEST_RUN"] = str(os.getpid())
+# The parts of a launch's one line on what it did, and the line that ends a background fill.
+SUMMARY_PART = (
+    r"(filled|got) [\d.]+ \w+ of [^;]* in [\d.]+ s \([^;]*\)"
+    r"|filling [\d.]+ \w+ of [^;]* in the background"
+    r"|not in the background, as [^;]*"
+    r"|(leaving|QEMU preallocates) (the guest's RAM|backend \S+)( and \d+ more)? \(.*\)"
+    r"|\d+ vCPUs? to be pinned"
+)
+NO_WARNING = re.compile(
+    rf"({SUMMARY_PART})(; ({SUMMARY_PART}))*"
+    r"|starting QEMU unchanged: it has no memory backend that we know"
+    r"|the background fill of [\d.]+ \w+ is complete, [\d.]+ s after the start"
+)
+
+
+def warnings_in(said):
+    """The warnings and refusals in a launch's standard error. No word marks them as such."""
+    ours = re.findall(r"^qemu-prealloc: (.*?)\r?$", said, re.M)
+    return [line for line in ours if not NO_WARNING.fullmatch(line)]
 
 
 def pool(counter):
@@ -143,8 +164,8 @@ def copy_programs(folder):
     return str(Path(folder) / Path(LAUNCHER).name)
 
 
-def plan(*args):
-    return json.loads(launcher("plan", "--json", *args).stdout)
+def plan(*args, **options):
+    return json.loads(launcher("plan", "--json", *args, **options).stdout)
 
 
 def memory(kind="shared", mib=64, more="prealloc=on", path=None):
@@ -164,10 +185,10 @@ def run_as(user):
     return ["-runas", user] if "-runas" in output(QEMU, "-help") else ["-run-with", f"user={user}"]
 
 
-def fake_qemu(folder, body, name="fake-qemu", is_script=False):
+def fake_qemu(folder, body, name="fake-qemu", is_script=False, mentions=""):
     """A stand-in that answers no question about its features, and otherwise runs `body` in a shell.
 
-    It is a binary, since a script is handed no memory."""
+    It is a binary, since a script is handed no memory. `mentions` is among its constants."""
     program, body = Path(folder) / name, f'case "$2" in *,help) exit 1; esac\n{body}\n'
     if is_script:
         program.write_text(f"#!/bin/sh\n{body}")
@@ -175,7 +196,9 @@ def fake_qemu(folder, body, name="fake-qemu", is_script=False):
     else:
         text = ",".join(map(str, body.encode()))
         source = PROJECT / "tests/support/run_in_shell.c"
-        subprocess.run(["cc", f"-DBODY={text}", source, "-o", program], check=True)
+        subprocess.run(
+            ["cc", f"-DBODY={text}", f'-DMENTIONS="{mentions}"', source, "-o", program], check=True
+        )
     return str(program)
 
 
@@ -266,6 +289,9 @@ class Guest:
 
     def stderr(self):
         return os.pread(self.errors, MIB, 0).decode(errors="replace")
+
+    def warnings(self):
+        return warnings_in(self.stderr())
 
     def stop(self):
         if self.socket.fileno() < 0:

@@ -2,6 +2,9 @@
 #include <string.h>
 #include <unistd.h>
 
+// The launcher tells what a QEMU can do by the names among its constants.
+const char mentions[] = MENTIONS;
+
 int main(int count, char** given) {
     static char body[] = {BODY, 0};
     char* words[count + 4];

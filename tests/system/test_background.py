@@ -96,7 +96,7 @@ def test_qemu_runs_on_reserved_pages_and_the_fill_follows(hold, ram, options):
     guest.companion.finish()
     assert (pages_in_use(), unreserved_pages()) == (in_use + 64, unreserved - 64)
     assert filled_bytes(guest.pid) == 128 * MIB
-    assert "warning" not in guest.stderr()
+    assert guest.warnings() == []
 
 
 def test_the_key_does_what_the_flag_does(tmp_path):

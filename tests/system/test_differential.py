@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import pytest
 import ram_check
-from harness import HUGE, MIB, memory, proc
+from harness import HUGE, MIB, memory, proc, warnings_in
 from surroundings import (
     Cgroup,
     Confined,
@@ -168,7 +168,7 @@ def lines(*names):
 def test_an_ordinary_place_and_no_warning(run, line):
     plain, wrapped = run(Place, line[1], None), run(Place, line[1], line[0])
     assert plain.machine and wrapped.machine == plain.machine, wrapped.said
-    assert "warning" not in wrapped.said
+    assert warnings_in(wrapped.said) == []
 
 
 @lines("memfd", "shared", "ordinary", "pinned")
@@ -360,4 +360,4 @@ def test_generated_lines(run, seed):
         for outcome in (plain, wrapped):
             outcome.machine["memdevs"] = [memdev[:2] for memdev in outcome.machine["memdevs"]]
     assert wrapped.machine == plain.machine
-    assert "warning" not in wrapped.said and "unchanged" not in wrapped.said
+    assert warnings_in(wrapped.said) == [] and "unchanged" not in wrapped.said

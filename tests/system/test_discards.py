@@ -20,7 +20,7 @@ def boot(start, tmp_path, halting_bios):
     def make(args, options=()):
         drivers = Qtest(tmp_path / f"qtest{next(serial)}")
         guest = start(["-M", "pc", *halting_bios, *drivers.arguments, *args], options)
-        assert "warning" not in guest.stderr() and ("filled" in guest.stderr() or options is None)
+        assert guest.warnings() == [] and ("filled" in guest.stderr() or options is None)
         drivers.accept()
         guest.drivers = drivers
         return guest

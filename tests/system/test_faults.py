@@ -6,7 +6,7 @@ import subprocess
 from dataclasses import dataclass
 
 import pytest
-from harness import HUGE, LAUNCHER, MIB, PROJECT, launcher
+from harness import HUGE, LAUNCHER, MIB, PROJECT, launcher, warnings_in
 from initramfs import QEMU, which
 from make_sysroot import write
 from surroundings import Place, denying, rlimit, unprivileged
@@ -283,7 +283,7 @@ def test_a_binding_where_mbind_is_forbidden():
         run_until_the_monitor(place, {**fault, "options": []}),
         run_until_the_monitor(Place(), fault),
     ):
-        assert twin.returncode == 0 and "warning" not in twin.stderr
+        assert twin.returncode == 0 and warnings_in(twin.stderr) == []
 
 
 def test_a_locked_memory_limit_below_the_ram(public):
@@ -292,7 +292,7 @@ def test_a_locked_memory_limit_below_the_ram(public):
     [ours] = [line for line in said.splitlines() if re.match("qemu-prealloc: .*(?i:memlock)", line)]
     assert "64 KiB" in ours and "64 MiB" in ours
     twin = run_until_the_monitor(place, changed(MEMLOCK, "mem-lock=on", "mem-lock=off"))
-    assert twin.returncode == 0 and "warning" not in twin.stderr
+    assert twin.returncode == 0 and warnings_in(twin.stderr) == []
 
 
 def test_each_device_behind_a_guests_iommu_locks_all_ram(public):
@@ -310,4 +310,4 @@ def test_each_device_behind_a_guests_iommu_locks_all_ram(public):
 def test_the_locked_memory_limit_does_not_bind_root():
     fault = changed(MEMLOCK, '"-S"', '"-S", "-accel", "tcg,tb-size=16"')  # less to lock
     root = run_until_the_monitor(rlimit("MEMLOCK", MIB // 16), fault)
-    assert root.returncode == 0 and "warning" not in root.stderr
+    assert root.returncode == 0 and warnings_in(root.stderr) == []

@@ -100,7 +100,7 @@ def test_a_file_on_a_disk_is_left_to_qemu(start, tmp_path):
 def test_a_device_is_left_to_qemu(start):
     guest = start(["-S", *memory(path="/dev/zero")])
     assert [backend["prealloc"] for backend in guest.qmp("query-memdev")] == [True]
-    assert "warning" not in guest.stderr()
+    assert guest.warnings() == []
 
 
 def test_the_report_has_the_fill(start, tmp_path):
@@ -159,7 +159,7 @@ def test_a_setuid_bridge_helper_keeps_its_privilege(confine, public, more):
 @pytest.mark.parametrize("own_proc", [True, False], ids=["own-proc", "host-proc"])
 def test_in_a_pid_namespace_it_fills_and_pins(confine, halting_bios, own_proc):
     guest = confine(pid_namespace(own_proc), [*halting_bios, *memory("memfd")], ["--pin", "1"])
-    assert guest.has_started() and "warning" not in guest.stderr()
+    assert guest.has_started() and guest.warnings() == []
     [qemu] = proc(guest.pid, f"task/{guest.pid}/children").split()
     assert kib(qemu, "HugetlbPages") == 64 << 10
     threads = map(int, os.listdir(f"/proc/{qemu}/task"))

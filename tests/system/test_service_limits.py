@@ -162,7 +162,7 @@ def test_a_member_of_guest_group_grows_the_pool_for_a_fill_in_place(serve, start
     service, total = serve(GUESTS), pool("nr")
     line = ["-S", *memory("file", 2 * (pool("free") + 4))]
     guest = start(line, [*service.options, "--grow-pool"], prefix=as_user(GROUP))
-    assert pool("nr") == total + 4 and "warning" not in guest.stderr()
+    assert pool("nr") == total + 4 and guest.warnings() == []
 
 
 def test_stock_goes_back_when_the_pool_is_shrunk_under_it(serve):

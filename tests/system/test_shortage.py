@@ -11,6 +11,7 @@ from harness import (
     LAUNCHER,
     NODE_POOL,
     PAGE,
+    SAY_FILLED_KIB,
     eventually,
     fake_qemu,
     launcher,
@@ -59,7 +60,7 @@ def test_the_mounts_quota(tmp_path, mount):
 def test_pages_set_aside_for_the_mount_are_not_a_shortage(start, mount):
     folder = mount(f"min_size={pool('free') * PAGE}")
     guest = start(["-S", *memory("file", path=folder)])
-    assert "filled 64 MiB" in guest.stderr()
+    assert mapped_pages(guest.pid) == 32 and guest.warnings() == []
     guest.stop()
 
 
@@ -91,13 +92,13 @@ def test_of_two_that_do_not_both_fit_exactly_one_starts(spawn, options):
         winners[0].stop()
 
 
-def test_a_stuck_lock_holder_is_passed_with_a_warning():
+def test_a_stuck_lock_holder_is_passed_with_a_warning(tmp_path):
     holder = os.open(NODE_POOL, os.O_RDONLY)
     fcntl.flock(holder, fcntl.LOCK_EX)
-    result = launcher("true", *memory())
+    result = launcher(fake_qemu(tmp_path, SAY_FILLED_KIB), *memory())
     os.close(holder)
     assert result.returncode == 0
-    assert "no progress for 5 s" in result.stderr and "filled 64 MiB" in result.stderr
+    assert "no progress for 5 s" in result.stderr and int(result.stdout) == 64 << 10
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
