@@ -22,7 +22,7 @@ def has_ended(pid):
 
 
 def kib(pid, label):
-    return int(re.search(rf"{label}:\s+(\d+)|$", proc(pid, "status"))[1] or 0)
+    return int(re.search(rf"\n{label}:\s+(\d+)|$", proc(pid, "status"))[1] or 0)
 
 
 def tracers(pid):

@@ -64,7 +64,7 @@ NOTICES = {
     "order_matters": "bind that one to other nodes with <numatune>, or start this one before it",
     "away_from_vcpus": "give the domain <numatune><memory nodeset='{}'/></numatune>",
     "ordinary_memory_short": "give it more nodes, free some memory, or make it smaller",
-    "memory_limit_short": "raise {}, or make the guest smaller",
+    "memory_limit_short": "raise it with 'echo {} > {}'",
     "tmpfs_short": "raise it with 'mount -o remount,size={}M' on it",
     "lock_limit_short": "raise it with 'ulimit -l unlimited' or LimitMEMLOCK=infinity",
     "not_on_hugetlbfs": "mount one there, or use --hugepages",

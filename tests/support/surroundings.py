@@ -134,9 +134,13 @@ class Cgroup:
         self.folder.mkdir()
         self.procs = self.folder / "cgroup.procs"
         self.place = Place(enter=lambda: self.procs.write_text("0"))
+        name = "limit_in_bytes" if controller == "memory" and not version2 else "max"
+        self.limit_file = self.folder / f"{controller}.{name}"
         if limit is not None:
-            name = "limit_in_bytes" if controller == "memory" and not version2 else "max"
-            (self.folder / f"{controller}.{name}").write_text(str(limit))
+            self.set_limit(limit)
+
+    def set_limit(self, limit):
+        self.limit_file.write_text(str(limit))
 
     def __enter__(self):
         return self

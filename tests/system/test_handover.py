@@ -12,6 +12,7 @@ from harness import (
     LAUNCHER,
     MIB,
     PAGE,
+    SAY_FILLED_KIB,
     eventually,
     fake_qemu,
     huge_mappings,
@@ -176,7 +177,7 @@ def test_a_named_file_that_is_too_short_is_not_lengthened(named_file):
     assert (result.returncode, named_file.stat().st_size) == (1, PAGE)
 
 
-def test_there_is_no_cap_on_workers_and_few_threads_are_enough(tmp_path):
+def test_there_is_no_cap_on_workers_and_few_threads_are_enough(tmp_path, public):
     trace = tmp_path / "trace"
     subprocess.run(
         [
@@ -212,14 +213,14 @@ def test_there_is_no_cap_on_workers_and_few_threads_are_enough(tmp_path):
             LAUNCHER,
             "--threads",
             "16",
-            "true",
+            fake_qemu(public, SAY_FILLED_KIB),
             *memory(mib=256),
         ],
         capture_output=True,
         text=True,
         check=False,
     )
-    assert "filled 256 MiB" in limited.stderr
+    assert limited.stdout == f"{256 << 10}\n", limited.stderr
 
 
 def test_a_start_script_is_never_run_to_be_asked_about_itself(tmp_path):
@@ -235,3 +236,25 @@ def test_a_start_script_is_never_run_to_be_asked_about_itself(tmp_path):
         ["-M", "pc", "-mem-path", HUGE],
     ):
         assert plan(script, *args)["argv"] == [str(script), *args]
+
+
+@pytest.mark.parametrize("exists", [False, True], ids=["new", "with-holes"])
+def test_a_named_file_is_left_as_by_plain_qemu_after_a_failed_start(spawn, named_file, exists):
+    def left(options):
+        if exists:
+            with open(named_file, "w+b") as file:
+                file.truncate(64 * MIB)
+                os.posix_fallocate(file.fileno(), 5 * PAGE, PAGE)
+        args = [*memory(path=named_file), "-drive", "file=/no/such/disk,if=none"]
+        assert spawn(args, options).process.wait(60) == 1
+        blocks = named_file.stat().st_blocks if named_file.exists() else None
+        named_file.unlink(missing_ok=True)
+        return blocks
+
+    assert left([]) == left(None) == (PAGE // 512 if exists else None)
+
+
+def test_a_named_file_is_filled_in_place(start, named_file):
+    guest = start(["-S", *memory(path=named_file)])
+    assert (named_file.stat().st_blocks * 512, mapped_pages(guest.pid)) == (64 * MIB, 32)
+    assert [backend["prealloc"] for backend in guest.qmp("query-memdev")] == [False]

@@ -5,9 +5,11 @@ import pwd
 import re
 import shlex
 import signal
+import subprocess
 import time
 
 import pytest
+from companions import catch_holding, kib
 from harness import (
     LAUNCHER,
     POOL,
@@ -18,6 +20,7 @@ from harness import (
     launcher,
     mapped_pages,
     memory,
+    open_files,
     plan,
     pool,
     proc,
@@ -56,7 +59,7 @@ def test_cpr_exec_keeps_the_guests_cpus(start, tmp_path, halting_bios, pin, narr
     guest = start(halting_bios, None, through_cpr_exec(tmp_path, ["--pin", pin], front))
     assert "QEMU_CPR_EXEC_STATE=99" in proc(guest.pid, "environ")
     eventually(guest.masks, [cpus])
-    assert claimed_cpus() == cpus and "warning" not in guest.stderr()
+    assert claimed_cpus() == cpus and guest.warnings() == []
     guest.stop()
     eventually(claimed_cpus, set())
 
@@ -140,14 +143,14 @@ def test_growth_in_a_pid_namespace_warns_at_the_start(dry_pool, confine, own_pro
 def test_growth_in_a_pid_namespace_is_undone_by_the_service(dry_pool, serve, confine):
     guest = confine(pid_namespace(True), ["-S", *memory()], ["--grow-pool", *serve().options])
     assert guest.has_started() and pool("nr") == dry_pool + 32, guest.stderr()
-    assert "warning" not in guest.stderr()
+    assert guest.warnings() == []
     guest.stop()
     eventually(lambda: pool("nr"), dry_pool, seconds=10)
 
 
 def test_no_growth_in_a_pid_namespace_draws_no_warning(confine):
     guest = confine(pid_namespace(True), ["-S", *memory()], ["--grow-pool"])
-    assert guest.has_started() and "warning" not in guest.stderr()
+    assert guest.has_started() and guest.warnings() == []
 
 
 @pytest.mark.parametrize("pin", ["one-to-one", "0,1"])
@@ -311,14 +314,15 @@ def test_a_bad_list_of_reserved_cpus_is_named():
 
 @pytest.mark.parametrize(
     "ram",
-    [["-m", "64"], memory("ram", more=""), memory("ram", more="prealloc=off")],
+    [["-m", "1024"], memory("ram", 1024, ""), memory("ram", 1024, "prealloc=off")],
     ids=["implied", "backend", "prealloc-off"],
 )
-def test_locked_ram_is_preallocated(start, ram):
+def test_locked_ram_is_preallocated(start, spawn, ram):
     args = ["-S", *ram, "-overcommit", "mem-lock=on"]
-    plain, wrapped = start(args, None), start(args)
-    assert "filled 64 MiB" in wrapped.stderr()
-    assert "warning" not in wrapped.stderr()
+    # Locking fills it in any case, so the proof is that it fills while QEMU is held.
+    plain, wrapped = start(args, None), catch_holding(lambda: spawn(args, ["--threads", 1]))
+    wrapped.companion.finish()
+    assert wrapped.has_started() and wrapped.warnings() == []
     blocks = [
         guest.qmp("human-monitor-command", **{"command-line": "info ramblock"}).splitlines()[1]
         for guest in (plain, wrapped)
@@ -326,6 +330,7 @@ def test_locked_ram_is_preallocated(start, ram):
     assert blocks[0].split()[0] == blocks[1].split()[0]
 
 
+VFIO = "vfio-pci,host=81:00.0"
 MDEV = "11111111-2222-3333-4444-555555555555"
 
 
@@ -336,7 +341,10 @@ MDEV = "11111111-2222-3333-4444-555555555555"
         (["-overcommit", "mem-lock=on"], True),
         (["-overcommit", "cpu-pm=on,mem-lock=yes"], True),
         (["-overcommit", "mem-lock=on", "-overcommit", "mem-lock=off"], False),
+        (["-overcommit", "mem-lock=on", "-overcommit", "cpu-pm=off"], False),
         (["-overcommit", "mem-lock=on-fault"], False),
+        (["-device", "virtio-iommu-pci,boot-bypass=false", "-device", VFIO], False),
+        (["-device", "virtio-iommu-pci", "-device", VFIO], True),
         (["-device", "vfio-pci,host=81:00.0"], True),
         (["-device", json.dumps({"driver": "vfio-pci", "host": "0000:81:00.0"})], True),
         (["-device", "vfio-pci,sysfsdev=/sys/bus/pci/devices/0000:81:00.0"], True),
@@ -355,3 +363,17 @@ def test_ram_that_qemu_would_fault_in_is_preallocated(tmp_path, cause, pins_all_
     planned = plan("--sysroot", tmp_path, QEMU, *memory("ram", 4096, more), *cause)
     assert planned["backends"][0]["action"] == ("fill" if pins_all_ram else "leave")
     assert planned["warnings"] + planned["problems"] == []
+
+
+def test_a_keeper_that_cannot_read_its_lifeline_still_ends(dry_pool, start, tmp_path):
+    guest = start(["-S", *memory()], ["--grow-pool", "--socket", "none"])
+    [keeper] = helpers("prealloc-keeper")
+    pipes = [f"--trace-path={name}" for name in open_files(keeper).values() if "pipe:" in name]
+    failing = ["strace", "-qq", "-o", "/dev/null", "--inject=read:error=EIO", *pipes]
+    with subprocess.Popen([*failing, "-p", str(keeper)]) as strace:
+        try:
+            eventually(lambda: kib(keeper, "TracerPid"), strace.pid)
+            guest.stop()
+            eventually(lambda: (helpers("prealloc-keeper"), pool("nr")), ([], dry_pool))
+        finally:
+            strace.kill()

@@ -11,6 +11,7 @@ from harness import (
     PAGE,
     claimed_cpus,
     eventually,
+    fake_qemu,
     helpers,
     memory,
     open_files,
@@ -20,7 +21,7 @@ from harness import (
 from initramfs import QEMU
 from qtest import SLOT, Qtest
 from served import huge_inodes
-from surroundings import Place
+from surroundings import Place, rlimit, unprivileged
 
 
 @pytest.mark.parametrize("options", [None, ["--grow-pool"]], ids=["plain", "growing"])
@@ -119,3 +120,12 @@ def test_a_keeper_that_is_killed_in_mid_fill_leaves_overcommit_alone(spawn):
             assert pool("nr_overcommit") == overcommit
     finally:
         subprocess.run(["sysctl", "-qw", f"vm.nr_hugepages={total}"], check=True)
+
+
+def test_the_launcher_does_not_use_up_a_shared_limit_on_threads_to_count_it(public):
+    place = rlimit("NPROC", 24, unprivileged(public))
+    strace = ["strace", "-qq", "-e", "clone,clone3,execve", "-o", public / "trace"]
+    command = [*place.prefix, *strace, place.launcher, fake_qemu(public, ":", QEMU)]
+    subprocess.run([*command, "-m", "32", "-mem-prealloc"], preexec_fn=place.enter, check=True)
+    calls = (public / "trace").read_text()
+    assert calls.count("execve(") >= 2 and calls.count("CLONE_THREAD") == 0

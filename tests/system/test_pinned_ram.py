@@ -186,3 +186,25 @@ def test_a_device_is_shown_with_its_node_and_what_brings_the_guest_there(host):
     assert "vCPUs run on node 0" in warnings(host, "--pin", "0", "--host-nodes", "1", *line())
     assert warnings(host, *line("host-nodes=1,policy=bind")) == ""
     assert warnings(host, "--host-nodes", "1", *line()) == warnings(host, *line()) == ""
+
+
+@pytest.mark.parametrize(
+    "more, options, action", [("prealloc=on", [], "delegate"), ("", ALWAYS, "leave")]
+)
+def test_ram_over_a_limit_is_left_to_qemu_and_the_limit_that_is_named_will_do(
+    confine, more, options, action
+):
+    line = memory("ram", 512, more)
+    with Cgroup("memory", 300 * MIB) as limited:
+        planned = plan(*options, QEMU, *line, preexec_fn=limited.place.enter)
+        assert planned["backends"][0]["action"] == action and line[3] in planned["argv"]
+        [warning] = planned["warnings"]
+        size, file = launchers("memory_limit_short", warning)
+        assert Path(file) == limited.limit_file and 512 + 64 < int(size) // MIB < 512 + 256
+        limited.set_limit(size)
+        guest = confine(limited.place, ["-S", *line], options)
+        try:
+            assert guest.has_started() and guest.warnings() == [], guest.stderr()
+            assert resident_bytes(guest.pid, 512 * MIB) == 512 * MIB
+        finally:
+            guest.stop()

@@ -192,3 +192,12 @@ def test_the_guest_runs_on_whatever_happens_to_the_companion(start, halting_bios
             os.kill(companion, signal.SIGCONT)
     guest.stop()
     eventually(helpers, [])
+
+
+@pytest.mark.parametrize("more", [[], ["-nodefaults"]], ids=["defaults", "nodefaults"])
+def test_a_monitor_object_is_used_only_where_it_takes_no_default_monitor_away(tmp_path, more):
+    """QEMU 11.1 has such objects, and makes no monitor of its own once it is given one."""
+    say_config = 'while [ "$1" != -readconfig ]; do shift; done; exec cat "$2"'
+    qemu = fake_qemu(tmp_path, say_config, QEMU, mentions="prealloc-context monitor-qmp")
+    config = launcher("--pin", "one-to-one", qemu, *memory(), *more).stdout
+    assert ("[mon " in config, "monitor-qmp" in config) == (not more, bool(more)), config

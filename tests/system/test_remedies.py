@@ -17,7 +17,6 @@ NOT_RUN = {
     "ram_size_unknown": "needs a QEMU or a machine type that we do not know",
     "free_memory_first": "advice: what to free is the operator's choice",
     "ordinary_memory_short": "advice: what to free is the operator's choice",
-    "memory_limit_short": "advice: it names the file, and no value",
     "growth_may_leak": "advice: it depends on where the launcher is run",
     "allow_ptrace": "the boolean is Red Hat's, whose policy the lab does not have",
     "fill_failed": "needs a kernel that refuses a touch in mid-fill for no want of pages",
