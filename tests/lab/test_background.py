@@ -259,7 +259,7 @@ def test_pages_of_1_gib_are_grown_and_filled(lab):
 
     # One page table in the freed gigabyte would spoil it, so nothing runs on node 3 meanwhile.
     free_it = f"taskset -pc 0-1 $$ >/dev/null && echo 0 >{GIGANTIC}/nr_hugepages &&"
-    said = lab.start("-m 1G", "--grow-pool --hugepages 1G --host-nodes 3", front=free_it)
+    said = lab.start("-m 1G", "--grow-pool --hugepages 1G --host-nodes 3 --pin none", front=free_it)
     assert (lab.pages(), counts()) == ([{3: 1}], ["1", "0", "0"]) and warnings_in(said) == []
     lab.stop()
     eventually(counts, ["0", "0", "0"])
