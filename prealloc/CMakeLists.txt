@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(prealloc STATIC ${sources})
 add_library(prealloc::prealloc ALIAS prealloc)
 set_target_properties(prealloc PROPERTIES POSITION_INDEPENDENT_CODE ON)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "prealloc/foreign_memory.hpp"
+#include "prealloc/fill/foreign_memory.hpp"
 
 #include <chrono>
 #include <functional>
@@ -57,6 +57,8 @@ public:
     /// True once the fill has ended, well or not.
     bool wait_for(std::chrono::milliseconds time);
     [[nodiscard]] FillProgress progress() const;
+    /// The bytes of each job that are done, by the node that they were planned for.
+    [[nodiscard]] std::vector<PageCounts> done_by_job() const;
     /// Makes the workers end after their present chunk. Any thread may call this.
     void stop();
     /// Waits, and returns where the kernel says each job's pages are. Throws what a worker threw.

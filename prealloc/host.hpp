@@ -1,9 +1,9 @@
 #pragma once
 
-#include "prealloc/cgroup.hpp"
-#include "prealloc/cores.hpp"
-#include "prealloc/memory_policy.hpp"
-#include "prealloc/pools.hpp"
+#include "prealloc/host/cgroup.hpp"
+#include "prealloc/host/cores.hpp"
+#include "prealloc/pools/pools.hpp"
+#include "prealloc/system/memory_policy.hpp"
 
 namespace prealloc {
 
@@ -49,6 +49,9 @@ struct Host {
 
 /// Under another root, every online CPU and node is allowed unless it has a proc/self/status.
 [[nodiscard]] Host read_host(const Sysroot& root = {});
+
+/// Reads each node's total and spare bytes afresh.
+void read_free_memory(std::map<int, Node>& nodes, const Sysroot& root = {});
 
 /// The size of ordinary pages. It is this host's if another root has no node's meminfo and vmstat.
 [[nodiscard]] std::uint64_t read_base_page_size(const Sysroot& root = {});

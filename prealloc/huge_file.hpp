@@ -1,14 +1,13 @@
 #pragma once
 
-#include "prealloc/descriptor.hpp"
+#include "prealloc/system/descriptor.hpp"
 
 #include <cstdint>
 
 namespace prealloc {
 
 /// An empty, unnamed file of `size` bytes in a hugetlbfs `directory`.
-[[nodiscard]] Descriptor create_unnamed_file(const std::string& directory, std::uint64_t size,
-                                             unsigned mode = 0600);
+[[nodiscard]] Descriptor create_unnamed_file(const std::string& directory, std::uint64_t size);
 
 /// An empty hugetlb memfd of `size` bytes, which can be sealed.
 [[nodiscard]] Descriptor create_huge_memfd(std::uint64_t page_size, std::uint64_t size);
@@ -18,14 +17,8 @@ namespace prealloc {
 
 /// A file's length, and the bytes of it that are no holes. 0 if the kernel does not tell.
 [[nodiscard]] std::uint64_t file_size(int fd);
-[[nodiscard]] std::uint64_t bytes_held(int fd);
-
-/// Throws unless the file can be opened afresh through /proc, as a program that inherits it will.
-void check_reopening(int fd, int flags);
+[[nodiscard]] std::uint64_t present_bytes(int fd);
 
 void resize_file(int fd, std::uint64_t size);
-
-/// Gives an unnamed file the name `path`, which must be free.
-void name_file(int fd, const std::string& path);
 
 } // namespace prealloc

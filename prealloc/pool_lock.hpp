@@ -1,7 +1,7 @@
 #pragma once
 
-#include "prealloc/descriptor.hpp"
-#include "prealloc/pools.hpp"
+#include "prealloc/pools/pools.hpp"
+#include "prealloc/system/descriptor.hpp"
 
 #include <chrono>
 #include <functional>
@@ -29,7 +29,7 @@ public:
     void show_progress(std::uint64_t done);
 
     /// Lets go of all others.
-    void keep_only(const std::set<PoolId>& pools);
+    void release_all_but(const std::set<PoolId>& pools);
     /// Why some pool is not locked; empty if all are.
     [[nodiscard]] const std::string& warning() const { return warning_; }
     [[nodiscard]] std::vector<int> descriptors() const;

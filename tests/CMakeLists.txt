@@ -4,7 +4,7 @@ find_package(rapidcheck REQUIRED)
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit-tests ${unit_sources})
 set_source_files_properties(unit/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-target_link_libraries(unit-tests PRIVATE service ctl-bench ctl-govern rapidcheck Catch2::Catch2)
+target_link_libraries(unit-tests PRIVATE service ctl-plan ctl-bench ctl-govern rapidcheck Catch2::Catch2)
 target_compile_options(unit-tests PRIVATE -O0) # they run in seconds, and build in half the time
 if(Catch2_VERSION VERSION_GREATER_EQUAL 3)
   target_link_libraries(unit-tests PRIVATE Catch2::Catch2WithMain)

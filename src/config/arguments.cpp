@@ -1,9 +1,11 @@
 #include "config/arguments.hpp"
 
 #include "output/text.hpp"
-#include "prealloc/sizes.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/sizes.hpp"
+#include "prealloc/system/text.hpp"
 #include "qemu/option_table.hpp"
+
+#include <algorithm>
 
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>

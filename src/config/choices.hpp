@@ -1,7 +1,7 @@
 #pragma once
 
 #include "config/options.hpp"
-#include "plan/settings.hpp"
+#include "plan/model/settings.hpp"
 #include "warm/protocol.hpp"
 
 namespace config {

@@ -2,14 +2,16 @@
 
 #include "config/file_text.hpp"
 #include "config/parse.hpp"
-#include "prealloc/error.hpp"
-
-#include <fmt/core.h>
-#include <fnmatch.h>
-#include <unistd.h>
+#include "prealloc/system/error.hpp"
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdlib>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fnmatch.h>
+#include <unistd.h>
 
 namespace config {
 

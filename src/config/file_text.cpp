@@ -1,17 +1,18 @@
 #include "config/file_text.hpp"
 
-#include "prealloc/descriptor.hpp"
-#include "prealloc/error.hpp"
-#include "prealloc/sizes.hpp"
-
-#include <fcntl.h>
-#include <fmt/core.h>
-#include <poll.h>
-#include <unistd.h>
+#include "prealloc/system/descriptor.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/sizes.hpp"
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <fmt/format.h>
+#include <poll.h>
+#include <unistd.h>
 
 namespace config {
 namespace {

@@ -1,10 +1,11 @@
 #include "config/govern_options.hpp"
 
 #include "config/values.hpp"
-#include "prealloc/mounts.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/host/mounts.hpp"
+#include "prealloc/system/text.hpp"
 
 #include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace config {
 namespace {

@@ -2,12 +2,13 @@
 
 #include "config/sections.hpp"
 #include "config/toml_text.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/text.hpp"
 #include "qemu/option_table.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace config {
 namespace {

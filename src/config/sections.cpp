@@ -3,11 +3,12 @@
 #include "config/govern_options.hpp"
 #include "config/service_options.hpp"
 #include "config/toml_keys.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/text.hpp"
 #include "qemu/option_table.hpp"
 #include "qemu/properties.hpp"
 
 #include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace config {
 namespace {

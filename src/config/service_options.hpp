@@ -1,8 +1,10 @@
 #pragma once
 
 #include "config/options.hpp"
-#include "plan/settings.hpp"
+#include "plan/model/settings.hpp"
 #include "warm/protocol.hpp"
+
+#include <functional>
 
 namespace config {
 

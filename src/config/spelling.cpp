@@ -1,7 +1,7 @@
 #include "config/spelling.hpp"
 
 #include "config/options.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/text.hpp"
 
 #include <algorithm>
 #include <cctype>

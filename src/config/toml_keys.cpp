@@ -4,12 +4,13 @@
 #include "config/govern_options.hpp"
 #include "config/service_options.hpp"
 #include "config/spelling.hpp"
-#include "prealloc/text.hpp"
-
-#include <fmt/core.h>
+#include "prealloc/system/text.hpp"
 
 #include <algorithm>
 #include <set>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace config {
 namespace {

@@ -1,12 +1,13 @@
 #include "config/toml_text.hpp"
 
-#include "prealloc/text.hpp"
+#include "prealloc/system/text.hpp"
 #include "qemu/properties.hpp"
-
-#include <fmt/core.h>
 
 #include <algorithm>
 #include <cctype>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace config {
 namespace {

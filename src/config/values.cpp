@@ -1,15 +1,16 @@
 #include "config/values.hpp"
 
 #include "config/usage_error.hpp"
-#include "prealloc/sizes.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/sizes.hpp"
+#include "prealloc/system/text.hpp"
 #include "qemu/properties.hpp"
-
-#include <fmt/core.h>
-#include <unistd.h>
 
 #include <bit>
 #include <charconv>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
+#include <unistd.h>
 
 namespace config {
 namespace {

@@ -1,9 +1,10 @@
 #pragma once
 
-#include "prealloc/id_set.hpp"
-
 #include <chrono>
 #include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
 
 // Values as people type them, in a flag or in the configuration. A bad one throws `UsageError`.
 namespace config {

@@ -1,5 +1,4 @@
 // qemu-prealloc-ctl holds the commands that an operator types. The launcher executes it.
-
 #include "ctl/bench/command.hpp"
 #include "ctl/doctor/command.hpp"
 #include "ctl/enable/command.hpp"
@@ -8,8 +7,8 @@
 #include "ctl/plan/command.hpp"
 #include "ctl/status/command.hpp"
 #include "ctl/warm/command.hpp"
-#include "launch/outcome.hpp"
-#include "launch/program.hpp"
+#include "output/refusal.hpp"
+#include "survey/program.hpp"
 
 #include <cstdlib>
 #include <map>
@@ -22,8 +21,8 @@ int main(int argc, char** argv) {
         {"warm", ctl::warm_command},           {"drain", ctl::drain_command},
         {"bench", bench::bench_command},       {"govern", govern::govern_command}};
     // libvirt's threads may still be running, so nothing static is destroyed.
-    std::_Exit(launch::exit_status_of([&] {
-        if (argc < 2 || !commands.contains(argv[1]) || launch::launcher_path().empty()) {
+    std::_Exit(output::exit_status_of([&] {
+        if (argc < 2 || !commands.contains(argv[1]) || survey::launcher_path().empty()) {
             throw config::UsageError("qemu-prealloc runs this program; see 'qemu-prealloc --help'");
         }
         return commands.at(argv[1])({argv + 2, argv + argc});

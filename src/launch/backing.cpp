@@ -1,46 +1,22 @@
 #include "launch/backing.hpp"
 
-#include "plan/warmth.hpp"
-#include "prealloc/error.hpp"
+#include "plan/memory/warmth.hpp"
 #include "prealloc/huge_file.hpp"
-#include "prealloc/text.hpp"
 
 #include <algorithm>
+#include <chrono>
+
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 namespace launch {
-namespace {
-
-using prealloc::Descriptor;
-
-void open_named_file(const qemu::Backend& backend, Backing& backing) {
-    constexpr unsigned qemus_mode = 0644;
-    const std::string& path = backend.mem_path;
-    if (::access(path.c_str(), F_OK) != 0) {
-        // Unnamed until it is full, so that a launch that dies leaves no pages behind.
-        backing.file = prealloc::create_unnamed_file(prealloc::parent_directory(path), backend.size,
-                                                     qemus_mode);
-        backing.awaits_name = true;
-        return;
-    }
-    backing.file = Descriptor::open(path, O_RDWR);
-    if (prealloc::file_size(backing.file.get()) == 0) {
-        prealloc::resize_file(backing.file.get(), backend.size);
-    }
-}
-
-} // namespace
 
 Backing open_backing(const plan::BackendPlan& item) {
     const qemu::Backend& backend = item.backend;
     Backing backing{&item};
-    if (item.store == plan::Store::named_file) {
-        open_named_file(backend, backing);
-        return backing;
-    }
+
     backing.file = prealloc::create_unnamed_file(item.directory, backend.size);
     prealloc::check_reopening(backing.file.get(), O_RDWR);
     return backing;
@@ -86,38 +62,6 @@ warm::Order order_for(const plan::Plan& plan, const qemu::Guest& guest,
         }
     }
     return order;
-}
-
-void complete_backing(const Backing& backing) {
-    if (backing.awaits_name) {
-        prealloc::name_file(backing.file.get(), backing.item->backend.mem_path);
-    }
-}
-
-void note_misplacement(const plan::BackendPlan& item, const prealloc::PageCounts& found,
-                       plan::Plan& plan) {
-    if (found.contains(prealloc::unknown_node)) {
-        if (item.spill_nodes.size() > 1 || item.binding.mode != prealloc::Policy::none) {
-            plan.warnings.push_back({plan::Kind::placement_unverified, {item.backend.id}});
-        }
-    } else if (item.present_pages == 0 && found != item.shares) {
-        std::vector<std::string> places;
-        for (const auto& [node, pages] : found) {
-            places.push_back(fmt::format("{} on node {}", pages, node));
-        }
-        plan.warnings.push_back(
-            {plan::Kind::misplaced, {item.backend.id, prealloc::join(places, ", ")}});
-    }
-}
-
-Descriptor make_text_file(const std::string& text) {
-    Descriptor file(::memfd_create("qemu-prealloc-config", MFD_CLOEXEC));
-    if (!file) {
-        prealloc::throw_errno("create a config file for QEMU");
-    }
-    prealloc::write_all(file.get(), "a config file for QEMU", text);
-    prealloc::check_reopening(file.get(), O_RDONLY);
-    return file;
 }
 
 } // namespace launch

@@ -1,9 +1,11 @@
 #include "launch/inheritance.hpp"
 
-#include "launch/child.hpp"
-#include "launch/program.hpp"
-#include "launch/tracing.hpp"
-#include "prealloc/error.hpp"
+#include "companion/handshake.hpp"
+#include "prealloc/system/child.hpp"
+#include "prealloc/system/error.hpp"
+#include "survey/program.hpp"
+
+#include <cerrno>
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -25,7 +27,7 @@ void leave_open(Inheritance& inheritance) {
     if (inheritance.tracer) {
         move_to_or_above(inheritance.tracer, above);
     }
-    for (auto& file : inheritance.held) {
+    for (auto& file : inheritance.unnumbered) {
         move_to_or_above(file, above);
         ::fcntl(file.get(), F_SETFD, 0);
     }
@@ -43,7 +45,7 @@ void leave_open(Inheritance& inheritance) {
 
 void become(const std::string& program, const qemu::Argv& argv, Inheritance inheritance,
             const ProcessState& state) {
-    const auto arguments = exec_array(argv);
+    const auto arguments = prealloc::exec_array(argv);
     try {
         leave_open(inheritance);
         state.restore();
@@ -51,10 +53,10 @@ void become(const std::string& program, const qemu::Argv& argv, Inheritance inhe
         if (inheritance.tracer && (errno == EPERM || errno == EACCES)) {
             throw prealloc::Error("a security policy forbids tracing QEMU");
         }
-        refuse_program(program, errno);
+        survey::refuse_program(program, errno);
     } catch (const prealloc::Error&) {
         if (inheritance.tracer) {
-            dismiss_tracer(inheritance.tracer.get());
+            companion::dismiss_tracer(inheritance.tracer.get());
         }
         for (const auto& [number, file] : inheritance.numbered) {
             ::fcntl(number, F_SETFD, FD_CLOEXEC); // another of our objects may own that number

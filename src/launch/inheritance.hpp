@@ -1,7 +1,7 @@
 #pragma once
 
 #include "launch/process_state.hpp"
-#include "prealloc/descriptor.hpp"
+#include "prealloc/system/descriptor.hpp"
 #include "qemu/command_line.hpp"
 
 namespace launch {
@@ -9,11 +9,11 @@ namespace launch {
 /// The descriptors that QEMU inherits from us.
 struct Inheritance {
     std::map<int, prealloc::Descriptor> numbered; ///< by the number that the command line names
-    std::vector<prealloc::Descriptor> held;       ///< need only stay open while QEMU lives
+    std::vector<prealloc::Descriptor> unnumbered; ///< need only stay open while QEMU lives
     prealloc::Descriptor tracer; ///< leads to the companion, if that traces us; not inherited
 
-    void hold(std::vector<prealloc::Descriptor> files) {
-        std::move(files.begin(), files.end(), std::back_inserter(held));
+    void add(std::vector<prealloc::Descriptor> files) {
+        std::move(files.begin(), files.end(), std::back_inserter(unnumbered));
     }
 };
 

@@ -1,9 +1,10 @@
 #include "launch/unchanged.hpp"
 
-#include "launch/lock_holder.hpp"
-#include "launch/restrictions.hpp"
-#include "plan/allocation.hpp"
+#include "companion/pool_guard.hpp"
+#include "plan/memory/allocation.hpp"
 #include "qemu/huge_demand.hpp"
+#include "survey/restrictions.hpp"
+#include "survey/spare_threads.hpp"
 
 #include <algorithm>
 
@@ -61,7 +62,7 @@ bool could_fit(std::uint64_t bytes, bool with_any_stock) {
 }
 
 std::vector<prealloc::Descriptor> clear_pools(const qemu::Argv& argv, const RoughDemand& demand,
-                                              ServiceSession& service) {
+                                              survey::ServiceSession& service) {
     const auto stock = service.count_stock(warm::Count::glance);
     if (!stock || (demand.is_known && !could_fit(demand.new_bytes, true))) {
         return {};
@@ -78,10 +79,10 @@ std::vector<prealloc::Descriptor> clear_pools(const qemu::Argv& argv, const Roug
         service.client.deliver(order, [](const prealloc::FillProgress& /*progress*/) {});
     // The line could not be read, so what QEMU needs of its limits is not known either.
     constexpr std::uint64_t ample = 256;
-    if (spare_threads(prealloc::read_mounts({}), {}, ample) >= ample) {
-        hold_lock_for_qemu(lock, demand.in_qemu, argv);
+    if (survey::spare_threads(prealloc::read_mounts({}), {}, ample) >= ample) {
+        companion::start_pool_guard(lock, demand.in_qemu, argv);
     }
-    if (free_descriptors(1, ample).empty()) {
+    if (survey::free_descriptors(1, ample).empty()) {
         delivery.lifelines.clear();
     }
     return std::move(delivery.lifelines);
@@ -89,8 +90,8 @@ std::vector<prealloc::Descriptor> clear_pools(const qemu::Argv& argv, const Roug
 
 } // namespace
 
-std::vector<prealloc::Descriptor> make_room_for(const qemu::Argv& argv, ServiceSession& service,
-                                                Reporter& reporter) {
+std::vector<prealloc::Descriptor>
+make_room_for(const qemu::Argv& argv, survey::ServiceSession& service, const survey::Warn& warn) {
     const RoughDemand demand = rough_demand_of(argv);
     std::vector<prealloc::Descriptor> lifelines;
     for (bool must_ask = demand.new_bytes > 0; must_ask;) {
@@ -100,7 +101,7 @@ std::vector<prealloc::Descriptor> make_room_for(const qemu::Argv& argv, ServiceS
             service.failure = error;
         }
         must_ask = service.failure && demand.is_known && !could_fit(demand.new_bytes, false) &&
-                   could_fit(demand.new_bytes, true) && service.may_recover(reporter);
+                   could_fit(demand.new_bytes, true) && service.may_recover(warn);
         if (must_ask) {
             service.pause_and_retry();
         }

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "launch/service_session.hpp"
+#include "qemu/command_line.hpp"
+#include "survey/service_session.hpp"
 
 namespace launch {
 
@@ -10,6 +11,6 @@ namespace launch {
 /// Stock costs at worst a cold start, and the want of its pages a failed one. So each pool is
 /// cleared for the whole guest, and all stock goes if the guest's size cannot be told.
 [[nodiscard]] std::vector<prealloc::Descriptor>
-make_room_for(const qemu::Argv& argv, ServiceSession& service, Reporter& reporter);
+make_room_for(const qemu::Argv& argv, survey::ServiceSession& service, const survey::Warn& warn);
 
 } // namespace launch

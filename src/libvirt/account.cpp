@@ -1,8 +1,8 @@
 #include "libvirt/account.hpp"
 
-#include "prealloc/error.hpp"
-#include "prealloc/sysroot.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/child.hpp"
+#include "prealloc/system/sysroot.hpp"
+#include "prealloc/system/text.hpp"
 
 #include <grp.h>
 #include <pwd.h>
@@ -51,28 +51,17 @@ std::optional<Account> qemu_account(const std::string& named) {
         .value_or(Account{"this user", ::geteuid(), ::getegid(), false});
 }
 
-bool holds_for(const Account& account, const std::function<bool()>& test) {
-    const pid_t child = ::fork();
-    if (child < 0) {
-        prealloc::throw_errno("start a process");
-    }
-    if (child == 0) {
-        try {
-            const bool became = ::initgroups(account.name.c_str(), account.gid) == 0 &&
-                                ::setgid(account.gid) == 0 && ::setuid(account.uid) == 0;
-            ::_exit(became && test() ? 0 : 1);
-        } catch (const std::exception&) {
-            ::_exit(1);
-        }
-    }
-    int status = 1;
-    ::waitpid(child, &status, 0);
-    return status == 0;
+bool is_true_for(const Account& account, const std::function<bool()>& test) {
+    return prealloc::try_in_child([&] {
+               const bool became = ::initgroups(account.name.c_str(), account.gid) == 0 &&
+                                   ::setgid(account.gid) == 0 && ::setuid(account.uid) == 0;
+               return became && test() ? "yes" : "no";
+           }) == "yes";
 }
 
 bool may_access(const Account& account, const std::string& path, int mode) {
     const auto test = [&] { return ::access(path.c_str(), mode) == 0; };
-    return account.uid == ::geteuid() ? test() : holds_for(account, test);
+    return account.uid == ::geteuid() ? test() : is_true_for(account, test);
 }
 
 } // namespace libvirt

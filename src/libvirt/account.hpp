@@ -23,7 +23,7 @@ struct Account {
 [[nodiscard]] std::optional<Account> qemu_account(const std::string& named);
 
 /// Runs `test` in a child that has become that user. An exception counts as false.
-[[nodiscard]] bool holds_for(const Account& account, const std::function<bool()>& test);
+[[nodiscard]] bool is_true_for(const Account& account, const std::function<bool()>& test);
 
 [[nodiscard]] bool may_access(const Account& account, const std::string& path, int mode);
 

@@ -1,7 +1,8 @@
 #pragma once
 
 #include "libvirt/domain.hpp"
-#include "prealloc/error.hpp"
+#include "libvirt/hypervisor.hpp"
+#include "prealloc/system/error.hpp"
 
 #include <chrono>
 #include <memory>

@@ -1,18 +1,19 @@
 #include "libvirt/hypervisor.hpp"
 
 #include "libvirt/reduce.hpp"
-#include "prealloc/error.hpp"
-#include "prealloc/text.hpp"
-
-#include <fmt/core.h>
-#include <libvirt/virterror.h>
-#include <unistd.h>
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/text.hpp"
 
 #include <algorithm>
 #include <array>
 #include <mutex>
 #include <span>
 #include <thread>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
+#include <libvirt/virterror.h>
+#include <unistd.h>
 
 namespace libvirt {
 namespace {

@@ -1,7 +1,7 @@
 #include "libvirt/limits.hpp"
 
-#include "prealloc/error.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/text.hpp"
 
 namespace libvirt {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "libvirt/domain.hpp"
-#include "plan/settings.hpp"
+#include "plan/model/settings.hpp"
 
 namespace libvirt {
 

@@ -2,18 +2,18 @@
 // and runs its script, and it fails for want of a secret, a storage pool or numad's advice. So it
 // gets the domain without the devices that have no bearing on memory, and the few that have a
 // bearing but need the host are put on the line afterwards.
-
 #include "libvirt/reduce.hpp"
 
-#include "prealloc/error.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/text.hpp"
 #include "qemu/shell_words.hpp"
-
-#include <fmt/core.h>
 
 #include <cstdlib>
 #include <filesystem>
 #include <utility>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace libvirt {
 namespace {

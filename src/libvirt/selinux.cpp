@@ -1,12 +1,15 @@
 #include "libvirt/selinux.hpp"
 
-#include "prealloc/descriptor.hpp"
-#include "prealloc/error.hpp"
-#include "prealloc/sysroot.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/descriptor.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/sysroot.hpp"
+#include "prealloc/system/text.hpp"
+
+#include <cerrno>
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <fmt/format.h>
 #include <linux/limits.h>
 #include <sys/socket.h>
 #include <sys/xattr.h>

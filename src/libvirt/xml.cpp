@@ -1,9 +1,12 @@
 #include "libvirt/xml.hpp"
 
-#include "prealloc/error.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/text.hpp"
+
+#include <stdexcept>
 
 #include <fmt/core.h>
+#include <fmt/format.h>
 #include <libxml/parser.h>
 #include <libxml/xpath.h>
 

@@ -1,9 +1,13 @@
 #include "output/progress_bars.hpp"
 
 #include "output/text.hpp"
-#include "prealloc/sizes.hpp"
+#include "prealloc/system/pipes.hpp"
+#include "prealloc/system/sizes.hpp"
+
+#include <algorithm>
 
 #include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -41,7 +45,7 @@ void ProgressBars::show(const prealloc::FillProgress& progress) {
     if (!first_) {
         first_ = {now, progress};
     }
-    if (now - first_->time < 500ms || ::isatty(STDERR_FILENO) == 0) {
+    if (now - first_->time < 500ms || now - drawn_ < 100ms || ::isatty(STDERR_FILENO) == 0) {
         return;
     }
     // Lines that wrap or scroll off could not be drawn over.
@@ -61,12 +65,13 @@ void ProgressBars::show(const prealloc::FillProgress& progress) {
             ++lines_;
         }
     }
-    print_aside(frame);
+    drawn_ = now;
+    prealloc::write_within(STDERR_FILENO, frame, {}); // a terminal may be stopped
 }
 
 void ProgressBars::clear() {
     if (lines_ > 0) {
-        print_aside(fmt::format("\033[{}A\r\033[J", lines_));
+        prealloc::write_within(STDERR_FILENO, fmt::format("\033[{}A\r\033[J", lines_), {});
     }
     *this = {};
 }

@@ -2,6 +2,8 @@
 
 #include "prealloc/fill.hpp"
 
+#include <chrono>
+
 namespace output {
 
 /// A bar per node on standard error, if that is a terminal and the fill passes half a second.
@@ -19,6 +21,7 @@ private:
 
     std::optional<Sample> first_;
     std::size_t lines_ = 0;
+    std::chrono::steady_clock::time_point drawn_;
 };
 
 } // namespace output

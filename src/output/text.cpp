@@ -1,17 +1,19 @@
 #include "output/text.hpp"
 
-#include "prealloc/descriptor.hpp"
-#include "prealloc/error.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/descriptor.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/text.hpp"
 #include "qemu/names.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <cmath>
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#include <algorithm>
-#include <cmath>
 
 namespace output {
 namespace {
@@ -33,8 +35,12 @@ void print_aside(std::string_view text) {
     }
 }
 
+std::string message_line(std::string_view message) {
+    return fmt::format("qemu-prealloc: {}\n", printable(message));
+}
+
 void say(std::string_view message) {
-    print_aside(fmt::format("qemu-prealloc: {}\n", printable(message)));
+    print_aside(message_line(message));
 }
 
 void write_file(const std::string& path, std::string_view text) {

@@ -12,7 +12,10 @@ void print(std::string_view text);
 /// Writes to standard error. A failure is ignored: it must not stop a guest.
 void print_aside(std::string_view text);
 
-/// One line on standard error, with the program's name in front.
+/// One line, with the program's name in front.
+[[nodiscard]] std::string message_line(std::string_view message);
+
+/// Prints that on standard error.
 void say(std::string_view message);
 
 void write_file(const std::string& path, std::string_view text);

@@ -1,7 +1,9 @@
-#include "plan/headroom.hpp"
+#include "plan/cpus/steps.hpp"
+#include "plan/memory/steps.hpp"
+#include "plan/model/task_limits.hpp"
 #include "plan/steps.hpp"
-#include "prealloc/descriptor.hpp"
-#include "prealloc/error.hpp"
+#include "prealloc/system/descriptor.hpp"
+#include "prealloc/system/error.hpp"
 #include "qemu/qmp.hpp"
 
 #include <algorithm>
@@ -32,8 +34,10 @@ public:
         if (plan_.is_timed || plan_.pins_vcpus() || plan_.fills_in_place() ||
             plan_.checks_libvirts_pins) {
             plan_.monitor_fd = next_fd();
+            // An object switches off the default monitor, so it is used only where that is off.
             changes_.config =
-                qemu::monitor_config(plan_.monitor_fd, inputs_.facts.features.monitor_objects);
+                qemu::monitor_config(plan_.monitor_fd, inputs_.facts.features.monitor_objects &&
+                                                           inputs_.guest.line.has("nodefaults"));
         }
         auto [argv, files] = qemu::rewrite(inputs_.guest.line, changes_, [&] { return next_fd(); });
         plan_.argv = std::move(argv);
@@ -93,7 +97,7 @@ private:
             append(edits, {{"host-nodes", policy.nodes},
                            {"policy", std::string(prealloc::policy_name(policy.mode))}});
         }
-        if (item.action == Action::delegate) {
+        if (item.action == Action::delegate && !item.lacks_room) {
             append(edits, prealloc_threads(item));
         } else if (item.is_handed_over()) {
             append(edits, mapping_threads(item));

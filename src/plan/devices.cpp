@@ -1,27 +1,15 @@
 #include "plan/devices.hpp"
 
-#include "plan/allocation.hpp"
+#include "plan/memory/allocation.hpp"
 #include "plan/steps.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/text.hpp"
 
 #include <filesystem>
 
+#include <fmt/format.h>
+
 namespace plan {
 namespace {
-
-/// A mediated or platform device has no node of its own, but lies beneath one that has.
-IdSet node_of(const prealloc::Sysroot& root, const qemu::HostDevice& device) {
-    std::error_code absent;
-    auto directory = std::filesystem::canonical(root.path(device.sysfs_path), absent);
-    for (; !device.sysfs_path.empty() && directory.has_relative_path();
-         directory = directory.parent_path()) {
-        if (const auto text = prealloc::Sysroot().text_or_empty(directory / "numa_node");
-            !text.empty()) {
-            return IdSet::parse(text).value_or(IdSet{}); // -1 where the firmware does not say
-        }
-    }
-    return {};
-}
 
 /// Of the guest node that the device sits under, if there is one.
 Whereabouts whereabouts_of(const Inputs& inputs, const Plan& plan, std::optional<int> guest_node) {
@@ -51,21 +39,6 @@ Whereabouts whereabouts_of(const Inputs& inputs, const Plan& plan, std::optional
 
 } // namespace
 
-std::string DeviceSite::text() const {
-    return "device " + name + " is on " +
-           (nodes.empty() ? "no node that the host names" : prealloc::name_ids("node", nodes));
-}
-
-std::vector<DeviceSite> sites_of(const prealloc::Sysroot& root, const qemu::Devices& devices) {
-    std::vector<DeviceSite> sites;
-    for (const qemu::HostDevice& device : devices.passed_through) {
-        const auto names = prealloc::split(device.sysfs_path, "/");
-        sites.push_back({names.empty() ? "(a descriptor)" : std::string(names.back()),
-                         node_of(root, device), device.guest_node});
-    }
-    return sites;
-}
-
 std::optional<Notice> apart_from(const prealloc::Host& host, const DeviceSite& device,
                                  const std::vector<DeviceSite>& all, const Whereabouts& guest,
                                  bool is_a_domain) {
@@ -88,14 +61,25 @@ std::optional<Notice> apart_from(const prealloc::Host& host, const DeviceSite& d
     for (const DeviceSite& other : all) {
         home |= other.guest_node == device.guest_node ? other.nodes & host.node_ids() : IdSet{};
     }
+    const Room room(host);
     for (const int node : host.by_distance(home, host.memory_nodes())) {
-        if (ordinary_capacity(host, home) / 10 * 9 < guest.ordinary_bytes) { // the host needs some
+        if (room.when_idle(home) < guest.ordinary_bytes) {
             home.insert(node);
         }
     }
-    return Notice{is_a_domain ? Kind::device_apart_in_domain : Kind::device_apart,
-                  {device.name, Named{"node", device.nodes}, prealloc::join(findings, " and "),
-                   home.to_string(), host.cpus_of(home).to_string()}};
+    Notice apart =
+        notice("device {} is on {}, but {}", device.name, prealloc::name_ids("node", device.nodes),
+               prealloc::join(findings, " and "));
+    const std::string nodes = home.to_string();
+    const std::string cpus = host.cpus_of(home).to_string();
+    apart.addition =
+        is_a_domain ? fmt::format("; give the domain <numatune><memory nodeset='{}'/></numatune> "
+                                  "and <vcpu cpuset='{}'>, and keep any <vcpupin> within those",
+                                  nodes, cpus)
+                    : fmt::format("; bind the memory with --host-nodes {0} or "
+                                  "host-nodes={0},policy=bind, and let --pin numa have CPUs {1}",
+                                  nodes, cpus);
+    return apart;
 }
 
 Notices away_from_devices(const Inputs& inputs, const Plan& plan, const IdSet& cpus) {

@@ -1,23 +1,12 @@
 #pragma once
 
-#include "plan/notice.hpp"
+#include "plan/memory/node_choice.hpp"
+#include "plan/model/device_site.hpp"
+#include "plan/model/notice.hpp"
 #include "prealloc/host.hpp"
 #include "qemu/devices.hpp"
 
 namespace plan {
-
-/// A passed-through device, and where it is.
-struct DeviceSite {
-    std::string name;
-    prealloc::IdSet nodes; ///< of the host; empty if the firmware does not say
-    std::optional<int> guest_node = {};
-
-    /// "device 0000:81:00.0 is on node 1".
-    [[nodiscard]] std::string text() const;
-};
-
-[[nodiscard]] std::vector<DeviceSite> sites_of(const prealloc::Sysroot& root,
-                                               const qemu::Devices& devices);
 
 /// The nodes that a guest's memory is on, and the CPUs that its vCPUs may use. Empty if unknown.
 struct Whereabouts {

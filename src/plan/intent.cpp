@@ -1,7 +1,5 @@
 #include "plan/steps.hpp"
-#include "prealloc/text.hpp"
-
-#include <strings.h>
+#include "prealloc/system/text.hpp"
 
 #include <algorithm>
 
@@ -11,10 +9,8 @@ namespace {
 /// "huge", "Hugepages1G" and "hugetlbfs" are such words; "hugedb" is not.
 bool means_hugepages(std::string_view word) {
     const auto stem = word.substr(0, word.find_first_of("0123456789"));
-    const auto known = {"huge", "hugepage", "hugepages", "hugetlb", "hugetlbfs"};
-    return std::any_of(known.begin(), known.end(), [&](const char* each) {
-        return ::strcasecmp(std::string(stem).c_str(), each) == 0;
-    });
+    const std::set<std::string> known{"huge", "hugepage", "hugepages", "hugetlb", "hugetlbfs"};
+    return known.contains(prealloc::lower_case(stem));
 }
 
 /// /dev/hugepages and /mnt/vm-huge do; /dev/shm is ordinary memory on purpose.
@@ -42,22 +38,30 @@ void check_intent(const Inputs& inputs, Plan& plan) {
     if (const auto* item = first_ram(plan, [](const BackendPlan& each) {
             return each.page_size == 0 && promises_hugepages(each.backend.mem_path);
         })) {
-        plan.warnings.push_back(
-            {Kind::not_on_hugetlbfs, {item->backend.id, item->backend.mem_path}});
+        plan.warnings.push_back(notice("backend {} gets no hugepages: {} is not on hugetlbfs; "
+                                       "mount one there, or use --hugepages",
+                                       item->backend.id, item->backend.mem_path));
     }
     if (const auto* item =
             first_ram(plan, [](const BackendPlan& each) { return !each.backend.share; });
         item != nullptr && devices.has_vhost_user) {
-        plan.warnings.push_back({Kind::vhost_user_private_ram, {item->backend.id}});
+        plan.warnings.push_back(notice("vhost-user needs shared guest RAM, but backend {} is "
+                                       "private; use a memory-backend-memfd, or share=on",
+                                       item->backend.id));
     }
     if (devices.reports_free_pages && first_ram(plan, [](const BackendPlan& each) {
                                           return each.moved_to_hugepages;
                                       }) != nullptr) {
-        plan.warnings.push_back({Kind::reporting_on_hugepages});
+        plan.warnings.push_back(
+            notice("with --hugepages, free page reporting no longer returns the guest's freed "
+                   "memory to the host as ordinary memory; turn one of the two off"));
     }
     const std::string& killer = inputs.facts.restrictions.helpers_die_with;
     if (!plan.growth.empty() && !killer.empty() && !inputs.facts.has_service) {
-        plan.warnings.push_back({Kind::growth_may_leak, {killer}});
+        plan.warnings.push_back(notice(
+            "the pages that --grow-pool adds stay in the pool if the guest ends together with {}; "
+            "run the service outside it to grow the pool, or lower nr_hugepages afterwards",
+            killer));
     }
 }
 

@@ -1,5 +1,5 @@
 // A forecast knows a domain's <vcpupin>. A start learns of it only when the guest first runs.
-
+#include "plan/model/task_limits.hpp"
 #include "plan/steps.hpp"
 
 #include <algorithm>
@@ -30,8 +30,10 @@ Notices away_from_vcpus(const prealloc::Host& host, const IdSet& nodes, const Id
     if (home.empty() || remote.empty()) {
         return {};
     }
-    return {
-        {Kind::away_from_vcpus, {Named{"node", remote}, Named{"node", home}, home.to_string()}}};
+    return {notice("its memory goes to {}, but its vCPUs are pinned to {}; give the domain "
+                   "<numatune><memory nodeset='{}'/></numatune>",
+                   prealloc::name_ids("node", remote), prealloc::name_ids("node", home),
+                   home.to_string())};
 }
 
 Notices kept_apart(const Inputs& inputs, const Plan& plan, const IdSet& cpus) {

@@ -1,7 +1,7 @@
 #include "qemu/backend.hpp"
 
-#include "prealloc/sizes.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/sizes.hpp"
+#include "prealloc/system/text.hpp"
 #include "qemu/unreadable.hpp"
 
 #include <algorithm>
@@ -109,7 +109,7 @@ Backend read_fields(const Properties& object, Backend::Type type) {
     backend.has_prealloc_threads = threads.has_value();
     backend.has_prealloc_context = object.string("prealloc-context").has_value();
     backend.has_block_naming = object.boolean(block_naming_key).has_value();
-    backend.oddity = read_oddity(object);
+    backend.special_property = read_oddity(object);
 
     if (!is_identifier(backend.id)) {
         throw Unreadable("its id is missing or malformed");

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "prealloc/memory_policy.hpp"
+#include "prealloc/system/memory_policy.hpp"
 #include "qemu/properties.hpp"
 
 namespace qemu {
@@ -27,7 +27,7 @@ struct Backend {
     bool has_prealloc_threads = false;
     bool has_prealloc_context = false;
     bool has_block_naming = false; ///< `x-use-canonical-path-for-ramblock-id` is given
-    std::string oddity;            ///< a property that makes it other than plain RAM
+    std::string special_property;  ///< a property that makes it other than plain RAM
 
     Use use = Use::none;
     std::string device;                        ///< the driver, for `Use::device`
@@ -36,6 +36,10 @@ struct Backend {
     /// Its index among the command line's entries; nothing for the machine's implied RAM.
     std::optional<std::size_t> entry;
 
+    /// Where its file is made; empty if it has none, or a memfd.
+    [[nodiscard]] std::string file_system_path() const {
+        return type == Type::shm ? "/dev/shm" : mem_path;
+    }
     [[nodiscard]] bool is_guest_ram() const { return use == Use::boot_ram || use == Use::dimm; }
 };
 

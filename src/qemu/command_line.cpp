@@ -1,6 +1,6 @@
 #include "qemu/command_line.hpp"
 
-#include "prealloc/text.hpp"
+#include "prealloc/system/text.hpp"
 #include "qemu/json_option.hpp"
 #include "qemu/key_values.hpp"
 #include "qemu/machine_types.hpp"

@@ -1,16 +1,18 @@
 #include "qemu/config_file.hpp"
 
-#include "prealloc/descriptor.hpp"
-#include "prealloc/error.hpp"
-#include "prealloc/sizes.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/descriptor.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/sizes.hpp"
+#include "prealloc/system/text.hpp"
 #include "qemu/unreadable.hpp"
+
+#include <algorithm>
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <fmt/format.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
-
-#include <algorithm>
 
 namespace qemu {
 namespace {
@@ -144,7 +146,7 @@ std::string read_config_file(const std::string& path) {
         throw Unreadable("it is not a regular file, so it can be read only once");
     }
     try {
-        const auto file = prealloc::Descriptor::open(path, O_RDONLY);
+        const auto file = prealloc::Descriptor::open(path, O_RDONLY | O_NONBLOCK);
         std::string text = prealloc::read_all(file.get(), path, config_size_limit);
         if (text.size() > config_size_limit) {
             throw Unreadable("it is larger than the limit of " +
@@ -154,6 +156,24 @@ std::string read_config_file(const std::string& path) {
     } catch (const prealloc::Error& error) {
         throw Unreadable(prealloc::errno_text(error.code()));
     }
+}
+
+prealloc::Descriptor make_config_copy(const std::string& text) {
+    prealloc::Descriptor file(::memfd_create("qemu-prealloc-config", MFD_CLOEXEC));
+    if (!file) {
+        prealloc::throw_errno("create a config file for QEMU");
+    }
+    prealloc::write_all(file.get(), "a config file for QEMU", text);
+    prealloc::check_reopening(file.get(), O_RDONLY);
+    return file;
+}
+
+std::string read_config_copy(const std::string& link) {
+    const prealloc::Descriptor memfd = prealloc::find_memfd(link);
+    if (!memfd) {
+        throw Unreadable("it belongs to another user");
+    }
+    return read_config_file(prealloc::descriptor_path(memfd.get()));
 }
 
 } // namespace qemu

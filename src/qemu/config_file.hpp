@@ -1,5 +1,6 @@
 #pragma once
 
+#include "prealloc/system/descriptor.hpp"
 #include "qemu/properties.hpp"
 
 namespace qemu {
@@ -21,5 +22,11 @@ struct Section {
 
 /// Reads a `-readconfig` file without taking it away from QEMU, which rules out pipes.
 [[nodiscard]] std::string read_config_file(const std::string& path);
+
+/// A memfd that holds `text`, for QEMU to read through /proc/self/fd.
+[[nodiscard]] prealloc::Descriptor make_config_copy(const std::string& text);
+
+/// Reads such a memfd through a process's link to it. Throws `Unreadable` for any other file.
+[[nodiscard]] std::string read_config_copy(const std::string& link);
 
 } // namespace qemu

@@ -1,13 +1,14 @@
 #include "qemu/devices.hpp"
 
-#include "prealloc/text.hpp"
+#include "prealloc/system/text.hpp"
 #include "qemu/key_values.hpp"
 #include "qemu/values.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cstdlib>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace qemu {
 namespace {
@@ -32,8 +33,8 @@ std::optional<int> guest_node_of(const Entry* device, const DevicesById& devices
     return std::nullopt;
 }
 
-/// True if `-global` or `-set` may turn that property of some device on.
-bool is_set_elsewhere(const CommandLine& line, std::string_view property) {
+/// True if `-global` or `-set` may give that property of some device the value `wanted`.
+bool is_set_elsewhere(const CommandLine& line, std::string_view property, bool wanted) {
     return std::any_of(line.entries.begin(), line.entries.end(), [&](const Entry& entry) {
         if (entry.name != "global" && entry.name != "set") {
             return false;
@@ -42,8 +43,23 @@ bool is_set_elsewhere(const CommandLine& line, std::string_view property) {
                                                 : entry.value.substr(entry.value.rfind('=') + 1);
         return (prealloc::contains(entry.value, property) ||
                 loose_text(entry, "property") == property) &&
-               parse_bool(value).value_or(true);
+               parse_bool(value).value_or(wanted) == wanted;
     });
+}
+
+bool is_userspace_nvme(const Entry& entry) {
+    if (entry.name != "drive" && entry.name != "blockdev") {
+        return entry.value.starts_with("nvme://");
+    }
+    // The driver may be that of a nested node, as in file.driver=nvme or in JSON.
+    const auto words = prealloc::split(entry.value, ",.=:\"{} \t\n");
+    const auto names_it = [](auto key, auto value) { return key == "driver" && value == "nvme"; };
+    return prealloc::contains(entry.value, "nvme://") ||
+           std::ranges::adjacent_find(words, names_it) != words.end() ||
+           std::ranges::any_of(entry.properties.items(), [](const Property& item) {
+               return item.value.starts_with("nvme://") ||
+                      (item.key.ends_with("driver") && item.value == "nvme");
+           });
 }
 
 HostDevice host_device_of(const Entry& entry, const DevicesById& devices) {
@@ -107,9 +123,11 @@ Devices read_devices(const CommandLine& line) {
         by_id[loose_text(*entry, "id")] = entry;
     }
     by_id.erase("");
-    const bool reports_by_default = is_set_elsewhere(line, "free-page-reporting");
+    const bool reports_by_default = is_set_elsewhere(line, "free-page-reporting", true);
     Devices devices;
     devices.has_iommu = mentions(line, "machine", "smmuv3");
+    devices.blocks_dma_at_start = is_set_elsewhere(line, "boot-bypass", false);
+    devices.has_userspace_nvme = std::ranges::any_of(line.entries, is_userspace_nvme);
     for (const char* option : {"netdev", "nic"}) {
         for (const Entry* entry : line.all(option)) {
             const bool is_json = entry->value.starts_with('{');
@@ -131,6 +149,7 @@ Devices read_devices(const CommandLine& line) {
                 parse_bool(loose_text(*entry, "free-page-reporting")).value_or(reports_by_default);
         } else if (prealloc::contains(driver, "-iommu") || driver == "arm-smmuv3") {
             devices.has_iommu = true;
+            devices.blocks_dma_at_start |= parse_bool(loose_text(*entry, "boot-bypass")) == false;
         } else if (driver.starts_with("vhost-user")) {
             devices.has_vhost_user = true;
         }

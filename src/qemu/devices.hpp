@@ -14,7 +14,10 @@ struct HostDevice {
 /// What a guest's devices mean for its memory.
 struct Devices {
     std::vector<HostDevice> passed_through;
-    bool has_iommu = false; ///< each device then has an address space of its own
+    bool has_iommu = false;           ///< each device then has an address space of its own
+    bool blocks_dma_at_start = false; ///< so VFIO pins only what the guest maps later
+    /// Such a disk pins each block of RAM as QEMU makes it, before QEMU gives it a policy.
+    bool has_userspace_nvme = false;
     bool has_balloon = false;
     bool reports_free_pages = false;
     bool has_vhost_user = false;

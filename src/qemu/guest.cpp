@@ -1,9 +1,8 @@
 #include "qemu/guest.hpp"
 
-#include "prealloc/sizes.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/sizes.hpp"
+#include "prealloc/system/text.hpp"
 #include "qemu/key_values.hpp"
-#include "qemu/option_table.hpp"
 #include "qemu/unreadable.hpp"
 #include "qemu/values.hpp"
 
@@ -128,7 +127,12 @@ std::string last_value(const CommandLine& line, std::string_view option, std::st
 
 void read_process_options(Guest& guest) {
     const CommandLine& line = guest.line;
-    const std::string lock = last_value(line, "overcommit", "mem-lock");
+    // Before 9.1, QEMU heeds only the last -overcommit.
+    const Entry* overcommit = line.find("overcommit");
+    const std::string lock =
+        overcommit != nullptr
+            ? parse_key_values(overcommit->value, "").string("mem-lock").value_or("")
+            : "";
     guest.locks_on_fault = lock == "on-fault";
     guest.locks_memory = parse_bool(lock).value_or(false) ||
                          parse_bool(last_value(line, "realtime", "mlock")).value_or(false);
@@ -164,9 +168,9 @@ std::string why_untouchable(const CommandLine& line, const Machine& machine) {
 } // namespace
 
 bool Guest::has_resident_ram() const {
-    return pins_for_dma || locks_memory || std::ranges::any_of(backends, [](const Backend& each) {
-               return each.prealloc.value_or(false);
-           });
+    return pins_for_dma || locks_memory || devices.has_userspace_nvme ||
+           std::ranges::any_of(backends,
+                               [](const Backend& each) { return each.prealloc.value_or(false); });
 }
 
 Guest read_guest(const Argv& argv, const ConfigReader& read_config) {
@@ -198,6 +202,7 @@ Guest read_guest(const Argv& argv, const ConfigReader& read_config) {
     const auto& passed = guest.devices.passed_through;
     // On s390 the guest maps memory for a device piece by piece.
     guest.pins_for_dma = machine.default_ram_id != "s390.ram" &&
+                         !guest.devices.blocks_dma_at_start &&
                          std::any_of(passed.begin(), passed.end(),
                                      [](const HostDevice& each) { return !each.is_mediated; });
     guest.is_confidential = is_confidential(machine);

@@ -1,6 +1,6 @@
 #include "qemu/huge_demand.hpp"
 
-#include "prealloc/text.hpp"
+#include "prealloc/system/text.hpp"
 #include "qemu/backend.hpp"
 #include "qemu/machine.hpp"
 #include "qemu/unreadable.hpp"

@@ -1,6 +1,6 @@
 #include "qemu/json_option.hpp"
 
-#include "prealloc/text.hpp"
+#include "prealloc/system/text.hpp"
 #include "qemu/unreadable.hpp"
 
 #include <nlohmann/json.hpp>

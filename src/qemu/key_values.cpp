@@ -1,6 +1,6 @@
 #include "qemu/key_values.hpp"
 
-#include "prealloc/text.hpp"
+#include "prealloc/system/text.hpp"
 #include "qemu/unreadable.hpp"
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "qemu/machine.hpp"
 
-#include "prealloc/sizes.hpp"
+#include "prealloc/system/sizes.hpp"
 #include "qemu/backend.hpp"
 #include "qemu/option_table.hpp"
 #include "qemu/unreadable.hpp"

@@ -1,7 +1,7 @@
 #include "qemu/machine_types.hpp"
 
-#include "prealloc/sizes.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/sizes.hpp"
+#include "prealloc/system/text.hpp"
 #include "qemu/option_table.hpp"
 
 #include <array>

@@ -1,11 +1,12 @@
 #include "qemu/names.hpp"
 
-#include "prealloc/text.hpp"
-
-#include <fmt/core.h>
+#include "prealloc/system/text.hpp"
 
 #include <algorithm>
 #include <bit>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace qemu {
 namespace {

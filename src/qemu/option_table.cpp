@@ -1,6 +1,6 @@
 #include "qemu/option_table.hpp"
 
-#include "prealloc/text.hpp"
+#include "prealloc/system/text.hpp"
 
 #include <string>
 

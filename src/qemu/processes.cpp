@@ -1,19 +1,20 @@
 #include "qemu/processes.hpp"
 
-#include "prealloc/sizes.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/process.hpp"
+#include "prealloc/system/text.hpp"
 #include "qemu/option_table.hpp"
 #include "qemu/unreadable.hpp"
-
-#include <fmt/core.h>
 
 #include <algorithm>
 #include <filesystem>
 
+#include <fmt/core.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
 namespace qemu {
 namespace {
 
-using prealloc::split;
 using prealloc::Sysroot;
 
 std::string executable_of(const Sysroot& root, const std::string& process) {
@@ -22,19 +23,21 @@ std::string executable_of(const Sysroot& root, const std::string& process) {
     return path.substr(0, path.rfind(" (deleted)"));
 }
 
-Argv arguments_of(const Sysroot& root, const std::string& process) {
-    const std::string text = root.text_or_empty(process + "/cmdline");
-    Argv argv;
-    for (std::size_t start = 0; start < text.size(); start += argv.back().size() + 1) {
-        argv.emplace_back(text.c_str() + start);
-    }
-    return argv;
-}
-
-/// Reads a `-readconfig` file as that process sees it.
+/// Reads a `-readconfig` file as that process sees it. Another user's paths could lead to a file
+/// that blocks its reader or that only we may read, so of those only our own copies are read.
 ConfigReader config_reader(const Sysroot& root, int pid) {
-    return [process = root.path(fmt::format("/proc/{}", pid))](const std::string& path) {
+    return [root, directory = prealloc::process_directory(pid)](const std::string& path) {
         constexpr std::string_view self = "/proc/self";
+        constexpr std::string_view descriptors = "/proc/self/fd/";
+        const std::string process = root.path(directory);
+        const auto owners = prealloc::ProcessStatus(directory, root).numbers("Uid");
+        if (root.is_live() && (owners.empty() || owners.front() != ::geteuid())) {
+            if (!path.starts_with(descriptors) ||
+                !prealloc::parse_number(path.substr(descriptors.size()))) {
+                throw Unreadable("it belongs to another user");
+            }
+            return read_config_copy(process + path.substr(self.size()));
+        }
         if (path.starts_with(self)) {
             return read_config_file(process + path.substr(self.size()));
         }
@@ -52,41 +55,6 @@ std::optional<Guest> described_guest(const Sysroot& root, const Process& process
     }
 }
 
-std::map<std::uint64_t, Mapping> read_mappings(const Sysroot& root, const std::string& process) {
-    std::map<std::uint64_t, Mapping> mappings;
-    const std::string numa_maps = root.text_or_empty(process + "/numa_maps");
-    for (const auto line : split(numa_maps, "\n")) {
-        const auto fields = split(line, " ");
-        Mapping mapping{prealloc::contains(line, " huge "),
-                        prealloc::labelled_number(line, "kernelpagesize_kB=") * prealloc::KiB};
-        for (const auto field : fields) {
-            const auto parts = split(field.substr(1), "=");
-            if (field.starts_with('N') && parts.size() == 2) {
-                const auto node = static_cast<int>(prealloc::parse_number(parts[0]).value_or(0));
-                mapping.pages[node] += prealloc::parse_number(parts[1]).value_or(0);
-            }
-        }
-        mappings[prealloc::parse_number(line.substr(0, line.find(' ')), 16).value_or(0)] = mapping;
-    }
-    return mappings;
-}
-
-std::map<std::uint64_t, std::uint64_t> read_transparent_huge_bytes(const Sysroot& root,
-                                                                   const std::string& process) {
-    std::map<std::uint64_t, std::uint64_t> bytes;
-    std::uint64_t address = 0;
-    const std::string smaps = root.text_or_empty(process + "/smaps");
-    for (const auto line : split(smaps, "\n")) {
-        address = prealloc::parse_number(line.substr(0, line.find('-')), 16).value_or(address);
-        for (const char* label : {"AnonHugePages:", "ShmemPmdMapped:"}) {
-            if (line.starts_with(label)) {
-                bytes[address] += prealloc::labelled_number(line, label) * prealloc::KiB;
-            }
-        }
-    }
-    return bytes;
-}
-
 std::optional<std::string> Process::uuid() const {
     const auto option = std::ranges::find(argv, "-uuid");
     return argv.end() - option > 1 ? std::optional(prealloc::lower_case(option[1])) : std::nullopt;
@@ -97,15 +65,13 @@ std::vector<Process> find_processes(const Sysroot& root) {
     for (const auto number : root.numbered("/proc", "")) {
         const auto pid = static_cast<int>(number);
         const std::string process = fmt::format("/proc/{}", pid);
-        Argv argv = arguments_of(root, process);
+        Argv argv = prealloc::read_arguments(process, root);
         const std::string executable = executable_of(root, process);
         if (argv.empty() || !(is_named_like_qemu(argv[0]) || is_named_like_qemu(executable))) {
             continue;
         }
         // A wrapper that is still filling carries QEMU's command line.
-        const bool is_ours = prealloc::base_name(executable) == "qemu-prealloc" ||
-                             root.text_or_empty(process + "/comm").starts_with("prealloc-");
-        if (!is_ours) {
+        if (prealloc::base_name(executable) != "qemu-prealloc") {
             std::string name = guest_name(argv, config_reader(root, pid));
             found.push_back({pid, std::move(name), std::move(argv)});
         }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "prealloc/pools.hpp"
+#include "prealloc/pools/pools.hpp"
 #include "qemu/guest.hpp"
 
 // The QEMUs that are running, as /proc shows them.
@@ -14,21 +14,6 @@ struct Process {
     /// Of `-uuid`, in lower case.
     [[nodiscard]] std::optional<std::string> uuid() const;
 };
-
-/// The pages that are present in one mapping.
-struct Mapping {
-    bool is_hugetlb = false;
-    std::uint64_t page_size = 0;
-    prealloc::PageCounts pages = {};
-};
-
-/// By address, for a `process` such as /proc/12. None if this user may not look.
-[[nodiscard]] std::map<std::uint64_t, Mapping> read_mappings(const prealloc::Sysroot& root,
-                                                             const std::string& process);
-
-/// The bytes that each mapping has in transparent huge pages, by address.
-[[nodiscard]] std::map<std::uint64_t, std::uint64_t>
-read_transparent_huge_bytes(const prealloc::Sysroot& root, const std::string& process);
 
 /// Every QEMU on the host, started by us or not.
 [[nodiscard]] std::vector<Process> find_processes(const prealloc::Sysroot& root);

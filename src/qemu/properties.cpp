@@ -1,13 +1,14 @@
 #include "qemu/properties.hpp"
 
-#include "prealloc/text.hpp"
+#include "prealloc/system/text.hpp"
 #include "qemu/unreadable.hpp"
 #include "qemu/values.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <map>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace qemu {
 namespace {

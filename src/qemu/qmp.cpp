@@ -1,15 +1,17 @@
 #include "qemu/qmp.hpp"
 
-#include "prealloc/sizes.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/sizes.hpp"
+#include "prealloc/system/text.hpp"
+
+#include <array>
+#include <cerrno>
+#include <cstring>
 
 #include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 #include <poll.h>
 #include <sys/socket.h>
-
-#include <array>
-#include <cstring>
 
 namespace qemu {
 
@@ -29,12 +31,6 @@ bool Monitor::has_answered() {
     } catch (const prealloc::Error&) { // the next call says so
     }
     return has_answered_;
-}
-
-void Monitor::await_answer() {
-    while (!has_answered_) {
-        receive();
-    }
 }
 
 bool Monitor::is_running() {
@@ -58,11 +54,33 @@ std::set<std::string> Monitor::plugged_backends() {
     return ids;
 }
 
-void Monitor::preallocate(const std::string& backend) {
+void Monitor::queue_preallocation(const std::string& backend) {
     Message request = Message::command("qom-set");
     request.body["arguments"] = {
         {"path", "/objects/" + backend}, {"property", "prealloc"}, {"value", true}};
-    execute(request);
+    send(request);
+}
+
+std::string Monitor::await_queued() {
+    while (unanswered_ > 0) {
+        receive();
+    }
+    return std::exchange(first_refusal_, {});
+}
+
+void Monitor::leave() {
+    // QEMU drops its queue when the other end closes. So it is sent that end, which it keeps until
+    // it has read all there is.
+    const int own_end = socket_.get();
+    char blank = ' ';
+    alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(own_end))> control{};
+    iovec data{&blank, 1};
+    msghdr message{nullptr, 0, &data, 1, control.data(), control.size(), 0};
+    cmsghdr* header = CMSG_FIRSTHDR(&message);
+    *header = {CMSG_LEN(sizeof(own_end)), SOL_SOCKET, SCM_RIGHTS};
+    std::memcpy(CMSG_DATA(header), &own_end, sizeof(own_end));
+    ::sendmsg(own_end, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+    ::shutdown(own_end, SHUT_WR);
 }
 
 void Monitor::listen(std::chrono::milliseconds time) {
@@ -78,13 +96,14 @@ void Monitor::listen(std::chrono::milliseconds time) {
 
 void Monitor::send(const Message& request) {
     const std::string line = request.body.dump() + "\n";
-    if (::send(socket_.get(), line.data(), line.size(), MSG_NOSIGNAL) < 0) {
+    if (::send(socket_.get(), line.data(), line.size(), MSG_NOSIGNAL | MSG_DONTWAIT) < 0) {
         prealloc::throw_errno("write to", "QEMU's monitor");
     }
+    ++unanswered_;
 }
 
 Monitor::Message Monitor::execute(const Message& request) {
-    await_answer();
+    await_queued();
     send(request);
     while (true) {
         const auto reply = receive().body;
@@ -109,6 +128,11 @@ Monitor::Message Monitor::receive() {
         throw prealloc::Error("cannot read QEMU's monitor: a message is not a JSON object");
     }
     has_answered_ = has_answered_ || message.body.contains("return");
+    const bool is_refusal = message.body.contains("error");
+    unanswered_ -= unanswered_ > 0 && (is_refusal || message.body.contains("return")) ? 1 : 0;
+    if (is_refusal && first_refusal_.empty()) {
+        first_refusal_ = message.body["error"].value("desc", "it gave no reason");
+    }
     constexpr std::size_t most_kinds = 1024; // QEMU has under a hundred
     if (events_.size() < most_kinds) {
         events_.insert(message.body.value("event", ""));

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "prealloc/descriptor.hpp"
-#include "prealloc/error.hpp"
+#include "prealloc/system/descriptor.hpp"
+#include "prealloc/system/error.hpp"
 #include "qemu/vcpus.hpp"
 
 #include <sys/types.h>
@@ -26,7 +26,7 @@ public:
 
     /// True once QEMU's main loop has answered. It never waits.
     [[nodiscard]] bool has_answered();
-    void await_answer();
+
     /// The process that has written to us, in the kernel's words. See `ask_for_senders`.
     [[nodiscard]] std::optional<pid_t> peer() const { return peer_; }
 
@@ -34,8 +34,16 @@ public:
     [[nodiscard]] std::vector<VcpuThread> vcpu_threads();
     /// The ids of the backends that a DIMM or its like has now.
     [[nodiscard]] std::set<std::string> plugged_backends();
-    /// Has QEMU preallocate that backend now.
-    void preallocate(const std::string& backend);
+    /// Queues that request, which QEMU then finds before any that other monitors send once it is
+    /// up.
+    void queue_preallocation(const std::string& backend);
+    [[nodiscard]] bool has_queued_preallocation() const {
+        return unanswered_ > (has_answered_ ? 0 : 1);
+    }
+    /// Waits until QEMU is up and has answered all. Returns the first refusal; empty if none.
+    std::string await_queued();
+    /// Has QEMU carry out what is queued, although this process ends first.
+    void leave();
 
     /// Takes in what QEMU has sent, or sends within `time`, so that it does not pile up in QEMU.
     void listen(std::chrono::milliseconds time);
@@ -52,6 +60,8 @@ private:
     prealloc::Descriptor socket_;
     std::string unread_;
     bool has_answered_ = false;
+    std::size_t unanswered_ = 0; ///< requests
+    std::string first_refusal_;
     std::optional<pid_t> peer_;
     std::set<std::string> events_;
 };
@@ -63,7 +73,7 @@ void ask_for_senders(int socket);
 [[nodiscard]] bool is_end_of_guest(const prealloc::Error& error);
 
 /// A `-readconfig` text that declares a monitor on the connected socket `fd`. The `-mon` and `-qmp`
-/// options would switch off QEMU's default monitor; this does not.
+/// options would switch off QEMU's default monitor; this does not, unless it is `as_object`.
 [[nodiscard]] std::string monitor_config(int fd, bool as_object);
 
 } // namespace qemu

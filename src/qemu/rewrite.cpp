@@ -1,9 +1,10 @@
 #include "qemu/rewrite.hpp"
 
-#include "prealloc/descriptor.hpp"
+#include "prealloc/system/descriptor.hpp"
 #include "qemu/json_option.hpp"
 #include "qemu/key_values.hpp"
 
+#include <functional>
 #include <set>
 
 namespace qemu {

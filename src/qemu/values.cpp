@@ -1,6 +1,6 @@
 #include "qemu/values.hpp"
 
-#include "prealloc/text.hpp"
+#include "prealloc/system/text.hpp"
 
 #include <algorithm>
 #include <cctype>

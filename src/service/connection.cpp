@@ -1,5 +1,10 @@
 #include "service/connection.hpp"
 
+#include "prealloc/system/error.hpp"
+
+#include <chrono>
+#include <functional>
+
 namespace service {
 
 Task<Request> Connection::receive(std::chrono::milliseconds limit) {

@@ -1,11 +1,14 @@
 #include "service/domains.hpp"
 
-#include "launch/program.hpp"
 #include "libvirt/connection.hpp"
 #include "libvirt/limits.hpp"
-#include "plan/warmth.hpp"
+#include "plan/memory/warmth.hpp"
 #include "qemu/unreadable.hpp"
 #include "service/files_to_stage.hpp"
+#include "service/loop.hpp"
+#include "survey/program.hpp"
+
+#include <chrono>
 
 #include <unistd.h>
 
@@ -54,8 +57,8 @@ Task<std::optional<libvirt::Start>> start_of_domain(std::string name) {
 std::string why_never_warm(const libvirt::Start& start, bool has_launched) {
     // Plain QEMU cannot take stock, and would find its pages gone.
     const std::string& emulator = start.argv.front();
-    const bool may_run_it = launch::is_script(emulator) || ::access(emulator.c_str(), R_OK) != 0;
-    if (!launch::is_launcher(emulator) && !(may_run_it && has_launched)) {
+    const bool may_run_it = survey::is_script(emulator) || ::access(emulator.c_str(), R_OK) != 0;
+    if (!survey::is_launcher(emulator) && !(may_run_it && has_launched)) {
         return "its <emulator> is " + emulator + ", not the launcher";
     }
     try {

@@ -1,14 +1,14 @@
 #pragma once
 
 #include "libvirt/domain.hpp"
-#include "plan/settings.hpp"
-#include "service/loop.hpp"
+#include "plan/model/settings.hpp"
 #include "service/words.hpp"
 
 #include <set>
 
 // What the service learns from the system instance of libvirt. If that cannot be asked, these throw
 // `libvirt::Unreachable`.
+#include "service/loop.hpp"
 namespace service {
 
 Task<std::set<std::string>> domain_names();

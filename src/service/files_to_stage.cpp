@@ -1,8 +1,8 @@
 #include "service/files_to_stage.hpp"
 
-#include "launch/planner.hpp"
-#include "launch/reading.hpp"
-#include "plan/warmth.hpp"
+#include "plan/memory/warmth.hpp"
+#include "survey/reading.hpp"
+#include "survey/survey.hpp"
 
 namespace service {
 
@@ -10,7 +10,7 @@ using prealloc::Error;
 
 std::vector<prealloc::FillJob> files_to_stage(const qemu::Argv& argv, const plan::Settings& asked,
                                               const std::vector<StockEntry>& stock, Staged staged) {
-    qemu::Guest guest = launch::read_guest_or_explain(argv);
+    qemu::Guest guest = survey::read_guest_or_explain(argv);
     if (const auto advice = plan::advice_for_warmth(guest);
         staged == Staged::guest && !advice.empty() && !plan::may_start_warm(guest)) {
         throw Error(advice.front().line());
@@ -23,16 +23,16 @@ std::vector<prealloc::FillJob> files_to_stage(const qemu::Argv& argv, const plan
                                ? backend.prealloc.value_or(true)
                                : backend.prealloc;
     }
-    launch::Planner planner(guest, settings, "");
-    plan::Facts& facts = planner.facts();
+    auto surveyed = survey::Survey::take(guest, settings, "");
+    plan::Facts& facts = surveyed.facts();
     facts.host.self.limits.clear(); // the service's cgroup pays, not ours
     facts.claimed_cpus = {};        // who has which CPU by the time it starts is not known
     std::vector<StockEntry> own = stock;
     std::erase_if(
         own, [&](const auto& entry) { return guest.name.empty() || entry.guest != guest.name; });
-    facts.update_ledger(summary_of(own, guest.name));
+    facts.count_memory(summary_of(own, guest.name));
     facts.restrictions.why_cannot_grow.clear(); // the service will
-    const plan::Plan plan = planner.make_plan();
+    const plan::Plan plan = surveyed.make_plan();
     if (!plan.problems.empty()) {
         throw Error(plan.problems.back().line() +
                     (stock.empty() ? "" : "; or 'drain' the stock that there is"));

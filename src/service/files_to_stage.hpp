@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plan/plan.hpp"
+#include "plan/model/plan.hpp"
 #include "service/words.hpp"
 
 namespace service {

@@ -1,9 +1,13 @@
 #include "service/filler.hpp"
 
+#include "plan/cpus/steps.hpp"
 #include "plan/steps.hpp"
-#include "prealloc/cpu_claims.hpp"
+#include "prealloc/claims/cpu_claims.hpp"
+#include "prealloc/system/error.hpp"
+#include "service/loop.hpp"
 
 #include <algorithm>
+#include <memory>
 
 namespace service {
 namespace {

@@ -1,14 +1,17 @@
 #include "service/keep_warm.hpp"
 
-#include "launch/child.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/pipes.hpp"
 #include "qemu/processes.hpp"
 #include "service/domains.hpp"
 #include "service/layouts_file.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
+#include <chrono>
 #include <utility>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace service {
 namespace {
@@ -24,7 +27,7 @@ Task<Processes> find_processes(std::set<std::string> guests) {
         Processes found;
         for (const auto& process : qemu::find_processes({})) {
             if (guests.contains(process.name)) {
-                found[process.name] = launch::watch_process(process.pid);
+                found[process.name] = prealloc::watch_process(process.pid);
             }
         }
         return found;
@@ -32,7 +35,7 @@ Task<Processes> find_processes(std::set<std::string> guests) {
 }
 
 bool has_ended(const prealloc::Descriptor& watched) {
-    return launch::wait_readable(watched.get(), {});
+    return prealloc::wait_readable(watched.get(), {});
 }
 
 } // namespace
@@ -106,11 +109,12 @@ prealloc::Descriptor KeepWarm::guest_starts(const Order& order, const Peer& laun
         }
     }
     // Any guest's end may make room for stock that is waiting.
-    launch::Pipe pipe = launch::make_pipe();
+    prealloc::Pipe pipe = prealloc::make_pipe();
     // A process that orders again and again must not pile up watches that last as long as it does.
     const bool is_watched = std::ranges::count(watches_, launcher.pid, &Watch::launcher) > 0;
-    detach(watch({guest, is_watched ? prealloc::Descriptor() : launch::watch_process(launcher.pid),
-                  std::move(pipe.read_end), launcher.pid}));
+    detach(
+        watch({guest, is_watched ? prealloc::Descriptor() : prealloc::watch_process(launcher.pid),
+               std::move(pipe.read_end), launcher.pid}));
     return std::move(pipe.write_end);
 }
 
@@ -146,7 +150,7 @@ Task<> KeepWarm::watch_running_guests() {
     const auto running = co_await on_worker([] { return qemu::find_processes({}); });
     for (const auto& process : running) {
         if (std::ranges::count(watches_, process.pid, &Watch::launcher) == 0) {
-            detach(watch({"", launch::watch_process(process.pid), {}, process.pid}));
+            detach(watch({"", prealloc::watch_process(process.pid), {}, process.pid}));
         }
     }
 }

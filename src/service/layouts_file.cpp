@@ -1,12 +1,14 @@
 #include "service/layouts_file.hpp"
 
-#include "prealloc/descriptor.hpp"
-#include "prealloc/sizes.hpp"
-#include "prealloc/sysroot.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/descriptor.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/sizes.hpp"
+#include "prealloc/system/sysroot.hpp"
+#include "prealloc/system/text.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
 

@@ -1,14 +1,15 @@
 #include "service/listener.hpp"
 
-#include "prealloc/error.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/text.hpp"
 #include "service/words.hpp"
+
+#include <chrono>
+#include <cstdlib>
 
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#include <cstdlib>
 
 namespace service {
 namespace {

@@ -1,13 +1,14 @@
 #include "service/loop.hpp"
 
-#include "prealloc/error.hpp"
-
-#include <sys/eventfd.h>
-#include <systemd/sd-event.h>
+#include "prealloc/system/error.hpp"
+#include "service/words.hpp"
 
 #include <algorithm>
 #include <csignal>
 #include <list>
+
+#include <sys/eventfd.h>
+#include <systemd/sd-event.h>
 
 namespace service {
 namespace {

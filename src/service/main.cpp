@@ -1,11 +1,11 @@
 // qemu-prealloc-service is what `qemu-prealloc serve` executes.
-
 #include "config/arguments.hpp"
-#include "launch/outcome.hpp"
+#include "output/refusal.hpp"
 #include "output/text.hpp"
 #include "service/keeper.hpp"
 #include "service/server.hpp"
 
+#include <algorithm>
 #include <filesystem>
 #include <utility>
 
@@ -61,7 +61,7 @@ int run_service(const config::Words& words) {
 } // namespace service
 
 int main(int argc, char** argv) {
-    return launch::exit_status_of([&] {
+    return output::exit_status_of([&] {
         return service::run_service({argv + std::min(argc, 1), argv + argc});
     });
 }

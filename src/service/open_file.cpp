@@ -1,12 +1,14 @@
 // In systemd's store, a stock file and its note share the name "stock-ID", so that they come and
 // go together. The note has three lines: the request that would stage the file, its listing, and
 // the names of its lifelines. The first two are in the protocol's words, which upgrades keep.
-
 #include "service/open_file.hpp"
 
 #include "prealloc/huge_file.hpp"
-#include "prealloc/sizes.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/sizes.hpp"
+#include "prealloc/system/text.hpp"
+
+#include <algorithm>
 
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -63,8 +65,8 @@ OpenFile restore_file(FileId id, Descriptor file, Descriptor note,
             open.lifelines.insert(found->second);
         }
     }
-    listed.record({}, open.pages_held());
-    listed.is_ready = listed.bytes_held() == listed.layout.size;
+    listed.record({}, open.present_pages());
+    listed.is_ready = listed.present_bytes() == listed.layout.size;
     index.adopt({request.order.guest, entry.kept, request.may_grow}, std::move(listed));
     return open;
 }
@@ -80,9 +82,9 @@ Lifeline stored_lifeline(Descriptor pipe) {
             }};
 }
 
-std::uint64_t OpenFile::pages_held() const {
+std::uint64_t OpenFile::present_pages() const {
     const auto page_size = prealloc::page_size_of(file.get());
-    return page_size == 0 ? 0 : prealloc::bytes_held(file.get()) / page_size;
+    return page_size == 0 ? 0 : prealloc::present_bytes(file.get()) / page_size;
 }
 
 void OpenFile::carry_out(const FileChange& change) const {
@@ -94,11 +96,11 @@ void OpenFile::carry_out(const FileChange& change) const {
         prealloc::resize_file(file.get(), layout.size);
     }
     for (const auto& [node, pages] : change.pages_to_free) {
-        const auto target = prealloc::left_after(pages_held(), pages);
+        const auto target = prealloc::left_after(present_pages(), pages);
         for (auto extent = layout.extents.rbegin(); extent != layout.extents.rend(); ++extent) {
             for (auto left = extent->node == node ? extent->count : 0;
-                 left > 0 && pages_held() > target;) {
-                const auto run = extent->stride == 1 ? std::min(left, pages_held() - target) : 1;
+                 left > 0 && present_pages() > target;) {
+                const auto run = extent->stride == 1 ? std::min(left, present_pages() - target) : 1;
                 left -= run;
                 punch(file, layout.page_size, {extent->first + left * extent->stride, run});
             }

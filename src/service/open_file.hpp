@@ -19,7 +19,7 @@ struct OpenFile {
     std::set<Lifeline> lifelines = {}; ///< of the pool growth that its pages came from
     bool is_stored = false;
 
-    [[nodiscard]] std::uint64_t pages_held() const;
+    [[nodiscard]] std::uint64_t present_pages() const;
     /// Freeing terabytes takes seconds, so this is for a worker.
     void carry_out(const FileChange& change) const;
 

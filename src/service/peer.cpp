@@ -1,21 +1,22 @@
 #include "service/peer.hpp"
 
-#include "libvirt/selinux.hpp"
-#include "prealloc/cgroup.hpp"
-#include "prealloc/error.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/host/cgroup.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/text.hpp"
 #include "qemu/guest.hpp"
 #include "qemu/unreadable.hpp"
 #include "service/words.hpp"
 
+#include <algorithm>
+
 #include <fmt/core.h>
+#include <fmt/format.h>
 #include <grp.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
-
+#include "libvirt/selinux.hpp"
 namespace service {
 
 std::optional<gid_t> group_named(const std::string& name) {
@@ -59,11 +60,10 @@ void Peer::give(int fd) const {
     }
 }
 
-std::string Peer::status() const {
-    std::string status = prealloc::Sysroot().text_or_empty(fmt::format("/proc/{}/status", pid));
+prealloc::ProcessStatus Peer::status() const {
+    prealloc::ProcessStatus status(prealloc::process_directory(pid));
     // If the process that connected has gone, its PID may be another's by now.
-    const auto owners = prealloc::split(prealloc::labelled_value(status, "Uid:"), "\t");
-    if (owners.size() < 2 || prealloc::parse_number(owners[1]) != uid) {
+    if (const auto owners = status.numbers("Uid"); owners.size() < 2 || owners[1] != uid) {
         throw prealloc::Error("the service cannot see the client's process, and so not its cpuset");
     }
     return status;
@@ -71,12 +71,7 @@ std::string Peer::status() const {
 
 std::uint64_t Peer::guest_bytes(std::size_t words) const {
     static_cast<void>(status());
-    const std::string text =
-        prealloc::Sysroot().text_or_empty(fmt::format("/proc/{}/cmdline", pid));
-    qemu::Argv argv;
-    for (std::size_t at = 0; at < text.size(); at += argv.back().size() + 1) {
-        argv.emplace_back(&text[at]);
-    }
+    qemu::Argv argv = prealloc::read_arguments(prealloc::process_directory(pid));
     argv.erase(argv.begin(),
                argv.end() - static_cast<std::ptrdiff_t>(std::min(words, argv.size())));
     std::uint64_t bytes = 0;
@@ -100,18 +95,15 @@ void Peer::leave_emulator_cgroup() const {
         throw prealloc::Error("its cpuset is not libvirt's for an emulator, and so is left alone");
     }
     // A QEMU has many, and would take its vCPUs along.
-    if (prealloc::labelled_number(status(), "Threads:") != 1) {
+    if (status().number("Threads") != 1) {
         throw prealloc::Error("only a process with one thread is moved");
     }
     root.write(cgroup.lineage[cgroup.lineage.size() - 2] + "/cgroup.procs", std::to_string(pid));
 }
 
 void Peer::confine(std::vector<prealloc::FillJob>& files) const {
-    const std::string text = status();
-    const auto listed = prealloc::labelled_value(text, "Mems_allowed_list:");
-    const prealloc::IdSet allowed =
-        listed.empty() ? prealloc::read_node_ids({})
-                       : prealloc::IdSet::parse(listed).value_or(prealloc::IdSet{});
+    const prealloc::IdSet listed = status().ids("Mems_allowed_list");
+    const prealloc::IdSet allowed = listed.empty() ? prealloc::read_node_ids({}) : listed;
     for (auto& job : files) {
         job.spill_nodes = job.spill_nodes & allowed;
         for (const auto& extent : job.extents) {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "prealloc/fill.hpp"
+#include "prealloc/system/process.hpp"
+#include "service/words.hpp"
 
 #include <sys/types.h>
 
@@ -41,7 +43,7 @@ struct Peer {
 
 private:
     /// From /proc. Throws if the process has gone.
-    [[nodiscard]] std::string status() const;
+    [[nodiscard]] prealloc::ProcessStatus status() const;
 };
 
 } // namespace service

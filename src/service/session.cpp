@@ -1,7 +1,10 @@
 #include "service/session.hpp"
 
-#include "prealloc/cpu_claims.hpp"
+#include "prealloc/claims/cpu_claims.hpp"
+#include "prealloc/system/error.hpp"
 #include "service/supply.hpp"
+
+#include <chrono>
 
 #include <unistd.h>
 
@@ -79,7 +82,7 @@ Task<Reply> answer(Request request, Connection& client, Parts parts, Stock::Toke
     check_size(request.order.files);
     check_size(request.order.layout);
     if (request.kind == Kind::supply) {
-        lease = parts.stock.hold();
+        lease = parts.stock.pause();
         return supply(std::move(request.order), client, parts.stock, parts.keep_warm);
     }
     if (request.kind == Kind::leave_cgroup) {
@@ -104,7 +107,7 @@ Task<> run_session(Connection& client, Parts parts) {
         Stock::Token lease;
         Request request = co_await client.receive(time_to_ask);
         while (request.kind == Kind::stock) {
-            lease = request.holds ? parts.stock.hold() : lease;
+            lease = request.wants_lease ? parts.stock.pause() : lease;
             co_await list_stock(client, parts.stock, lease != nullptr);
             if (!lease) {
                 co_return;

@@ -1,15 +1,18 @@
 #include "service/stager.hpp"
 
-#include "launch/child.hpp"
-#include "launch/page_holders.hpp"
-#include "plan/allocation.hpp"
-#include "prealloc/sizes.hpp"
+#include "plan/memory/allocation.hpp"
+#include "prealloc/claims/returning_pages.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/pipes.hpp"
+#include "prealloc/system/sizes.hpp"
 #include "service/keeper.hpp"
-
-#include <fmt/core.h>
+#include "service/loop.hpp"
 
 #include <algorithm>
 #include <atomic>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace service {
 namespace {
@@ -66,7 +69,7 @@ Task<> Stager::attempt(StockIndex::Guest guest) {
         stock_.open(file).store(*guest, file);
     }
     auto filling = filler_.fill(guest->files, nullptr);
-    co_await Until([&] { return filling.is_done() || stock_.is_held(); });
+    co_await Until([&] { return filling.is_done() || stock_.is_paused(); });
     filler_.stop();
     try {
         co_await filling;
@@ -85,7 +88,7 @@ Task<bool> Stager::secure_pages(StockIndex::Guest guest) {
     prealloc::PoolLock lock;
     std::atomic<bool> is_cancelled = false;
     auto counting = on_worker([&] {
-        launch::wait_for_returning_pages();
+        prealloc::wait_for_returning_pages();
         lock = prealloc::PoolLock(prealloc::pools_in(needed), [&] { return is_cancelled.load(); });
         return prealloc::read_host();
     });
@@ -97,7 +100,7 @@ Task<bool> Stager::secure_pages(StockIndex::Guest guest) {
     }
 
     plan::Ledger ledger = read_ledger(host);
-    ledger.hold_back(settings_.keep_free);
+    ledger.leave_out(settings_.keep_free);
     const auto demands = plan::exact_demands(needed);
     const plan::Allocation allocation = plan::allocate_pages(
         ledger, host, demands, guest->may_grow ? plan::Growth::allowed : plan::Growth::forbidden);
@@ -113,7 +116,7 @@ Task<bool> Stager::secure_pages(StockIndex::Guest guest) {
                                                      *guest, settings_.keep_free));
     }
     if (!allocation.growth.empty()) {
-        launch::Pipe wanted = launch::make_pipe();
+        prealloc::Pipe wanted = prealloc::make_pipe();
         auto growing = grow_pools(allocation.growth, lock, {wanted.read_end.get()});
         co_await Until([&] { return growing.is_done() || !guest->is_staging(); });
         if (!growing.is_done()) {

@@ -1,8 +1,11 @@
 #pragma once
 
 #include "config/service_options.hpp"
-#include "prealloc/progress_deadline.hpp"
+#include "prealloc/system/progress_deadline.hpp"
 #include "service/filler.hpp"
+#include "service/loop.hpp"
+
+#include <chrono>
 
 namespace service {
 
@@ -31,7 +34,7 @@ private:
     Task<> attempt(StockIndex::Guest guest);
     /// True if the pages are there, and the fill may begin.
     Task<bool> secure_pages(StockIndex::Guest guest);
-    [[nodiscard]] bool may_stage() const { return !stock_.is_held() && stock_.is_settled(); }
+    [[nodiscard]] bool may_stage() const { return !stock_.is_paused() && stock_.is_settled(); }
 
     const config::ServiceSettings& settings_;
     Stock& stock_;

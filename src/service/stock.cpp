@@ -1,12 +1,13 @@
 #include "service/stock.hpp"
 
-#include "launch/owed_pages.hpp"
+#include "prealloc/claims/owed_pages.hpp"
 #include "prealloc/huge_file.hpp"
+#include "service/loop.hpp"
 
 namespace service {
 
 plan::Ledger read_ledger(const prealloc::Host& host, const plan::StockSummary& stock) {
-    plan::Ledger ledger(host, stock, launch::read_owed_pages());
+    plan::Ledger ledger(host, stock, prealloc::read_owed());
     for (auto& [page_size, pool] : ledger.pools) {
         pool.overcommit = 0;
     }
@@ -18,7 +19,7 @@ std::vector<StockEntry> Stock::entries() const {
     for (const auto& guest : index_.guests()) {
         // A copy, as the kernel gives only a total, and the guess at its nodes must not stick.
         for (StockFile file : guest->files) {
-            if (guest->is_staging() && !is_held()) {
+            if (guest->is_staging() && !is_paused()) {
                 recount(file);
             }
             entries.push_back(guest->entry_for(file));
@@ -28,7 +29,7 @@ std::vector<StockEntry> Stock::entries() const {
 }
 
 Task<bool> Stock::change(std::function<void(StockIndex&)> decide) {
-    const Token held = hold();
+    const Token paused = pause();
     co_await Until([&] { return is_settled(); });
     const Token moving = move_pages();
     decide(index_);
@@ -85,7 +86,7 @@ OpenFile& Stock::open(const StockFile& file) {
 
 void Stock::recount(StockFile& file, const prealloc::PageCounts& seen) const {
     if (const auto open = files_.find(file.id); open != files_.end() && !file.is_ready) {
-        file.record(seen, open->second.pages_held());
+        file.record(seen, open->second.present_pages());
     }
 }
 

@@ -1,8 +1,10 @@
 #pragma once
 
-#include "service/loop.hpp"
 #include "service/open_file.hpp"
 
+#include <functional>
+
+#include "service/loop.hpp"
 namespace service {
 
 /// Without overcommit: stock is never staged from it, and makes way before a launch needs it.
@@ -19,8 +21,8 @@ public:
     explicit Stock(systemd::Stored stored) : files_(restore_stock(std::move(stored), index_)) {}
 
     /// Halts staging. What has been filled stays.
-    [[nodiscard]] Token hold() const { return holds_; }
-    [[nodiscard]] bool is_held() const { return holds_.use_count() > 1; }
+    [[nodiscard]] Token pause() const { return pauses_; }
+    [[nodiscard]] bool is_paused() const { return pauses_.use_count() > 1; }
     /// Says that pages are on their way.
     [[nodiscard]] Token move_pages() const { return moves_; }
     [[nodiscard]] bool is_settled() const { return moves_.use_count() == 1; }
@@ -46,7 +48,7 @@ public:
 private:
     StockIndex index_;
     std::map<FileId, OpenFile> files_;
-    Token holds_ = std::make_shared<char>();
+    Token pauses_ = std::make_shared<char>();
     Token moves_ = std::make_shared<char>();
 };
 

@@ -1,8 +1,10 @@
 #include "service/stock_file.hpp"
 
-#include "plan/spread.hpp"
-#include "prealloc/sizes.hpp"
+#include "plan/model/page_counts.hpp"
+#include "prealloc/system/sizes.hpp"
 #include "service/words.hpp"
+
+#include <algorithm>
 
 namespace service {
 namespace {
@@ -67,7 +69,7 @@ prealloc::PageCounts StockFile::missing() const {
     return pages;
 }
 
-std::uint64_t StockFile::bytes_held() const {
+std::uint64_t StockFile::present_bytes() const {
     return prealloc::total_pages(found) * layout.page_size;
 }
 

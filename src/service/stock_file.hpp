@@ -1,6 +1,7 @@
 #pragma once
 
 #include "prealloc/fill.hpp"
+#include "service/words.hpp"
 
 namespace service {
 
@@ -39,7 +40,7 @@ struct StockFile {
     void record(const prealloc::PageCounts& seen, std::uint64_t held);
 
     [[nodiscard]] prealloc::PageCounts missing() const;
-    [[nodiscard]] std::uint64_t bytes_held() const;
+    [[nodiscard]] std::uint64_t present_bytes() const;
 };
 
 /// `pages`, and those that it takes to fill `files`.

@@ -1,13 +1,16 @@
 #include "service/stock_index.hpp"
 
-#include "prealloc/sizes.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/sizes.hpp"
 #include "qemu/backend.hpp"
-
-#include <fmt/core.h>
 
 #include <algorithm>
 #include <numeric>
+#include <tuple>
 #include <utility>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace service {
 namespace {
@@ -72,7 +75,7 @@ void StockIndex::check_cap(const std::string& guest, const std::vector<FillJob>&
         for (const StockFile& file : other->files) {
             if (!other->is_for(guest)) {
                 const bool may_fill = other->is_kept || other->is_staging();
-                bytes += may_fill ? file.layout.size : file.bytes_held();
+                bytes += may_fill ? file.layout.size : file.present_bytes();
                 ++count;
             }
         }
@@ -256,7 +259,7 @@ std::uint64_t StockIndex::remove(const Filter& matches, const std::string& why) 
     for (const Guest& guest : guests_) {
         if (matches(*guest)) {
             for (const StockFile& file : guest->files) {
-                bytes += file.bytes_held();
+                bytes += file.present_bytes();
             }
             close(guest->files);
             guest->fall_short(why);
@@ -274,8 +277,8 @@ void StockIndex::close(std::vector<StockFile>& files) {
 std::vector<FileChange> StockIndex::take_changes() {
     for (const Guest& guest : guests_) {
         std::erase_if(guest->files, [&](const StockFile& file) {
-            const bool is_spent =
-                guest->state == State::short_of_pages && !guest->is_kept && file.bytes_held() == 0;
+            const bool is_spent = guest->state == State::short_of_pages && !guest->is_kept &&
+                                  file.present_bytes() == 0;
             if (is_spent) {
                 changes_.push_back({.file = file.id, .closes = true});
             }

@@ -1,9 +1,10 @@
 #pragma once
 
-#include "plan/ledger.hpp"
+#include "plan/model/ledger.hpp"
 #include "service/stock_file.hpp"
 #include "service/words.hpp"
 
+#include <functional>
 #include <list>
 
 namespace service {

@@ -1,13 +1,16 @@
 #include "service/supply.hpp"
 
-#include "plan/allocation.hpp"
+#include "plan/memory/allocation.hpp"
+#include "plan/model/room.hpp"
+#include "prealloc/system/error.hpp"
 #include "service/filler.hpp"
 #include "service/keeper.hpp"
 
+#include <algorithm>
+
 #include <fcntl.h>
 #include <fmt/core.h>
-
-#include <algorithm>
+#include <fmt/format.h>
 
 namespace service {
 namespace {
@@ -135,9 +138,10 @@ private:
 
     Task<> grow() {
         const prealloc::Host host = prealloc::read_host();
+        const plan::Room room(host, {}, {}, prealloc::read_owed());
         for (const auto& [pool, pages] : order_.growth) {
             if (!host.pools.contains(pool.page_size) ||
-                pages > plan::count_on(plan::growth_room(host, pool.page_size), pool.node)) {
+                pages > plan::count_on(room.in_pages_of(pool.page_size), pool.node)) {
                 throw prealloc::CannotGrow(
                     fmt::format("node {} has too little free memory", pool.node));
             }
@@ -159,7 +163,7 @@ private:
         }
         for (StockFile& file : files_) {
             stock_.recount(file);
-            done_.bytes += file.bytes_held();
+            done_.bytes += file.present_bytes();
             lifelines_.merge(stock_.open(file).lifelines);
         }
     }

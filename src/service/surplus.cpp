@@ -1,8 +1,11 @@
 #include "service/surplus.hpp"
 
-#include "prealloc/sizes.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/sizes.hpp"
+#include "service/loop.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <utility>
 
 namespace service {

@@ -1,13 +1,14 @@
 #pragma once
 
-#include "prealloc/descriptor.hpp"
-#include "service/loop.hpp"
+#include "prealloc/system/descriptor.hpp"
+#include "service/words.hpp"
 
 #include <map>
 #include <vector>
 
 // Notification, and the store that holds descriptors across a restart. Without $NOTIFY_SOCKET,
 // none of this does anything.
+#include "service/loop.hpp"
 namespace service::systemd {
 
 using Stored = std::multimap<std::string, prealloc::Descriptor>;

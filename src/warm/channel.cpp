@@ -1,13 +1,16 @@
 #include "warm/channel.hpp"
 
-#include "prealloc/error.hpp"
+#include "prealloc/system/error.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstring>
 
 #include <fmt/core.h>
+#include <fmt/format.h>
 #include <poll.h>
 #include <sys/socket.h>
-
-#include <array>
-#include <cstring>
 
 namespace warm {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "prealloc/descriptor.hpp"
+#include "prealloc/system/descriptor.hpp"
 
 #include <sys/socket.h>
 #include <sys/un.h>

@@ -1,16 +1,20 @@
 #include "warm/client.hpp"
 
 #include "prealloc/huge_file.hpp"
-#include "prealloc/pool_loan.hpp"
-#include "prealloc/progress_deadline.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/pools/pool_loan.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/progress_deadline.hpp"
+#include "prealloc/system/text.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#include <algorithm>
 
 namespace warm {
 namespace {
@@ -38,7 +42,7 @@ void check_files(const Delivery& delivery, const Order& order) {
         const int fd = delivery.files[index].get();
         const prealloc::FillJob& job = order.files[index];
         if (prealloc::file_size(fd) != job.size || prealloc::page_size_of(fd) != job.page_size ||
-            prealloc::bytes_held(fd) != job.size) {
+            prealloc::present_bytes(fd) != job.size) {
             throw Error("it sent a file that is not full, or not of the size ordered");
         }
         prealloc::check_reopening(fd, O_RDWR);
@@ -70,8 +74,9 @@ Reply Client::exchange(const Request& request, const Listener& listener) {
         Channel channel = is_leased ? std::move(*lease_) : Channel::connect(socket_, first_wait);
         lease_.reset();
         check_server(channel, socket_);
-        const auto wait =
-            request.kind == Request::Kind::stock && !request.holds ? first_wait : silence_limit;
+        const auto wait = request.kind == Request::Kind::stock && !request.wants_lease
+                              ? first_wait
+                              : silence_limit;
         try {
             channel.send(encode(request), wait);
         } catch (const Error& error) {
@@ -86,7 +91,7 @@ Reply Client::exchange(const Request& request, const Listener& listener) {
         if (reply.kind == Reply::Kind::error) {
             throw Error(reply.message);
         }
-        if (request.kind == Request::Kind::stock && (request.holds || is_leased)) {
+        if (request.kind == Request::Kind::stock && (request.wants_lease || is_leased)) {
             lease_ = std::move(channel);
         }
     } catch (const Error& error) {
@@ -114,7 +119,7 @@ std::optional<StockAnswer> Client::count_stock(Count count) {
     if (is_absent()) {
         return std::nullopt;
     }
-    const Request request{.holds = count == Count::held};
+    const Request request{.wants_lease = count == Count::leased};
     StockAnswer answer;
     const auto check = stall_check({});
     const auto listener = [&](const Reply& reply, Channel& channel) {

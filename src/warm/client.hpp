@@ -1,7 +1,10 @@
 #pragma once
 
+#include "prealloc/system/error.hpp"
 #include "warm/channel.hpp"
 #include "warm/protocol.hpp"
+
+#include <functional>
 
 namespace warm {
 
@@ -11,8 +14,8 @@ public:
     using Error::Error;
 };
 
-/// With `held`, staging stops and the count is exact until the order.
-enum class Count { glance, held };
+/// With `leased`, staging stops and the count is exact until the order.
+enum class Count { glance, leased };
 
 struct StockAnswer {
     std::vector<StockEntry> entries;

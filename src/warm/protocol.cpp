@@ -1,13 +1,16 @@
 #include "warm/protocol.hpp"
 
+#include "prealloc/system/error.hpp"
 #include "qemu/guest.hpp"
 #include "qemu/names.hpp"
 
-#include <fmt/core.h>
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
+#include <array>
 #include <bit>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
 
 namespace warm {
 namespace {
@@ -178,7 +181,7 @@ std::string encode(const Request& request) {
                     {"never_warm", order.is_never_warm},
                     {"qemu_words", order.qemu_words},
                     {"may_grow", request.may_grow},
-                    {"hold", request.holds},
+                    {"hold", request.wants_lease},
                     {"bytes", request.part.bytes},
                     {"nodes", request.part.nodes.ids()},
                     {"page_size", request.part.page_size}});

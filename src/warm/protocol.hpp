@@ -1,8 +1,9 @@
 #pragma once
 
-#include "plan/ledger.hpp"
-#include "prealloc/error.hpp"
+#include "plan/model/ledger.hpp"
 #include "prealloc/fill.hpp"
+
+#include <chrono>
 
 // A request is a line of JSON, and gets lines of replies until one ends the exchange. That ends the
 // connection too, unless it is a lease: there more `stock` requests and one `supply` may follow.
@@ -53,10 +54,10 @@ struct Request {
     enum class Kind { stock, supply, stage, drain, leave_cgroup };
 
     Kind kind = Kind::stock;
-    Order order = {};      ///< to stage, its `guest` and `files`; to drain, its `guest`
-    bool may_grow = false; ///< staging may grow the pools
-    bool holds = false;    ///< a `stock` request that asks for a lease
-    StockPart part = {};   ///< to drain
+    Order order = {};         ///< to stage, its `guest` and `files`; to drain, its `guest`
+    bool may_grow = false;    ///< staging may grow the pools
+    bool wants_lease = false; ///< a `stock` request that asks for a lease
+    StockPart part = {};      ///< to drain
 };
 
 struct Reply {

@@ -16,7 +16,8 @@ add_link_options(-fsanitize=fuzzer,address,undefined -no-pie)
 
 file(GLOB qemu_sources CONFIGURE_DEPENDS ${top}/src/qemu/*.cpp)
 list(FILTER qemu_sources EXCLUDE REGEX "/(qmp|processes)\\.cpp$")
-set(other_sources descriptor error id_set memory_policy pools sizes sysroot text)
+set(other_sources system/descriptor system/error system/id_set system/memory_policy pools/pools
+                  system/sizes system/sysroot system/text)
 list(TRANSFORM other_sources REPLACE ".+" "${top}/prealloc/\\0.cpp")
 add_library(parsers STATIC ${qemu_sources} ${other_sources} ${top}/src/config/values.cpp
                            ${top}/src/warm/protocol.cpp)

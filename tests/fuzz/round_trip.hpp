@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fuzz.hpp"
-#include "prealloc/descriptor.hpp"
+#include "prealloc/system/descriptor.hpp"
 #include "qemu/guest.hpp"
 #include "qemu/huge_demand.hpp"
 #include "qemu/rewrite.hpp"

@@ -1,15 +1,16 @@
 // The input is a size, a number or a list, as QEMU, the kernel or an operator writes them.
-#include "config/values.hpp"
+#include "fuzz.hpp"
 
 #include "config/usage_error.hpp"
-#include "fuzz.hpp"
-#include "prealloc/sizes.hpp"
+#include "config/values.hpp"
+#include "prealloc/system/sizes.hpp"
 #include "qemu/key_values.hpp"
 #include "qemu/names.hpp"
 #include "qemu/unreadable.hpp"
 #include "qemu/values.hpp"
 
 #include <cerrno>
+#include <chrono>
 
 namespace {
 

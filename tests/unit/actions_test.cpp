@@ -1,6 +1,8 @@
 #include "catch.hpp"
 #include "scenario.hpp"
 
+#include "plan/model/plan.hpp"
+
 using plan::Action;
 
 namespace {
@@ -61,7 +63,7 @@ TEST_CASE("only a shared file on hugetlbfs is filled before QEMU, and no backend
     using plan::Method;
     const std::vector<std::pair<std::string, Method>> cases{
         {"file,mem-path=/huge,share=on", Method::handover},
-        {"file,mem-path=/huge/named,share=on", Method::named_file},
+        {"file,mem-path=/huge/named,share=on", Method::in_place},
         {"file,mem-path=/huge", Method::in_place},
         {"file,mem-path=/dev/shm/named,share=on", Method::in_place},
         {"memfd,hugetlb=on", Method::in_place},

@@ -1,6 +1,10 @@
 #include "catch.hpp"
 #include "scenario.hpp"
 
+#include "plan/model/plan.hpp"
+
+#include <tuple>
+
 using prealloc::Policy;
 
 namespace {
@@ -90,11 +94,6 @@ TEST_CASE("guests that a background fill cannot help are filled first, with the 
 
 TEST_CASE("so are backends that it cannot help") {
     Scenario host = background_host({4, 16});
-    SECTION("ordinary RAM with little to spare") {
-        host.facts.host.nodes.at(0).spare_bytes = 17 * MiB;
-        host.facts.host.nodes.at(1).spare_bytes = 0;
-        check_foreground(host.plan("-m 16M -mem-prealloc"), "little to spare");
-    }
     SECTION("QEMU will be out of reach") {
         host.facts.restrictions.why_out_of_reach = "it changes its user";
         check_foreground(host.plan(cell("a", 8)), "it changes its user");

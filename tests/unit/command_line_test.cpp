@@ -1,4 +1,5 @@
 #include "catch.hpp"
+#include "plan/make_plan.hpp"
 #include "qemu/huge_demand.hpp"
 #include "qemu/json_option.hpp"
 #include "qemu/key_values.hpp"

@@ -1,16 +1,18 @@
 #include "catch.hpp"
+
 #include "config/file_text.hpp"
 #include "config/govern_options.hpp"
 #include "config/parse.hpp"
 #include "config/service_options.hpp"
-#include "prealloc/descriptor.hpp"
-#include "prealloc/sizes.hpp"
-
-#include <unistd.h>
+#include "prealloc/system/descriptor.hpp"
+#include "prealloc/system/sizes.hpp"
 
 #include <array>
 #include <cctype>
+#include <chrono>
 #include <set>
+
+#include <unistd.h>
 
 namespace {
 

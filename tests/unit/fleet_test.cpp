@@ -1,12 +1,12 @@
 #include "catch.hpp"
+#include "ctl/plan/fleet.hpp"
 #include "libvirt/limits.hpp"
-#include "plan/fleet.hpp"
 #include "scenario.hpp"
 
 namespace {
 
 plan::Fleet fleet_of(Scenario scenario, const std::vector<std::string>& lines) {
-    scenario.facts.update_ledger(scenario.stock);
+    scenario.facts.count_memory(scenario.stock);
     std::vector<qemu::Guest> guests;
     guests.reserve(lines.size());
     std::vector<plan::Inputs> inputs;

@@ -1,8 +1,12 @@
 #include "catch.hpp"
-#include "prealloc/cpu_claims.hpp"
-#include "prealloc/error.hpp"
-#include "prealloc/huge_file.hpp"
 #include "scenario.hpp"
+
+#include "prealloc/claims/cpu_claims.hpp"
+#include "prealloc/fill/mapping.hpp"
+#include "prealloc/host.hpp"
+#include "prealloc/huge_file.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/sizes.hpp"
 
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -138,13 +142,13 @@ TEST_CASE("a claimed CPU cannot be claimed again until its holder goes", "[kerne
     prealloc::CpuClaims second;
     {
         prealloc::CpuClaims first;
-        REQUIRE(first.try_hold(ours));
-        CHECK(second.held_by_others().includes(ours));
-        CHECK((first.held_by_others() & ours).empty());
-        CHECK_FALSE(second.try_hold({60002, 60007}));
-        CHECK_FALSE(first.held_by_others().contains(60002));
+        REQUIRE(first.try_claim(ours));
+        CHECK(second.claimed_by_others().includes(ours));
+        CHECK((first.claimed_by_others() & ours).empty());
+        CHECK_FALSE(second.try_claim({60002, 60007}));
+        CHECK_FALSE(first.claimed_by_others().contains(60002));
     }
-    CHECK(second.try_hold({60002, 60007}));
+    CHECK(second.try_claim({60002, 60007}));
 }
 
 TEST_CASE("a forked process does not inherit a mapping of guest memory", "[kernel]") {

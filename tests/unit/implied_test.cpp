@@ -1,6 +1,8 @@
 #include "catch.hpp"
 #include "scenario.hpp"
 
+#include "plan/model/plan.hpp"
+
 namespace {
 
 const std::string locked = " -overcommit mem-lock=on";
@@ -27,7 +29,7 @@ TEST_CASE("mem-lock implies no preallocation that could stop the guest") {
 
 TEST_CASE("RAM that is resident despite prealloc=off is held against the limits") {
     Scenario host = two_nodes();
-    host.facts.restrictions.memory_limits = {{"/memory.max", 32 * MiB, 0}};
+    host.facts.memory_limits = {{"/memory.max", 32 * MiB, 0}};
     const std::string line =
         "-M memory-backend=m -object memory-backend-ram,id=m,size=64M,prealloc=off";
     CHECK(host.plan(line).warnings.empty());

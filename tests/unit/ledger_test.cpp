@@ -1,6 +1,10 @@
 #include "catch.hpp"
-#include "plan/allocation.hpp"
 #include "scenario.hpp"
+
+#include "plan/memory/allocation.hpp"
+#include "prealloc/system/sizes.hpp"
+
+#include <algorithm>
 
 #include <rapidcheck.h>
 
@@ -14,7 +18,7 @@ constexpr prealloc::PoolId pool1{small_page, 1};
 
 plan::Allocation ask(const Scenario& host, const PoolCounts& pages, Growth growth,
                      const PoolCounts& owed = {}) {
-    return plan::allocate_pages(plan::Ledger(host.facts.host, host.stock, owed), host.facts.host,
+    return plan::allocate_pages(plan::Ledger(host.facts.host, host.stock, {owed}), host.facts.host,
                                 plan::exact_demands(pages), growth);
 }
 

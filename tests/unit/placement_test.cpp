@@ -1,6 +1,8 @@
 #include "catch.hpp"
 #include "scenario.hpp"
 
+#include "plan/model/plan.hpp"
+
 #include <rapidcheck.h>
 
 namespace {
@@ -239,7 +241,7 @@ TEST_CASE("--host-nodes does not bind ordinary RAM to more than a node has") {
     }
     host.settings.auto_nodes = true;
     CHECK(host.plan("-m 400").backends[0].binding.nodes == IdSet{0});
-    host.facts.promised_bytes[0] = 400 * MiB;
+    host.facts.untouched_bytes[0] = 400 * MiB;
     CHECK(host.plan("-m 400").backends[0].binding.nodes == IdSet{1});
     host.settings.host_nodes = {1};
     CHECK_SAYS(host.plan("-m 1200 -mem-prealloc").problems.at(0), "ordinary memory on node 1");

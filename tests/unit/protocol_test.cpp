@@ -1,5 +1,7 @@
 #include "catch.hpp"
 #include "scenario.hpp"
+
+#include "prealloc/system/error.hpp"
 #include "warm/protocol.hpp"
 
 namespace {
@@ -29,7 +31,7 @@ TEST_CASE("a request comes through the protocol whole, on one line") {
     request.order.growth = {{{small_page, 3}, 4}};
     request.order.own_cpus = {5};
     request.order.threads = 6;
-    request.holds = true;
+    request.wants_lease = true;
     request.part = {7, {8}, 9};
     const std::string line = encode(request);
     const Request read = warm::decode_request(line);
@@ -39,7 +41,7 @@ TEST_CASE("a request comes through the protocol whole, on one line") {
     CHECK(read.order.files.at(0).extents == striped.extents);
     CHECK(read.order.pages_to_free == request.order.pages_to_free);
     CHECK(read.order.growth == request.order.growth);
-    CHECK((read.order.own_cpus == IdSet{5} && read.order.threads == 6 && read.holds));
+    CHECK((read.order.own_cpus == IdSet{5} && read.order.threads == 6 && read.wants_lease));
     CHECK((read.part.bytes == 7 && read.part.nodes == IdSet{8} && read.part.page_size == 9));
 }
 

@@ -1,7 +1,11 @@
 #include "catch.hpp"
-#include "launch/child.hpp"
-#include "prealloc/error.hpp"
+
+#include "prealloc/system/child.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/pipes.hpp"
 #include "qemu/qmp.hpp"
+
+#include <tuple>
 
 #include <sys/socket.h>
 
@@ -16,7 +20,7 @@ struct ScriptedQemu {
     }
     qemu::Monitor connect() { return qemu::Monitor(std::move(ends.first)); }
 
-    std::pair<prealloc::Descriptor, prealloc::Descriptor> ends = launch::make_socket_pair();
+    std::pair<prealloc::Descriptor, prealloc::Descriptor> ends = prealloc::make_socket_pair();
 };
 
 } // namespace

@@ -1,12 +1,15 @@
 #include "scenario.hpp"
 
-#include "prealloc/text.hpp"
-
-#include <fmt/core.h>
+#include "plan/make_plan.hpp"
+#include "prealloc/system/text.hpp"
 
 #include <filesystem>
 #include <fstream>
 #include <numeric>
+#include <stdexcept>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
 
 Scenario::Scenario() {
     facts.host.default_page_size = small_page;
@@ -44,7 +47,7 @@ Scenario& Scenario::distance(int from, int to, int value) {
 
 plan::Plan Scenario::plan(const std::string& line) const {
     plan::Facts now = facts;
-    now.update_ledger(stock);
+    now.count_memory(stock);
     return plan::make_plan({qemu::read_guest(argv_of(line)), now, settings});
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "plan/plan.hpp"
-#include "prealloc/sizes.hpp"
+#include "plan/model/plan.hpp"
+#include "prealloc/system/sizes.hpp"
 
 using prealloc::IdSet;
 using prealloc::MiB;

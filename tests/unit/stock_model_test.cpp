@@ -1,14 +1,18 @@
 // Drives the stock index through random staging, orders, drains, hang-ups and shortages, against
 // a model of the kernel that knows every page.
-
 #include "catch.hpp"
 #include "scenario.hpp"
+
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/sizes.hpp"
 #include "service/stock_index.hpp"
 
-#include <rapidcheck.h>
-
+#include <algorithm>
+#include <array>
 #include <random>
 #include <set>
+
+#include <rapidcheck.h>
 
 namespace {
 
@@ -222,7 +226,7 @@ private:
                 RC_ASSERT(listed.insert(file.id).second && !given_.contains(file.id));
                 RC_ASSERT(std::includes(wanted.begin(), wanted.end(), pages.begin(), pages.end()));
                 RC_ASSERT(!file.is_ready || pages == wanted);
-                RC_ASSERT(file.bytes_held() == pages.size() * small_page);
+                RC_ASSERT(file.present_bytes() == pages.size() * small_page);
                 RC_ASSERT(is_exact(file) || (!file.is_ready && file.layout.extents.size() > 1));
                 plan::add_to(all, by_node(pages));
             }

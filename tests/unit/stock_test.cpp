@@ -1,5 +1,7 @@
 #include "catch.hpp"
 #include "scenario.hpp"
+
+#include "prealloc/system/error.hpp"
 #include "service/peer.hpp"
 #include "service/stock.hpp"
 
@@ -61,7 +63,7 @@ TEST_CASE("the largest backend chooses its stock first") {
     StockIndex index;
     stock_up(index, {}, {{0, 64}});
     const auto files = index.take("", {job_on({{0, 2}}), job_on({{0, 64}})});
-    CHECK(files.at(0).bytes_held() == 0);
+    CHECK(files.at(0).present_bytes() == 0);
     CHECK(files.at(1).is_ready);
 }
 
@@ -70,7 +72,7 @@ TEST_CASE("kept stock, larger named stock and stock on another node are not take
     stock_up(index, {"kept", true}, {{0, 8}});
     stock_up(index, {"large"}, {{0, 9}});
     stock_up(index, {}, {{1, 8}});
-    CHECK(index.take("g", {job_on({{0, 8}})}).at(0).bytes_held() == 0);
+    CHECK(index.take("g", {job_on({{0, 8}})}).at(0).present_bytes() == 0);
     CHECK(listing(index) == Listing{"kept ready 8", "large ready 9", " ready 8"});
 }
 
@@ -160,7 +162,7 @@ TEST_CASE("a listing during staging asks the kernel, and leaves the counts by no
     auto& file = stock.index().add({"g"}, {job_on({{0, 8}, {1, 8}})}, 0)->files[0];
     file.record({{0, 6}}, 6);
     const PageCounts before = file.found;
-    REQUIRE(stock.open(file).pages_held() == 0);
+    REQUIRE(stock.open(file).present_pages() == 0);
     CHECK(prealloc::total_pages(stock.entries().at(0).pages) == 0);
     CHECK(file.found == before);
 }

@@ -19,7 +19,7 @@ if(CMAKE_CROSSCOMPILING AND NOT CMAKE_CROSSCOMPILING_EMULATOR)
   message(WARNING "without CMAKE_CROSSCOMPILING_EMULATOR, the man pages and config.toml list no options")
 else()
   add_executable(list-options list_options.cpp)
-  target_link_libraries(list-options PRIVATE config launch)
+  target_link_libraries(list-options PRIVATE config)
 endif()
 function(fill_in name)
   set(template ${CMAKE_CURRENT_SOURCE_DIR}/${name}.in)
@@ -72,10 +72,12 @@ endif()
 # The library, for find_package(prealloc).
 set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/prealloc)
 install(TARGETS prealloc EXPORT prealloc-targets)
-set(headers fill host huge_file pool_lock # and what these include or throw:
-            cgroup cores descriptor error foreign_memory id_set mapping memory_policy mounts pools sysroot)
-list(TRANSFORM headers REPLACE ".+" "${PROJECT_SOURCE_DIR}/prealloc/\\0.hpp")
-install(FILES ${headers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/prealloc)
+foreach(header fill host huge_file pool_lock # and what these include or throw:
+               fill/foreign_memory fill/mapping host/cgroup host/cores host/mounts pools/pools
+               system/descriptor system/error system/id_set system/memory_policy system/sysroot)
+  get_filename_component(folder prealloc/${header} DIRECTORY)
+  install(FILES ${PROJECT_SOURCE_DIR}/prealloc/${header}.hpp DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/${folder})
+endforeach()
 install(EXPORT prealloc-targets NAMESPACE prealloc:: DESTINATION ${package_directory})
 write_basic_package_version_file(prealloc-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES prealloc-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/prealloc-config-version.cmake

@@ -5,16 +5,19 @@
 #include "config/choices.hpp"
 #include "config/govern_options.hpp"
 #include "config/service_options.hpp"
-#include "launch/child.hpp"
-#include "prealloc/text.hpp"
-
-#include <fmt/core.h>
+#include "prealloc/system/child.hpp"
+#include "prealloc/system/text.hpp"
 
 #include <cctype>
+#include <chrono>
 #include <fstream>
 #include <iostream>
 #include <map>
 #include <set>
+#include <stdexcept>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace {
 
@@ -85,7 +88,7 @@ std::string help_of(Words launcher, const Words& command) {
         launcher.insert(launcher.end(), command.begin(), command.end());
     }
     launcher.emplace_back("--help");
-    const auto text = launch::output_of(launcher, std::chrono::seconds(60));
+    const auto text = prealloc::output_of(launcher, std::chrono::seconds(60));
     if (!text || !text->starts_with("Usage: ")) {
         throw std::runtime_error("no help came from " + prealloc::join(launcher, " "));
     }

@@ -1,10 +1,10 @@
 #include "ctl/bench/child.hpp"
 
 #include "ctl/bench/interrupts.hpp"
-#include "launch/child.hpp"
-#include "prealloc/error.hpp"
-#include "prealloc/sysroot.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/child.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/sysroot.hpp"
+#include "prealloc/system/text.hpp"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -20,24 +20,17 @@ namespace bench {
 Child::Child(const std::vector<std::string>& argv, int passed)
     : errors_(::memfd_create("stderr", MFD_CLOEXEC)) {
     check_interrupt();
-    const auto arguments = launch::exec_array(argv);
-    pid_ = errors_ ? ::fork() : -1;
+    prealloc::SpawnOptions options{
+        {{STDERR_FILENO, errors_.get()}}, [] {
+            ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+            ::setpgid(0, 0); // so that Ctrl-C reaches us alone, and we tidy up in order
+        }};
+    if (passed >= 0) {
+        options.descriptors[passed_as] = passed;
+    }
+    pid_ = errors_ ? prealloc::spawn(argv, options) : -1;
     if (pid_ < 0) {
         prealloc::throw_errno("start", argv.at(0));
-    }
-    if (pid_ == 0) {
-        ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-        ::setpgid(0, 0); // so that Ctrl-C reaches us alone, and we tidy up in order
-        const int null = ::open("/dev/null", O_RDWR | O_CLOEXEC);
-        ::dup2(null, STDIN_FILENO);
-        ::dup2(null, STDOUT_FILENO);
-        ::dup2(errors_.get(), STDERR_FILENO);
-        if (passed >= 0) {
-            ::dup2(passed, passed_as);
-            ::fcntl(passed_as, F_SETFD, 0);
-        }
-        ::execvp(arguments[0], arguments.data());
-        ::_exit(1);
     }
     kill_on_interrupt(pid_);
 }

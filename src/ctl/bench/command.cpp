@@ -1,18 +1,24 @@
 #include "ctl/bench/command.hpp"
-#include "ctl/bench/domain.hpp"
-#include "ctl/bench/interrupts.hpp"
 
 #include "config/arguments.hpp"
 #include "config/values.hpp"
+#include "ctl/bench/domain.hpp"
+#include "ctl/bench/interrupts.hpp"
 #include "ctl/bench/report.hpp"
-#include "launch/program.hpp"
 #include "output/text.hpp"
-#include "plan/shortage.hpp"
-#include "prealloc/sizes.hpp"
-#include "prealloc/text.hpp"
-#include "record/journal_socket.hpp"
+#include "plan/memory/shortage.hpp"
+#include "prealloc/system/sizes.hpp"
+#include "prealloc/system/text.hpp"
+#include "report/journal_socket.hpp"
+#include "survey/program.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <tuple>
 
 #include <fmt/core.h>
+#include <fmt/format.h>
+#include <unistd.h>
 
 namespace bench {
 namespace {
@@ -89,9 +95,9 @@ Words guest_of(const Arguments& arguments) {
                          argv[0]);
     }
     if (argv.empty()) {
-        argv.push_back(launch::native_qemu_name());
+        argv.push_back(survey::native_qemu_name());
     }
-    argv[0] = launch::find_program(argv[0]);
+    argv[0] = survey::find_program(argv[0]);
     if (argv.size() == 1) {
         const auto [size, page_size] =
             sizes_of(arguments, prealloc::read_host(), 8 * GiB, Pages::any);
@@ -165,7 +171,7 @@ int bench_command(const Words& words) {
     if (!arguments) {
         return 0;
     }
-    ::setenv(record::no_journal_variable, "1", 1); // its starts are no guest's
+    ::setenv(report::no_journal_variable, "1", 1); // its starts are no guest's
     output::require_writable(arguments->text("svg"), "chart");
     catch_interrupts();
     try {

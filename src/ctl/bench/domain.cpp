@@ -1,6 +1,6 @@
 #include "ctl/bench/domain.hpp"
 
-#include "prealloc/affinity.hpp"
+#include "prealloc/system/affinity.hpp"
 
 namespace bench {
 namespace {
@@ -35,7 +35,7 @@ Words enter_domain(const std::vector<ctl::DomainSource>& sources,
         throw config::UsageError("give either a domain, or --size and --page-size");
     }
     const ctl::NamedDomain domain = ctl::read_domain(sources, arguments);
-    const launch::Invocation& invocation = domain.invocation;
+    const survey::Invocation& invocation = domain.invocation;
     settings.domain = domain.start.name;
     plan::Settings configured = invocation.request.settings;
     settings.must_fill = configured.always_preallocates;
@@ -52,7 +52,7 @@ Words enter_domain(const std::vector<ctl::DomainSource>& sources,
     const Words options = options_for(configured);
     settings.with_options.insert(settings.with_options.begin(), options.begin(), options.end());
     Words argv = invocation.request.argv;
-    argv.front() = launch::real_qemu(invocation.configuration, argv.front(), false);
+    argv.front() = survey::real_qemu(invocation.configuration, argv.front(), false);
     return argv;
 }
 

@@ -1,7 +1,7 @@
 #include "ctl/bench/kernels.hpp"
 
-#include "prealloc/affinity.hpp"
-#include "prealloc/error.hpp"
+#include "prealloc/system/affinity.hpp"
+#include "prealloc/system/error.hpp"
 
 #include <algorithm>
 #include <bit>

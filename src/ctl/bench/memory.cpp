@@ -3,14 +3,19 @@
 #include "ctl/bench/interrupts.hpp"
 #include "ctl/bench/kernels.hpp"
 #include "ctl/bench/temporary_pages.hpp"
-#include "plan/allocation.hpp"
+#include "plan/cpus/steps.hpp"
+#include "plan/memory/allocation.hpp"
 #include "plan/steps.hpp"
-#include "prealloc/cpu_claims.hpp"
-#include "prealloc/error.hpp"
+#include "prealloc/claims/cpu_claims.hpp"
 #include "prealloc/huge_file.hpp"
-#include "prealloc/sizes.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/sizes.hpp"
+
+#include <algorithm>
+#include <chrono>
 
 #include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace bench {
 namespace {

@@ -2,12 +2,13 @@
 
 #include "output/json.hpp"
 #include "output/text.hpp"
-#include "prealloc/sizes.hpp"
-#include "prealloc/text.hpp"
-
-#include <fmt/core.h>
+#include "prealloc/system/sizes.hpp"
+#include "prealloc/system/text.hpp"
 
 #include <algorithm>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace bench {
 namespace {

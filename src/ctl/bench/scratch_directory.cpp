@@ -1,6 +1,6 @@
 #include "ctl/bench/scratch_directory.hpp"
 
-#include "prealloc/error.hpp"
+#include "prealloc/system/error.hpp"
 
 #include <cstdlib>
 #include <filesystem>

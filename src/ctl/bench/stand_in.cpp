@@ -1,20 +1,21 @@
 #include "ctl/bench/stand_in.hpp"
 
-#include "launch/planner.hpp"
-#include "launch/program.hpp"
-#include "launch/reading.hpp"
-#include "plan/steps.hpp"
-#include "prealloc/error.hpp"
-#include "prealloc/sizes.hpp"
-#include "prealloc/text.hpp"
+#include "plan/memory/ram_demand.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/sizes.hpp"
+#include "prealloc/system/text.hpp"
 #include "qemu/option_table.hpp"
+#include "survey/program.hpp"
+#include "survey/reading.hpp"
+#include "survey/survey.hpp"
+
+#include <algorithm>
 
 #include <fmt/core.h>
+#include <fmt/format.h>
 #include <linux/mount.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-
-#include <algorithm>
 
 namespace bench {
 namespace {
@@ -42,17 +43,17 @@ plan::Plan plan_of(const qemu::Guest& guest, plan::Facts& facts) {
     plan::Settings settings;
     settings.grow_pool = true;
     settings.is_forecast = true;
-    launch::Planner planner(guest, settings, "");
-    planner.facts().restrictions.why_cannot_grow.clear(); // that is explained when it is tried
-    facts = planner.facts();
-    return planner.make_plan();
+    auto surveyed = survey::Survey::take(guest, settings, "");
+    surveyed.facts().restrictions.why_cannot_grow.clear(); // that is explained when it is tried
+    facts = surveyed.facts();
+    return surveyed.make_plan();
 }
 
 } // namespace
 
 StandIn::StandIn(const qemu::Argv& original, bool is_made_up)
     : program_(original.at(0)), is_made_up_(is_made_up),
-      original_(launch::read_guest_or_explain(original)) {
+      original_(survey::read_guest_or_explain(original)) {
     // More would not change QEMU's number of threads, and TCG could not start many more.
     constexpr std::size_t most_vcpus = 32;
     const qemu::Guest& guest = original_;
@@ -62,7 +63,7 @@ StandIn::StandIn(const qemu::Argv& original, bool is_made_up)
     // A program whose name tells nothing is taken to emulate this host.
     board_ = qemu::is_named_like_qemu(program_)
                  ? machine.board
-                 : qemu::board_of(launch::native_qemu_name(), machine_);
+                 : qemu::board_of(survey::native_qemu_name(), machine_);
     vcpus_ = std::min(guest.processors.at_start.size(), most_vcpus);
     plan::Facts facts;
     backends_ = plan_of(guest, facts).backends;
@@ -110,15 +111,19 @@ std::string StandIn::why_too_large(std::uint64_t quarters) {
             throw prealloc::Error(warning.line());
         }
     }
+    plan::Room part = facts.room;
+    part.cgroups.clear(); // no neighbour is in our cgroup
+    for (auto& [node, bytes] : part.free_bytes) {
+        bytes = bytes / 4 * quarters;
+    }
     prealloc::PageCounts grown;
     for (const auto& [pool, pages] : growth_) {
         grown[pool.node] += pages * pool.page_size;
     }
-    const auto room = plan::only(plan::growth_room(host_, 1), prealloc::nodes_of(grown));
-    facts.restrictions.memory_limits.clear(); // no neighbour is in our cgroup
+    const bool can_grow = prealloc::total_pages(grown) <= part.free_on(prealloc::nodes_of(grown));
+    plan::take_from(part.free_bytes, grown);
     const bool leaves_room =
-        prealloc::total_pages(grown) <= prealloc::total_pages(room) / 4 * quarters &&
-        plan::fits_with_margin({guest, facts, {}}, plan, 4.0 / static_cast<double>(quarters));
+        can_grow && plan::shortfalls(plan::ram_demand_of({guest, facts, {}}, plan), part).empty();
     return leaves_room
                ? ""
                : "the guest would take too much of what its nodes have free; choose a smaller size";

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "plan/plan.hpp"
-#include "prealloc/descriptor.hpp"
+#include "plan/model/plan.hpp"
+#include "prealloc/system/descriptor.hpp"
 #include "qemu/machine_types.hpp"
 
 namespace bench {

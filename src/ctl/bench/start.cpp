@@ -5,21 +5,21 @@
 #include "ctl/bench/scratch_directory.hpp"
 #include "ctl/bench/temporary_pages.hpp"
 #include "ctl/status/running_guest.hpp"
-#include "launch/backing.hpp"
-#include "launch/child.hpp"
-#include "launch/program.hpp"
-#include "plan/steps.hpp"
-#include "prealloc/error.hpp"
-#include "prealloc/text.hpp"
+#include "plan/memory/steps.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/pipes.hpp"
+#include "prealloc/system/text.hpp"
 #include "qemu/qmp.hpp"
-
-#include <nlohmann/json.hpp>
-#include <unistd.h>
+#include "survey/program.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <numeric>
 #include <random>
 #include <thread>
+
+#include <nlohmann/json.hpp>
+#include <unistd.h>
 
 namespace bench {
 namespace {
@@ -121,7 +121,7 @@ public:
             options.insert(options.end(), recipe.options->begin(), recipe.options->end());
             argv = through_launcher("run", options, argv);
         }
-        auto [ours, theirs] = launch::make_socket_pair();
+        auto [ours, theirs] = prealloc::make_socket_pair();
         const auto start = Clock::now();
         const Child qemu(argv, theirs.get());
         theirs.reset();
@@ -132,8 +132,8 @@ public:
             throw prealloc::Error("case " + recipe.name + " did not start: " + qemu.last_words());
         }
         result.milliseconds.push_back(milliseconds_since(start));
-        for (auto fill = record::read_fill_record({}, qemu.pid()); fill;
-             fill = record::read_fill_record({}, qemu.pid())) {
+        for (auto fill = report::read_fill_record({}, qemu.pid()); fill;
+             fill = report::read_fill_record({}, qemu.pid())) {
             if (fill->state == "full") {
                 result.until_full.push_back(milliseconds_since(start));
                 break;
@@ -165,9 +165,9 @@ private:
 
     void start_service() {
         service_.emplace(through_launcher("serve", {"--socket", socket_}, {}));
-        const prealloc::Descriptor ended = launch::watch_process(service_->pid());
+        const prealloc::Descriptor ended = prealloc::watch_process(service_->pid());
         while (!prealloc::contains(service_->last_words(), "listening")) {
-            if (launch::wait_readable(ended.get(), std::chrono::milliseconds(2))) {
+            if (prealloc::wait_readable(ended.get(), std::chrono::milliseconds(2))) {
                 service_->require_success();
             }
         }
@@ -198,12 +198,12 @@ private:
     }
 
     const StandIn& guest_;
-    std::string launcher_ = launch::launcher_path();
+    std::string launcher_ = survey::launcher_path();
     TemporaryPages pages_;
     ScratchDirectory scratch_;
     std::string socket_ = scratch_.file("socket");
     // In memory, since a disk's latency would count against the launcher.
-    prealloc::Descriptor report_ = launch::make_text_file("");
+    prealloc::Descriptor report_ = qemu::make_config_copy("");
     std::string report_path_ =
         "/proc/" + std::to_string(::getpid()) + "/fd/" + std::to_string(report_.get());
     std::optional<Child> service_;

@@ -1,11 +1,12 @@
 #include "ctl/bench/temporary_pages.hpp"
 
-#include "launch/pool_keeper.hpp"
-#include "prealloc/error.hpp"
-#include "prealloc/progress_deadline.hpp"
-#include "prealloc/sizes.hpp"
+#include "keeper/keeper.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/progress_deadline.hpp"
+#include "prealloc/system/sizes.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <thread>
 
 namespace bench {
@@ -28,7 +29,7 @@ TemporaryPages::TemporaryPages(const prealloc::PoolCounts& growth) {
     }
     try {
         prealloc::PoolLock lock(prealloc::pools_in(growth));
-        lifeline_ = launch::grow_pools(growth, lock);
+        lifeline_ = keeper::grow_pools(growth, lock);
     } catch (const prealloc::Error& error) {
         throw prealloc::Error("cannot add the " + prealloc::format_size(bytes) +
                               " of hugepages that are missing: " + error.what() +

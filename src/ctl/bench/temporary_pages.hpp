@@ -1,7 +1,7 @@
 #pragma once
 
-#include "prealloc/descriptor.hpp"
-#include "prealloc/pools.hpp"
+#include "prealloc/pools/pools.hpp"
+#include "prealloc/system/descriptor.hpp"
 
 namespace bench {
 

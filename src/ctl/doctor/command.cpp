@@ -4,10 +4,10 @@
 #include "config/service_options.hpp"
 #include "ctl/doctor/checks.hpp"
 #include "ctl/doctor/report.hpp"
-#include "launch/invocation.hpp"
-#include "launch/program.hpp"
 #include "libvirt/connection.hpp"
 #include "output/text.hpp"
+#include "survey/invocation.hpp"
+#include "survey/program.hpp"
 
 #include <algorithm>
 
@@ -31,11 +31,11 @@ int doctor_command(const config::Words& words) {
         config::load_configuration(arguments->text("config"));
     CheckContext context{
         prealloc::read_host(),
-        launch::launcher_path(),
+        survey::launcher_path(),
         configuration,
         config::socket_of(configuration, *arguments),
         arguments->text("user"),
-        [&](const std::string& link) { return launch::real_qemu(configuration, link, true); },
+        [&](const std::string& link) { return survey::real_qemu(configuration, link, true); },
         arguments->text("connect")};
 
     try {

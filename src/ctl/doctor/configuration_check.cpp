@@ -1,6 +1,6 @@
 #include "ctl/doctor/checks.hpp"
-#include "launch/program.hpp"
 #include "plan/steps.hpp"
+#include "survey/program.hpp"
 
 #include <unistd.h>
 
@@ -47,7 +47,7 @@ Findings check_configuration(const CheckContext& context) {
             findings.push_back(
                 {"configuration", Level::problem, "qemu: there is no program " + path, edit});
         }
-        if (launch::is_launcher(path)) {
+        if (survey::is_launcher(path)) {
             findings.push_back({"configuration", Level::warning,
                                 path + " is the launcher itself, so QEMU is sought on PATH", edit});
         }

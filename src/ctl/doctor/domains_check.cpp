@@ -1,13 +1,16 @@
 #include "ctl/doctor/checks.hpp"
 #include "libvirt/limits.hpp"
 #include "libvirt/wrapper.hpp"
+#include "plan/devices.hpp"
 #include "plan/steps.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/text.hpp"
 #include "qemu/processes.hpp"
-
-#include <fmt/core.h>
+#include "survey/device_sites.hpp"
 
 #include <algorithm>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace doctor {
 namespace {
@@ -42,7 +45,7 @@ Findings find_devices(const CheckContext& context, const libvirt::Domain& domain
     for (const std::string& path : domain.devices) {
         devices.passed_through.push_back({path, {}});
     }
-    const auto sites = plan::sites_of({}, devices);
+    const auto sites = survey::sites_of({}, devices);
     const prealloc::IdSet configured =
         context.configuration.choices_for(domain.name).settings.host_nodes;
     const plan::Whereabouts guest{domain.has_numatune ? union_of(domain.memory_nodes) : configured,
@@ -68,7 +71,7 @@ void find_stray_memory(const CheckContext& context, const libvirt::Domain& domai
     const auto notices =
         plan::away_from_vcpus(host, named.empty() ? host.memory_nodes() : named, cpus);
     if (domain.would_gain() && !notices.empty()) {
-        const std::string home = std::get<std::string>(notices.front().values.back());
+        const std::string home = (host.nodes_with(cpus) & host.memory_nodes()).to_string();
         findings.emplace_back(
             "domains", Level::warning,
             fmt::format("{}'s memory may go to other nodes than its pinned vCPUs'; give it "

@@ -1,12 +1,16 @@
 #include "ctl/doctor/checks.hpp"
-#include "launch/child.hpp"
-#include "launch/program.hpp"
-#include "plan/allocation.hpp"
-#include "prealloc/path_facts.hpp"
-#include "prealloc/sizes.hpp"
-#include "prealloc/text.hpp"
+#include "plan/memory/allocation.hpp"
+#include "prealloc/host/path_facts.hpp"
+#include "prealloc/system/child.hpp"
+#include "prealloc/system/sizes.hpp"
+#include "prealloc/system/text.hpp"
+#include "survey/program.hpp"
+
+#include <algorithm>
+#include <chrono>
 
 #include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
 #include <sys/utsname.h>
 
@@ -39,8 +43,9 @@ Finding limit_finding(const prealloc::HugetlbLimit& limit, const prealloc::Host&
 
 std::optional<std::uint64_t> qemu_version(const std::string& program) {
     const std::string text =
-        launch::output_of({program, "-version"}, std::chrono::seconds(10)).value_or("");
-    const auto parts = prealloc::split(prealloc::labelled_value(text, "version "), ". ");
+        prealloc::output_of({program, "-version"}, std::chrono::seconds(10)).value_or("");
+    const auto parts =
+        prealloc::split(prealloc::labelled_value(text, "QEMU emulator version "), ". ");
     std::uint64_t version = 0;
     for (std::size_t at = 0; at < 3; ++at) {
         const auto number = at < parts.size() ? prealloc::parse_number(parts[at]) : std::nullopt;
@@ -73,7 +78,7 @@ Findings check_qemu(const CheckContext& context) {
     constexpr std::uint64_t oldest = 7002000;
     const Remedy install = qemu_remedy();
     try {
-        const std::string program = context.real_qemu(launch::native_qemu_name());
+        const std::string program = context.real_qemu(survey::native_qemu_name());
         const auto version = qemu_version(program);
         if (!version) {
             return {{"qemu", Level::problem, program + " does not answer -version", install}};

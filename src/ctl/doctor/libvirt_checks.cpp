@@ -1,12 +1,13 @@
 #include "ctl/doctor/checks.hpp"
-#include "launch/program.hpp"
-#include "prealloc/text.hpp"
-
-#include <fmt/core.h>
-#include <glob.h>
-#include <sys/stat.h>
+#include "prealloc/system/text.hpp"
+#include "survey/program.hpp"
 
 #include <algorithm>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
+#include <glob.h>
+#include <sys/stat.h>
 
 namespace doctor {
 namespace {
@@ -101,7 +102,7 @@ Findings check_capability_cache(const CheckContext& context) {
         const std::string xml = prealloc::Sysroot().text_or_empty(file);
         const std::string wrapper = element(xml, "emulator");
         try {
-            if (launch::is_launcher(wrapper) && is_stale(file, xml, context.real_qemu(wrapper))) {
+            if (survey::is_launcher(wrapper) && is_stale(file, xml, context.real_qemu(wrapper))) {
                 findings.push_back({"libvirt-cache", Level::problem,
                                     "QEMU has changed since libvirt probed " + wrapper,
                                     Remedy{Cure::touch_wrapper, {wrapper}}});

@@ -1,10 +1,10 @@
 #include "ctl/doctor/checks.hpp"
-
-#include "plan/page_sizes.hpp"
-#include "prealloc/text.hpp"
+#include "plan/memory/page_sizes.hpp"
+#include "prealloc/system/text.hpp"
 #include "qemu/processes.hpp"
 
 #include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace doctor {
 

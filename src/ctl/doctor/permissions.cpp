@@ -1,8 +1,9 @@
 #include "ctl/doctor/checks.hpp"
-#include "launch/program.hpp"
 #include "libvirt/account.hpp"
+#include "survey/program.hpp"
 
 #include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 namespace doctor {
@@ -47,7 +48,7 @@ Findings check_permissions(const CheckContext& context) {
     };
     need(context.launcher, X_OK, Level::problem, "run");
     try {
-        need(context.real_qemu(launch::native_qemu_name()), X_OK, Level::problem, "run");
+        need(context.real_qemu(survey::native_qemu_name()), X_OK, Level::problem, "run");
     } catch (const std::exception&) { // the check of QEMU says so
     }
     need(context.configuration.exists ? context.configuration.path : "", R_OK, Level::problem,

@@ -2,7 +2,7 @@
 // to add what is missing, and fails the start if it cannot. Stock is not free, and the launcher,
 // which would make it give way, has not run yet.
 #include "ctl/doctor/checks.hpp"
-#include "prealloc/error.hpp"
+#include "prealloc/system/error.hpp"
 #include "warm/client.hpp"
 
 #include <unistd.h>

@@ -1,7 +1,7 @@
 #include "ctl/doctor/remedy.hpp"
 
-#include "launch/program.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/text.hpp"
+#include "survey/program.hpp"
 
 #include <fmt/args.h>
 #include <fmt/core.h>
@@ -112,7 +112,7 @@ Remedy qemu_remedy() {
     const std::map<std::string, std::string> packages{{"qemu-system-x86_64", "qemu-system-x86"},
                                                       {"qemu-system-aarch64", "qemu-system-arm"},
                                                       {"qemu-system-ppc64", "qemu-system-ppc"}};
-    const std::string name = launch::native_qemu_name();
+    const std::string name = survey::native_qemu_name();
     return {Cure::install_qemu, {packages.contains(name) ? packages.at(name) : name}};
 }
 

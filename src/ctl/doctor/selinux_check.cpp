@@ -1,16 +1,18 @@
 #include "config/service_options.hpp"
 #include "ctl/doctor/checks.hpp"
 #include "libvirt/account.hpp"
-#include "libvirt/selinux.hpp"
-#include "prealloc/error.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/text.hpp"
 #include "warm/channel.hpp"
 #include "warm/protocol.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
+#include <chrono>
 
+#include <fmt/core.h>
+#include <fmt/format.h>
+
+#include "libvirt/selinux.hpp"
 namespace doctor {
 namespace {
 

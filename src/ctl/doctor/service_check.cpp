@@ -1,11 +1,12 @@
 #include "config/service_options.hpp"
 #include "ctl/doctor/checks.hpp"
 #include "libvirt/account.hpp"
-#include "prealloc/error.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/text.hpp"
 #include "warm/client.hpp"
 
 #include <fmt/core.h>
+#include <fmt/format.h>
 #include <grp.h>
 #include <unistd.h>
 
@@ -41,7 +42,7 @@ bool is_refusal(const prealloc::Error& error) {
 
 /// The socket's mode is not the whole check, so the service itself is asked.
 bool is_admitted(const libvirt::Account& account, const std::string& socket) {
-    return libvirt::holds_for(account, [&] {
+    return libvirt::is_true_for(account, [&] {
         try {
             return warm::Client(socket).stock().has_value();
         } catch (const prealloc::Error& error) { // a slow answer is no refusal

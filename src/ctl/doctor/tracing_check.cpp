@@ -1,32 +1,18 @@
 #include "ctl/doctor/checks.hpp"
-#include "launch/program.hpp"
-#include "launch/tracing.hpp"
 #include "libvirt/account.hpp"
+#include "survey/program.hpp"
+#include "survey/qemu_features.hpp"
+#include "survey/tracing.hpp"
+
+#include <csignal>
 
 #include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/ptrace.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <csignal>
-
 namespace doctor {
-namespace {
-
-/// A child asks to be traced, so that a filter that kills for it does not kill us.
-bool has_ptrace() {
-    const pid_t child = ::fork();
-    if (child == 0) {
-        ::_exit(::ptrace(PTRACE_TRACEME, 0, 0L, 0L) == 0 ? 0 : 1);
-    }
-    int status = 1;
-    if (child > 0 && ::waitpid(child, &status, 0) == child && WIFSTOPPED(status)) {
-        ::kill(child, SIGKILL);
-    }
-    return status == 0;
-}
-
-} // namespace
 
 Findings check_tracing(const CheckContext& context) {
     Findings findings;
@@ -36,7 +22,7 @@ Findings check_tracing(const CheckContext& context) {
     };
     const auto account = libvirt::qemu_account(context.user);
     const bool may_trace_any = account && account->uid == 0 && !account->is_libvirts;
-    if (const auto scope = launch::ptrace_scope(); scope > 2) {
+    if (const auto scope = survey::ptrace_scope(); scope > 2) {
         warn("Yama forbids all tracing", "; set kernel.yama.ptrace_scope to 1, and reboot");
     } else if (scope == 2 && !may_trace_any) {
         warn("Yama lets only root trace", "", Remedy{Cure::lower_ptrace_scope});
@@ -44,13 +30,15 @@ Findings check_tracing(const CheckContext& context) {
                    .text_or_empty("/sys/fs/selinux/booleans/deny_ptrace")
                    .starts_with('1')) {
         warn("SELinux forbids tracing", "", Remedy{Cure::allow_ptrace});
-    } else if (!has_ptrace()) {
+    } else if (!survey::try_tracing().empty()) {
         warn("a seccomp filter, a policy or a debugger forbids tracing here",
              "; allow ptrace, process_vm_writev and move_pages");
     }
     try {
-        const std::string program = context.real_qemu(launch::native_qemu_name());
-        if (const std::string why = launch::why_unsafe_to_trace(program); !why.empty()) {
+        const std::string program = context.real_qemu(survey::native_qemu_name());
+        if (const std::string why =
+                survey::why_unsafe_to_trace(program, survey::probe_features(program));
+            !why.empty()) {
             warn(why, fmt::format("; name a plain QEMU with qemu = \"PATH\" in {}",
                                   context.configuration.path));
         }

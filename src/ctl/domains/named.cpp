@@ -51,9 +51,9 @@ libvirt::Start start_in_file(libvirt::Connection& connection, const std::string&
     }
 }
 
-launch::Invocation invocation_of(const libvirt::Start& start, Arguments arguments) {
+survey::Invocation invocation_of(const libvirt::Start& start, Arguments arguments) {
     arguments.rest = start.argv;
-    launch::Invocation invocation = launch::read_invocation(arguments);
+    survey::Invocation invocation = survey::read_invocation(arguments);
     invocation.choices.settings.is_forecast = true;
     invocation.choices.settings.domain = libvirt::limits_of(start);
     invocation.request.settings = invocation.choices.settings;

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "config/arguments.hpp"
-#include "launch/invocation.hpp"
 #include "libvirt/connection.hpp"
+#include "survey/invocation.hpp"
 
 namespace ctl {
 
@@ -26,13 +26,13 @@ struct DomainSource {
                                            const std::string& path);
 
 /// The launch that the wrapper would make of it, under the configuration and the flags.
-[[nodiscard]] launch::Invocation invocation_of(const libvirt::Start& start,
+[[nodiscard]] survey::Invocation invocation_of(const libvirt::Start& start,
                                                config::Arguments arguments);
 
 /// A domain that one --domain or --xml names.
 struct NamedDomain {
     libvirt::Start start;
-    launch::Invocation invocation;
+    survey::Invocation invocation;
     bool is_running = false;
 };
 /// Throws unless there is just one source.

@@ -3,14 +3,16 @@
 #include "config/arguments.hpp"
 #include "ctl/domains/named.hpp"
 #include "ctl/enable/rollout_report.hpp"
+#include "output/refusal.hpp"
 #include "output/text.hpp"
-#include "prealloc/sizes.hpp"
+#include "prealloc/system/sizes.hpp"
 #include "warm/client.hpp"
-
-#include <fmt/core.h>
 
 #include <algorithm>
 #include <cstdlib>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace ctl {
 namespace {
@@ -25,7 +27,7 @@ std::string qemu_in_environment(const std::string& link, const Environment& envi
             ::unsetenv(name);
         }
     }
-    return launch::real_qemu(config::load_configuration(), link, true);
+    return survey::real_qemu(config::load_configuration(), link, true);
 }
 
 /// `enable --all` may leave a domain alone for a reason. After `disable`, one would be stranded.
@@ -91,7 +93,7 @@ int switch_emulators(const std::string& command, const std::string& summary, boo
         output::say(fmt::format("cannot {} {} of {}; mend what is listed, and run this again",
                                 command, failures, output::count_of(domains.size(), "domain")));
     }
-    return failures > 0 ? launch::status_refused : 0;
+    return failures > 0 ? output::status_refused : 0;
 }
 
 } // namespace

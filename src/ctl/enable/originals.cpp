@@ -1,13 +1,14 @@
 #include "ctl/enable/originals.hpp"
 
-#include "prealloc/descriptor.hpp"
-#include "prealloc/error.hpp"
+#include "prealloc/system/descriptor.hpp"
+#include "prealloc/system/error.hpp"
+
+#include <cerrno>
+#include <filesystem>
 
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#include <filesystem>
 
 namespace ctl {
 namespace {

@@ -1,17 +1,19 @@
 #include "ctl/enable/rollout.hpp"
 
 #include "ctl/enable/originals.hpp"
-#include "launch/program.hpp"
-#include "libvirt/selinux.hpp"
 #include "libvirt/wrapper.hpp"
-#include "prealloc/text.hpp"
-
-#include <fmt/core.h>
-#include <unistd.h>
+#include "prealloc/system/text.hpp"
+#include "survey/program.hpp"
 
 #include <algorithm>
 #include <filesystem>
+#include <stdexcept>
 
+#include <fmt/core.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include "libvirt/selinux.hpp"
 namespace ctl {
 namespace {
 
@@ -32,7 +34,7 @@ public:
 
     Switch run(Copy copy, const std::string& from) {
         using Result = Switch::Result;
-        if (rollout_.wraps && is_wrapped(from) && !launch::is_launcher(from)) {
+        if (rollout_.wraps && is_wrapped(from) && !survey::is_launcher(from)) {
             return {copy, Result::failed, from, "",
                     "its wrapper " + from + " is gone; run 'disable' first"};
         }
@@ -82,7 +84,7 @@ private:
 
     std::string wrapper_in_place_of(Copy copy, const std::string& emulator) {
         std::string link = libvirt::wrapper_for(emulator);
-        if (!launch::is_launcher(link)) {
+        if (!survey::is_launcher(link)) {
             throw LeftAlone(fmt::format(
                 "there is no wrapper {} for {}; install qemu-prealloc, or give the domain a QEMU "
                 "with one of the names in that directory",

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "prealloc/id_set.hpp"
+#include "prealloc/system/id_set.hpp"
 
 #include <cstdint>
 #include <map>

@@ -1,7 +1,7 @@
 #include "ctl/govern/cpusets.hpp"
 
-#include "prealloc/error.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/text.hpp"
 
 #include <fcntl.h>
 #include <nlohmann/json.hpp>

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ctl/govern/task_pins.hpp"
-#include "prealloc/descriptor.hpp"
+#include "prealloc/system/descriptor.hpp"
 
 #include <set>
 

@@ -1,15 +1,16 @@
 #include "ctl/govern/governor.hpp"
 
 #include "ctl/govern/cpusets.hpp"
-#include "prealloc/error.hpp"
-#include "prealloc/text.hpp"
-
-#include <fmt/core.h>
-#include <unistd.h>
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/text.hpp"
 
 #include <algorithm>
 #include <csignal>
 #include <utility>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
+#include <unistd.h>
 
 namespace govern {
 namespace {

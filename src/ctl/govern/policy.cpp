@@ -1,6 +1,6 @@
 #include "ctl/govern/policy.hpp"
 
-#include "prealloc/text.hpp"
+#include "prealloc/system/text.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -1,15 +1,17 @@
 #include "ctl/govern/task_pins.hpp"
 
-#include "prealloc/affinity.hpp"
-#include "prealloc/error.hpp"
-#include "prealloc/text.hpp"
-
-#include <fmt/core.h>
-#include <linux/magic.h>
-#include <sys/vfs.h>
+#include "prealloc/system/affinity.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/process.hpp"
+#include "prealloc/system/text.hpp"
 
 #include <filesystem>
 #include <utility>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 
 namespace govern {
 namespace {
@@ -97,10 +99,8 @@ std::map<int, IdSet> thread_masks(const prealloc::Sysroot& root, const std::stri
             if (is_real && thread != 0) {
                 masks[thread] = prealloc::get_affinity(thread);
             } else {
-                const std::string status =
-                    root.text_or_empty(fmt::format("/proc/{}/status", thread));
-                masks[thread] = IdSet::parse(prealloc::labelled_value(status, "Cpus_allowed_list:"))
-                                    .value_or(IdSet{});
+                masks[thread] = prealloc::ProcessStatus(prealloc::process_directory(thread), root)
+                                    .ids("Cpus_allowed_list");
             }
         } catch (const prealloc::Error&) { // it has ended
         }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "prealloc/sysroot.hpp"
+#include "prealloc/system/sysroot.hpp"
 
 #include <functional>
 #include <map>

@@ -3,9 +3,9 @@
 #include "config/arguments.hpp"
 #include "ctl/history/report.hpp"
 #include "output/text.hpp"
-#include "prealloc/error.hpp"
-#include "prealloc/text.hpp"
-#include "record/journal_socket.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/text.hpp"
+#include "report/journal_socket.hpp"
 
 #include <pwd.h>
 
@@ -51,7 +51,7 @@ int history_command(const config::Words& words) {
         filters.push_back(arguments->read("user", std::string(), user_match));
     }
     if (!arguments->rest.empty()) {
-        filters.push_back(record::guest_match(arguments->rest[0]));
+        filters.push_back(report::guest_match(arguments->rest[0]));
     }
     const Starts starts = read_starts(filters, most);
     const std::string obstacle = journal_reach().obstacle;
@@ -60,7 +60,7 @@ int history_command(const config::Words& words) {
     }
     if (!obstacle.empty()) {
         output::say("only this user's own starts are shown: " + obstacle);
-    } else if (!record::has_journal_socket()) {
+    } else if (!report::has_journal_socket()) {
         output::say("new starts are not recorded, as systemd-journald is not running; start it");
     }
     if (arguments->has("json")) {

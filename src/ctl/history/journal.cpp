@@ -1,6 +1,6 @@
 #include "ctl/history/journal.hpp"
 
-#include "prealloc/error.hpp"
+#include "prealloc/system/error.hpp"
 
 #include <systemd/sd-journal.h>
 
@@ -42,16 +42,16 @@ std::uint64_t Journal::oldest_time() {
     return checked(::sd_journal_next(journal_.get())) > 0 ? time() : 0;
 }
 
-std::optional<record::JournalFields> Journal::previous() {
+std::optional<report::JournalFields> Journal::previous() {
     if (checked(::sd_journal_previous(journal_.get())) == 0) {
         return std::nullopt;
     }
-    record::JournalFields fields{{"__REALTIME_TIMESTAMP", std::to_string(time())}};
+    report::JournalFields fields{{"__REALTIME_TIMESTAMP", std::to_string(time())}};
     const void* data = nullptr;
     for (std::size_t size = 0; ::sd_journal_enumerate_data(journal_.get(), &data, &size) > 0;) {
         const std::string_view field(static_cast<const char*>(data), size);
         const auto equals = field.find('=');
-        fields.emplace(field.substr(0, equals), field.substr(equals + 1, record::longest_field));
+        fields.emplace(field.substr(0, equals), field.substr(equals + 1, report::longest_field));
     }
     return fields;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "record/start_record.hpp"
+#include "report/start_record.hpp"
 
 #include <memory>
 
@@ -19,7 +19,7 @@ public:
     /// In microseconds since 1970; 0 without an entry.
     [[nodiscard]] std::uint64_t oldest_time();
     /// The newest entry, and with each further call the one before.
-    [[nodiscard]] std::optional<record::JournalFields> previous();
+    [[nodiscard]] std::optional<report::JournalFields> previous();
 
 private:
     [[nodiscard]] std::uint64_t time() const;

@@ -1,15 +1,16 @@
 #include "ctl/history/past_starts.hpp"
 
 #include "ctl/history/journal.hpp"
-#include "prealloc/error.hpp"
-
-#include <pwd.h>
-#include <unistd.h>
+#include "prealloc/system/error.hpp"
 
 #include <algorithm>
 #include <array>
 #include <filesystem>
 #include <set>
+#include <tuple>
+
+#include <pwd.h>
+#include <unistd.h>
 
 namespace history {
 namespace {
@@ -41,7 +42,7 @@ Reach journal_reach() {
 
 Starts read_starts(std::vector<std::string> matches, std::size_t most) {
     constexpr std::size_t most_entries = 300000; // any user can write what is no record
-    for (const auto id : {record::start_message_id, record::ready_message_id}) {
+    for (const auto id : {report::start_message_id, report::ready_message_id}) {
         matches.push_back("MESSAGE_ID=" + std::string(id));
     }
     Journal journal(Journal::Part::all, matches);
@@ -53,7 +54,7 @@ Starts read_starts(std::vector<std::string> matches, std::size_t most) {
             break;
         }
         // A start is recorded again once it is timed, or if its exec fails. The newest counts.
-        if (auto start = record::record_from(*fields);
+        if (auto start = report::record_from(*fields);
             start && seen.emplace(start->uid, start->guest, start->began).second) {
             starts.push_back(std::move(*start));
         }

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "record/start_record.hpp"
+#include "report/start_record.hpp"
 
 namespace history {
 
-using Starts = std::vector<record::StartRecord>;
+using Starts = std::vector<report::StartRecord>;
 
 /// How much of the system's journal this user can read.
 struct Reach {

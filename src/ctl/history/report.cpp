@@ -2,13 +2,14 @@
 
 #include "output/json.hpp"
 #include "output/text.hpp"
-#include "prealloc/sizes.hpp"
-#include "prealloc/text.hpp"
-
-#include <fmt/core.h>
+#include "prealloc/system/sizes.hpp"
+#include "prealloc/system/text.hpp"
 
 #include <array>
 #include <ctime>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace history {
 namespace {
@@ -16,7 +17,7 @@ namespace {
 using output::Json;
 using output::printable;
 
-using record::seconds_of;
+using report::seconds_of;
 
 std::string clock_text(std::uint64_t microseconds, bool is_utc) {
     const auto seconds = static_cast<std::time_t>(microseconds / 1000000);
@@ -27,14 +28,14 @@ std::string clock_text(std::uint64_t microseconds, bool is_utc) {
             std::strftime(text.data(), text.size(), is_utc ? "%FT%TZ" : "%F %T", &parts)};
 }
 
-std::string ready_text(const record::StartRecord& start) {
+std::string ready_text(const report::StartRecord& start) {
     if (start.ready_microseconds) {
         return fmt::format("{:.3f}", seconds_of(*start.ready_microseconds));
     }
-    return start.kind == record::StartKind::refused ? "-" : "not timed";
+    return start.kind == report::StartKind::refused ? "-" : "not timed";
 }
 
-output::Row start_row(const record::StartRecord& start) {
+output::Row start_row(const report::StartRecord& start) {
     std::vector<std::string> phases;
     phases.reserve(start.phases.size());
     for (const auto& [phase, microseconds] : start.phases) {
@@ -44,7 +45,7 @@ output::Row start_row(const record::StartRecord& start) {
             start.guest.empty() ? "-" : start.guest,
             user_name(start.uid),
             start.bytes ? prealloc::format_size(*start.bytes) : "?",
-            std::string(record::kind_name(start.kind)) + (start.is_fallback ? " (fallback)" : ""),
+            std::string(report::kind_name(start.kind)) + (start.is_fallback ? " (fallback)" : ""),
             ready_text(start),
             fmt::format("{:.3f}", seconds_of(start.microseconds)),
             prealloc::join(phases, ", ")};
@@ -52,7 +53,7 @@ output::Row start_row(const record::StartRecord& start) {
 
 } // namespace
 
-Json start_json(const record::StartRecord& start) {
+Json start_json(const report::StartRecord& start) {
     Json phases = Json::object();
     for (const auto& [phase, microseconds] : start.phases) {
         phases[phase] = seconds_of(microseconds);
@@ -64,7 +65,7 @@ Json start_json(const record::StartRecord& start) {
             {"pid", start.launcher_pid},
             {"size", start.bytes ? Json(*start.bytes) : Json()},
             {"warm_bytes", start.warm_bytes},
-            {"kind", record::kind_name(start.kind)},
+            {"kind", report::kind_name(start.kind)},
             {"fallback", start.is_fallback},
             {"reason", start.reason},
             {"seconds", seconds_of(start.microseconds)},
@@ -85,10 +86,10 @@ std::string history_text(const Starts& starts) {
     const auto lines = prealloc::split(table, "\n");
     std::string text = fmt::format("{}\n", lines[0]);
     for (std::size_t index = 0; index < starts.size(); ++index) {
-        const record::StartRecord& start = starts[index];
+        const report::StartRecord& start = starts[index];
         text += fmt::format("{}\n", lines[index + 1]);
         text += start.reason.empty() ? "" : "    why: " + printable(start.reason) + "\n";
-        if (start.kind != record::StartKind::warm && start.warm_bytes > 0) {
+        if (start.kind != report::StartKind::warm && start.warm_bytes > 0) {
             text += "    " + prealloc::format_size(start.warm_bytes) + " of it was warm\n";
         }
         for (const auto& warning : start.warnings) {

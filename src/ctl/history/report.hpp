@@ -6,7 +6,7 @@
 
 namespace history {
 
-[[nodiscard]] nlohmann::ordered_json start_json(const record::StartRecord& start);
+[[nodiscard]] nlohmann::ordered_json start_json(const report::StartRecord& start);
 
 [[nodiscard]] std::string history_text(const Starts& starts);
 /// `is_complete` is false if other users' records could not be read.

@@ -3,12 +3,13 @@
 #include "config/arguments.hpp"
 #include "ctl/plan/domains.hpp"
 #include "ctl/plan/forecast.hpp"
-#include "launch/plan_json.hpp"
-#include "launch/plan_table.hpp"
-#include "launch/reporter.hpp"
 #include "libvirt/wrapper.hpp"
+#include "output/refusal.hpp"
 #include "output/text.hpp"
 #include "qemu/option_table.hpp"
+#include "report/plan_json.hpp"
+#include "report/plan_table.hpp"
+#include "report/reporter.hpp"
 
 #include <set>
 
@@ -16,11 +17,11 @@ namespace ctl {
 namespace {
 
 /// A plan can be made for a QEMU that is not installed here, but not for any word at all.
-std::string program_if_present(const launch::Invocation& invocation, bool for_another_host) {
+std::string program_if_present(const survey::Invocation& invocation, bool for_another_host) {
     const std::string& name = invocation.request.argv[0];
     try {
-        return launch::real_qemu(invocation.configuration, name, false);
-    } catch (const launch::Refusal&) {
+        return survey::real_qemu(invocation.configuration, name, false);
+    } catch (const output::Refusal&) {
         if (qemu::is_named_like_qemu(name) || (for_another_host && qemu::hints_at_qemu(name))) {
             return {};
         }
@@ -29,19 +30,19 @@ std::string program_if_present(const launch::Invocation& invocation, bool for_an
 }
 
 /// `running` is the UUID of a domain whose present memory would be free by then.
-plan::Plan preview_of(launch::Invocation invocation, const config::Arguments& arguments,
+plan::Plan preview_of(survey::Invocation invocation, const config::Arguments& arguments,
                       const std::string& running = "") {
     invocation.configuration.require_correct();
-    launch::Request& request = invocation.request;
+    survey::Request& request = invocation.request;
     request.program = program_if_present(invocation, arguments.has("sysroot"));
     request.settings.is_forecast = true;
     request.socket = invocation.choices.socket;
     const prealloc::Sysroot root(arguments.text("sysroot"));
-    plan::Plan plan = launch::preview(request, root);
+    plan::Plan plan = preview(request, root);
     if (!running.empty() && root.is_live() && !plan.backends.empty()) {
         plan = preview_restart(request, running);
     }
-    launch::add_doubts(invocation.configuration.warnings, plan);
+    report::add_config_warnings(invocation.configuration.warnings, plan);
     return plan;
 }
 
@@ -59,7 +60,7 @@ int say_problems(const plan::Plan& plan) {
     for (const auto& problem : plan.problems) {
         output::say(problem.line());
     }
-    return plan.problems.empty() ? 0 : launch::status_refused;
+    return plan.problems.empty() ? 0 : output::status_refused;
 }
 
 std::string verdict_on(const NamedDomain& domain, const plan::Plan& plan) {
@@ -77,20 +78,20 @@ std::string verdict_on(const NamedDomain& domain, const plan::Plan& plan) {
 int plan_domain(const NamedDomain& domain, const config::Arguments& arguments) {
     plan::Plan plan =
         preview_of(domain.invocation, arguments, domain.is_running ? domain.start.uuid : "");
-    launch::add_doubts(doubts_about(domain.start, domain.invocation.request), plan);
+    report::add_config_warnings(doubts_about(domain.start, domain.invocation.request), plan);
     if (arguments.has("json")) {
-        launch::write_plan_json(plan, output::print);
+        report::write_plan_json(plan, output::print);
         return say_problems(plan);
     }
     output::print(output::printable(domain.start.name) + " " + verdict_on(domain, plan) + ".\n");
     const int status = say_problems(plan);
     print_warnings(plan);
-    std::string tables = "\n" + launch::plan_tables(plan);
+    std::string tables = "\n" + report::plan_tables(plan);
     tables.pop_back();
     output::print(tables);
     if (arguments.has("verbose")) {
         output::print("\nQEMU's arguments, without disks, networks and consoles:\n" +
-                      launch::plan_command_line(plan));
+                      report::plan_command_line(plan));
     }
     return status;
 }
@@ -123,11 +124,11 @@ int plan_command(const config::Words& words) {
     if (!sources.empty()) {
         return plan_domain(read_domain(sources, *arguments), *arguments);
     }
-    const plan::Plan plan = preview_of(launch::read_invocation(*arguments), *arguments);
+    const plan::Plan plan = preview_of(survey::read_invocation(*arguments), *arguments);
     if (arguments->has("json")) {
-        launch::write_plan_json(plan, output::print);
+        report::write_plan_json(plan, output::print);
     } else {
-        output::print(launch::plan_tables(plan) + launch::plan_command_line(plan));
+        output::print(report::plan_tables(plan) + report::plan_command_line(plan));
         print_warnings(plan);
     }
     return say_problems(plan);

@@ -3,12 +3,14 @@
 #include "ctl/plan/forecast.hpp"
 #include "ctl/plan/forecast_report.hpp"
 #include "libvirt/wrapper.hpp"
+#include "output/refusal.hpp"
 #include "output/text.hpp"
-
-#include <fmt/core.h>
 
 #include <algorithm>
 #include <set>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace ctl {
 namespace {
@@ -20,7 +22,7 @@ Member member_of_start(const libvirt::Start& start, const Arguments& arguments) 
     member.name = start.name;
     member.uuid = start.uuid;
     member.is_wrapped = libvirt::is_wrapped(start.argv.front());
-    const launch::Invocation invocation = invocation_of(start, arguments);
+    const survey::Invocation invocation = invocation_of(start, arguments);
     member.request = invocation.request;
     member.request.socket = invocation.choices.socket;
     member.notes = doubts_about(start, member.request);
@@ -80,7 +82,7 @@ std::vector<Member> members_of(const std::vector<DomainSource>& sources,
 
 } // namespace
 
-config::Words doubts_about(const libvirt::Start& start, const launch::Request& request) {
+config::Words doubts_about(const libvirt::Start& start, const survey::Request& request) {
     config::Words doubts;
     if (start.asks_numad) {
         doubts.emplace_back("numad chooses its nodes only as it starts, so it is planned as if it "
@@ -112,7 +114,7 @@ int plan_domains(const std::vector<DomainSource>& sources, const Arguments& argu
         output::say(fmt::format(
             "{} of {} {} not fit{}", misfits, output::count_of(forecast.members.size(), "domain"),
             misfits == 1 ? "does" : "do", lacks_some ? ", or cannot be planned" : ""));
-        return launch::status_refused;
+        return output::status_refused;
     }
     return 0;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ctl/domains/named.hpp"
+#include "survey/request.hpp"
 
 namespace ctl {
 
@@ -9,6 +10,6 @@ int plan_domains(const std::vector<DomainSource>& sources, const config::Argumen
 
 /// What a plan for this start has to leave out of account.
 [[nodiscard]] config::Words doubts_about(const libvirt::Start& start,
-                                         const launch::Request& request);
+                                         const survey::Request& request);
 
 } // namespace ctl

@@ -1,9 +1,10 @@
 #include "ctl/plan/forecast.hpp"
 
 #include "ctl/status/running_guest.hpp"
-#include "launch/owed_pages.hpp"
-#include "launch/planner.hpp"
-#include "launch/reading.hpp"
+#include "prealloc/claims/owed_pages.hpp"
+#include "report/recorder.hpp"
+#include "survey/reading.hpp"
+#include "survey/survey.hpp"
 
 #include <algorithm>
 #include <deque>
@@ -27,9 +28,8 @@ void count_as_free(const std::optional<status::RunningGuest>& guest, plan::Facts
         }
     }
     for (const auto& [id, pages] : guest && guest->pages ? *guest->pages : prealloc::PoolCounts{}) {
-        if (auto& spare = facts.host.nodes.at(id.node).spare_bytes;
-            spare && id.page_size == facts.base_page_size) {
-            *spare += pages * id.page_size;
+        if (id.page_size == facts.base_page_size) {
+            facts.room.free_bytes[id.node] += pages * id.page_size;
         }
     }
     // A background fill has reserved pages that are on no node yet.
@@ -54,24 +54,25 @@ struct Gathered {
     plan::Facts facts;
 };
 
-Gathered gather(Member& member, launch::ServiceSession& service, const prealloc::Sysroot& root) {
-    const launch::Request& request = member.request;
-    Gathered gathered{&member, launch::read_guest_or_explain(request.argv), request.settings, {}};
+Gathered gather(Member& member, survey::ServiceSession& service, const prealloc::Sysroot& root) {
+    const survey::Request& request = member.request;
+    Gathered gathered{&member, survey::read_guest_or_explain(request.argv), request.settings, {}};
     if (!request.why_disabled.empty()) { // plain QEMU takes its pages all the same
         gathered.settings = {};
         gathered.settings.pin = plan::PinMode::none;
         gathered.settings.is_forecast = true;
         gathered.settings.domain = request.settings.domain;
     }
-    gathered.facts = launch::Planner(gathered.guest, gathered.settings, "", &service, root).facts();
+    gathered.facts =
+        survey::Survey::take(gathered.guest, gathered.settings, "", &service, root).facts();
     return gathered;
 }
 
-plan::Ledger ledger_of_host(launch::ServiceSession& service, const prealloc::Sysroot& root) {
+plan::Ledger ledger_of_host(survey::ServiceSession& service, const prealloc::Sysroot& root) {
     const auto answer = root.is_live() ? service.count_stock(warm::Count::glance) : std::nullopt;
     plan::Ledger ledger(prealloc::read_host(root),
                         answer ? warm::summary_of(answer->entries, "") : plan::StockSummary{},
-                        root.is_live() ? launch::read_owed_pages() : prealloc::PoolCounts{});
+                        root.is_live() ? prealloc::read_owed() : prealloc::Owed{});
     ledger.cgroup_limits.clear(); // ours are not the domains'
     return ledger;
 }
@@ -88,19 +89,35 @@ void note_reliance_on_stock(std::vector<Member>& members, const plan::Ledger& le
             relies = relies || (taken[id] > pages.free && pages.available() > pages.free);
         }
         if (relies && !member.is_wrapped) {
-            member.admission->problems.push_back({plan::Kind::stock_out_of_reach});
+            member.admission->problems.push_back(
+                plan::notice("it needs pages that the service holds, which plain QEMU cannot take; "
+                             "first use 'qemu-prealloc enable' or 'drain'"));
         }
     }
 }
 
 } // namespace
 
-plan::Plan preview_restart(const launch::Request& request, const std::string& uuid) {
-    const qemu::Guest guest = launch::read_guest_or_explain(request.argv);
-    launch::ServiceSession service(request.socket);
-    launch::Planner planner(guest, request.settings, request.program, &service);
-    count_as_free(running_guest_of(uuid), planner.facts());
-    return planner.make_plan();
+plan::Plan preview(const survey::Request& request, const prealloc::Sysroot& root) {
+    if (qemu::is_query(request.argv)) {
+        return plan::unchanged_plan(request.argv, "it runs no guest");
+    }
+    try {
+        survey::ServiceSession service(request.socket);
+        return survey::Survey::take(survey::guest_of(request), request.settings, request.program,
+                                    &service, root)
+            .make_plan();
+    } catch (const survey::Unchanged& why) {
+        return survey::fallback_plan(request, why.what());
+    }
+}
+
+plan::Plan preview_restart(const survey::Request& request, const std::string& uuid) {
+    const qemu::Guest guest = survey::read_guest_or_explain(request.argv);
+    survey::ServiceSession service(request.socket);
+    auto surveyed = survey::Survey::take(guest, request.settings, request.program, &service);
+    count_as_free(running_guest_of(uuid), surveyed.facts());
+    return surveyed.make_plan();
 }
 
 std::string kind_of_start(const plan::Plan& plan, const plan::Settings& settings, bool is_running) {
@@ -108,7 +125,7 @@ std::string kind_of_start(const plan::Plan& plan, const plan::Settings& settings
     for (const prealloc::FillJob& file : plan.warm_layout) {
         stageable += file.size;
     }
-    return std::string(record::kind_name(launch::start_kind_of(
+    return std::string(report::kind_name(report::start_kind_of(
         plan, is_running && settings.keep_warm ? stageable : plan.stocked_bytes)));
 }
 
@@ -118,11 +135,11 @@ std::size_t Forecast::misfits() const {
 
 Forecast forecast(std::vector<Member> members, const std::string& socket,
                   const prealloc::Sysroot& root) {
-    launch::ServiceSession session(socket);
+    survey::ServiceSession session(socket);
     std::deque<Gathered> stopped;
     std::vector<plan::Inputs> inputs;
     for (Member& member : members) {
-        const launch::Request& request = member.request;
+        const survey::Request& request = member.request;
         try {
             if (!member.is_running && member.why_unknown.empty()) {
                 const Gathered& gathered = stopped.emplace_back(gather(member, session, root));
@@ -134,7 +151,7 @@ Forecast forecast(std::vector<Member> members, const std::string& socket,
                     kind_of_start(preview_restart(request, member.uuid), request.settings, true);
             }
             if (!request.why_disabled.empty()) {
-                member.start = record::kind_name(record::StartKind::unchanged);
+                member.start = report::kind_name(report::StartKind::unchanged);
             }
         } catch (const prealloc::Error& error) {
             member.why_unknown = member.is_running ? "" : error.what();
@@ -147,7 +164,8 @@ Forecast forecast(std::vector<Member> members, const std::string& socket,
         member.admission = std::move(fleet.admissions[index]);
         member.start = member.admission->starts() ? member.start : "";
         if (const auto& failure = session.failure) {
-            member.admission->warnings.push_back({plan::Kind::service_lost, {failure->what()}});
+            member.admission->warnings.push_back(
+                plan::notice("{}; going on without it", failure->what()));
         }
     }
     note_reliance_on_stock(members, ledger);

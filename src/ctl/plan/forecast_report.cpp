@@ -2,11 +2,12 @@
 
 #include "output/json.hpp"
 #include "output/text.hpp"
-#include "prealloc/text.hpp"
-
-#include <fmt/core.h>
+#include "prealloc/system/text.hpp"
 
 #include <algorithm>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace ctl {
 namespace {
@@ -86,16 +87,13 @@ std::string pools_text(const Forecast& forecast) {
             commands += fmt::format("  echo {} > {}/nr_hugepages\n", each.total + each.missing,
                                     prealloc::pool_directory(each.pool));
         }
-        if (!each.can_grow && forecast.excess.empty()) {
-            remarks += fmt::format("Node {} has too little free memory for {} more of {}.\n",
-                                   each.pool.node, output::count_of(each.missing, "page"), size);
-        }
     }
     std::string text = rows.size() > 1 ? "\n" + output::format_table(rows) : "";
     for (const auto& [node, bytes] : forecast.excess) {
-        remarks += fmt::format("Node {} is too small for them all, by {}; make some smaller, or "
-                               "move them to another host.\n",
-                               node, prealloc::format_size(bytes));
+        remarks += fmt::format(
+            "Node {} is too small for them all, by {}; free memory there, make some smaller, or "
+            "move them to another host.\n",
+            node, prealloc::format_size(bytes));
     }
     if (!commands.empty() && forecast.excess.empty()) {
         text += (remarks.empty() ? "\nTo hold them all, enlarge the pools now:\n" + commands +

@@ -9,16 +9,18 @@
 #include "ctl/status/wrapped.hpp"
 #include "libvirt/account.hpp"
 #include "output/text.hpp"
-#include "prealloc/cpu_claims.hpp"
-#include "prealloc/text.hpp"
-#include "record/journal_socket.hpp"
+#include "prealloc/claims/cpu_claims.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/text.hpp"
+#include "report/journal_socket.hpp"
 #include "warm/client.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
 
 #include <sys/ioctl.h>
 #include <unistd.h>
-
-#include <algorithm>
-#include <thread>
 
 namespace status {
 namespace {
@@ -73,7 +75,7 @@ bool narrow_to(StatusView& view, const std::string& wanted) {
                             [&](const auto& guest) { return finding.pids.contains(guest.pid); });
     });
     if (view.starts) {
-        std::erase_if(*view.starts, [&](const record::StartRecord& start) {
+        std::erase_if(*view.starts, [&](const report::StartRecord& start) {
             return std::none_of(view.guests.begin(), view.guests.end(),
                                 [&](const auto& guest) { return guest.name == start.guest; });
         });
@@ -121,7 +123,7 @@ int status_command(const config::Words& words) {
     const prealloc::Sysroot root(arguments->text("sysroot"));
     const auto configuration = config::load_configuration(arguments->text("config"));
     const std::string socket = config::socket_of(configuration, *arguments);
-    const auto reach = root.is_live() && !record::is_journal_turned_off()
+    const auto reach = root.is_live() && !report::is_journal_turned_off()
                            ? std::optional(history::journal_reach())
                            : std::nullopt;
     const auto sample = arguments->read("sample", std::chrono::milliseconds(watches ? 1000 : 500),

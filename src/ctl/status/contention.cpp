@@ -1,13 +1,16 @@
 #include "ctl/status/contention.hpp"
 
-#include "prealloc/sizes.hpp"
-#include "prealloc/text.hpp"
-
-#include <fmt/core.h>
-#include <unistd.h>
+#include "prealloc/system/process.hpp"
+#include "prealloc/system/sizes.hpp"
+#include "prealloc/system/text.hpp"
 
 #include <algorithm>
+#include <stdexcept>
 #include <thread>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
+#include <unistd.h>
 
 namespace status {
 namespace {
@@ -70,12 +73,11 @@ Reading read_with_vcpus(const Sysroot& root, const std::vector<RunningGuest>& gu
     Reading reading = read_all_threads(root);
     for (const auto& guest : guests) {
         for (const auto& vcpu : guest.vcpus) {
-            const std::string status =
-                root.text_or_empty(fmt::format("/proc/{}/task/{}/status", guest.pid, vcpu.thread));
-            if (reading.contains(vcpu.thread) &&
-                prealloc::labelled_value(status, "State:").starts_with('R')) {
+            const prealloc::ProcessStatus status(
+                fmt::format("/proc/{}/task/{}", guest.pid, vcpu.thread), root);
+            if (reading.contains(vcpu.thread) && status.text("State").starts_with('R')) {
                 reading[vcpu.thread].awake = {
-                    prealloc::labelled_number(status, "voluntary_ctxt_switches:"),
+                    status.number("voluntary_ctxt_switches"),
                     stat_field(root, guest.pid, vcpu.thread, user_time).value_or(0) +
                         stat_field(root, guest.pid, vcpu.thread, user_time + 1).value_or(0)};
             }

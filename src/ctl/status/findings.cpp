@@ -1,9 +1,10 @@
 #include "ctl/status/findings.hpp"
 
-#include "prealloc/sizes.hpp"
-#include "prealloc/text.hpp"
+#include "prealloc/system/sizes.hpp"
+#include "prealloc/system/text.hpp"
 
 #include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace status {
 namespace {
@@ -75,7 +76,7 @@ void find_remote_memory(const prealloc::Host& host, const RunningGuest& guest,
 }
 
 void find_fill_trouble(const RunningGuest& guest, std::vector<Finding>& findings) {
-    const record::FillRecord& fill = *guest.background_fill;
+    const report::FillRecord& fill = *guest.background_fill;
     for (const auto& [pool, pages] : fill.spilled()) {
         findings.push_back(
             {"spilled",

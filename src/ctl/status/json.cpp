@@ -1,7 +1,7 @@
 #include "output/json.hpp"
 #include "ctl/history/report.hpp"
 #include "ctl/status/view.hpp"
-#include "launch/plan_json.hpp"
+#include "report/plan_json.hpp"
 
 #include <cmath>
 
@@ -18,7 +18,7 @@ Json pages_json(const prealloc::PoolCounts& counts) {
     return list;
 }
 
-Json fill_json(const record::FillRecord& fill) {
+Json fill_json(const report::FillRecord& fill) {
     return {{"state", fill.state},
             {"note", fill.note},
             {"filled_bytes", fill.filled_bytes},
@@ -58,7 +58,7 @@ Json guest_json(const RunningGuest& guest) {
         {"vcpus", vcpus},
         {"vcpus_inferred", guest.vcpus_inferred},
         {"memory", memory_json(guest)},
-        {"devices", launch::devices_json(guest.devices)},
+        {"devices", report::devices_json(guest.devices)},
         {"background_fill", guest.background_fill ? fill_json(*guest.background_fill) : Json()}};
 }
 

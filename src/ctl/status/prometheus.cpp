@@ -1,10 +1,11 @@
 #include "ctl/status/view.hpp"
 #include "qemu/names.hpp"
 
-#include <fmt/core.h>
-
 #include <chrono>
 #include <set>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace status {
 namespace {
@@ -117,19 +118,19 @@ std::string start_gauges(const history::Starts& starts) {
     std::set<std::string> seen;
     for (auto start = starts.rbegin(); start != starts.rend(); ++start) {
         const Labels who{{"guest", start->guest}};
-        const double when = record::seconds_of(start->time);
+        const double when = report::seconds_of(start->time);
         const bool is_recent = when >= a_day_ago.count();
-        refusals.add(who, is_recent && start->kind == record::StartKind::refused ? 1 : 0);
+        refusals.add(who, is_recent && start->kind == report::StartKind::refused ? 1 : 0);
         fallbacks.add(who, is_recent && start->is_fallback ? 1 : 0);
         if (seen.insert(start->guest).second) {
-            const Labels which{who[0], {"kind", std::string(record::kind_name(start->kind))}};
-            seconds.add(which, record::seconds_of(start->microseconds));
+            const Labels which{who[0], {"kind", std::string(report::kind_name(start->kind))}};
+            seconds.add(which, report::seconds_of(start->microseconds));
             timed.add(who, start->ready_microseconds ? 1 : 0);
             if (const auto& microseconds = start->ready_microseconds) {
-                ready.add(which, record::seconds_of(*microseconds));
+                ready.add(which, report::seconds_of(*microseconds));
             }
             for (const auto& [phase, microseconds] : start->phases) {
-                phases.add({who[0], {"phase", phase}}, record::seconds_of(microseconds));
+                phases.add({who[0], {"phase", phase}}, report::seconds_of(microseconds));
             }
             time.add(who, when);
             fell_back.add(who, start->is_fallback ? 1 : 0);

@@ -1,58 +1,46 @@
 #include "ctl/status/running_guest.hpp"
 
 #include "ctl/status/vcpu_threads.hpp"
-#include "prealloc/error.hpp"
-#include "prealloc/sizes.hpp"
-#include "prealloc/text.hpp"
-
-#include <fmt/core.h>
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/process.hpp"
+#include "prealloc/system/sizes.hpp"
+#include "survey/device_sites.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <set>
 
+#include <fmt/core.h>
+#include <fmt/format.h>
+
 namespace status {
 namespace {
 
-using prealloc::split;
 using prealloc::Sysroot;
 
-/// The start addresses of mappings that are large, writable and not code: guest RAM, give or take.
-std::set<std::uint64_t> ram_like_mappings(std::string_view maps) {
-    constexpr std::uint64_t smallest = 16 * prealloc::MiB;
-    std::set<std::uint64_t> starts;
-    for (const auto line : split(maps, "\n")) {
-        const auto fields = split(line, "- ");
-        if (fields.size() > 3 && prealloc::contains(line, " rw-") &&
-            prealloc::parse_number(fields[1], 16).value_or(0) >=
-                prealloc::parse_number(fields[0], 16).value_or(0) + smallest) {
-            starts.insert(prealloc::parse_number(fields[0], 16).value_or(0));
-        }
-    }
-    return starts;
-}
-
 void count_pages(const Sysroot& root, RunningGuest& guest) {
-    const std::string process = fmt::format("/proc/{}", guest.pid);
-    const auto ram = ram_like_mappings(root.text_or_empty(process + "/maps"));
+    constexpr std::uint64_t smallest_ram = 16 * prealloc::MiB;
+    const std::string process = prealloc::process_directory(guest.pid);
     auto& fill = guest.background_fill;
-    auto huge = qemu::read_transparent_huge_bytes(root, process);
-    for (const auto& [address, mapping] : qemu::read_mappings(root, process)) {
+    auto ranges = prealloc::read_mapped_ranges(process, root);
+    for (const auto& [address, mapping] : prealloc::read_present_pages(process, root)) {
+        const prealloc::MappedRange& range = ranges[address];
+        const bool is_like_ram = range.is_data && range.size >= smallest_ram;
         prealloc::PoolCounts& pages = guest.pages ? *guest.pages : guest.pages.emplace();
-        if (mapping.is_hugetlb || ram.contains(address)) {
-            prealloc::add_pages(pages, mapping.page_size, mapping.pages);
+        if (mapping.is_hugetlb || is_like_ram) {
+            prealloc::add_pages(pages, mapping.page_size, mapping.by_node);
         }
-        if (!mapping.is_hugetlb && ram.contains(address)) {
+        if (!mapping.is_hugetlb && is_like_ram) {
             // The kernel counts them for a whole mapping, so each node gets its part.
-            const double per_page = static_cast<double>(huge[address]) /
-                                    static_cast<double>(prealloc::total_pages(mapping.pages));
-            for (const auto& [node, count] : mapping.pages) {
+            const double per_page = static_cast<double>(range.transparent_huge_bytes) /
+                                    static_cast<double>(prealloc::total_pages(mapping.by_node));
+            for (const auto& [node, count] : mapping.by_node) {
                 guest.transparent_huge_bytes[{mapping.page_size, node}] += std::min<std::uint64_t>(
                     std::llround(per_page * static_cast<double>(count)), count * mapping.page_size);
             }
         }
         if (fill && std::ranges::count(fill->addresses, address) > 0) {
-            fill->filled_bytes += prealloc::total_pages(mapping.pages) * mapping.page_size;
+            fill->filled_bytes += prealloc::total_pages(mapping.by_node) * mapping.page_size;
         }
     }
 }
@@ -110,11 +98,11 @@ RunningGuest examine_guest(const Sysroot& root, const qemu::Process& process) {
     try {
         const auto described = qemu::described_guest(root, process);
         guest.is_libvirts = described && described->run_by_libvirt;
-        guest.devices = plan::sites_of(root, described ? described->devices : qemu::Devices{});
+        guest.devices = survey::sites_of(root, described ? described->devices : qemu::Devices{});
         find_vcpus(root, hints_of(described), guest);
     } catch (const prealloc::Error&) { // it has just ended, or is hidden from this user
     }
-    guest.background_fill = record::read_fill_record(root, process.pid);
+    guest.background_fill = report::read_fill_record(root, process.pid);
     count_pages(root, guest);
     return guest;
 }

@@ -1,10 +1,11 @@
 #pragma once
 
 #include "plan/devices.hpp"
-#include "prealloc/pools.hpp"
+#include "plan/model/device_site.hpp"
+#include "prealloc/pools/pools.hpp"
 #include "qemu/processes.hpp"
-#include "record/fill_record.hpp"
-#include "record/start_record.hpp"
+#include "report/fill_record.hpp"
+#include "report/start_record.hpp"
 
 namespace status {
 
@@ -27,11 +28,11 @@ struct RunningGuest {
     /// How much of its ordinary memory on each node is in transparent huge pages.
     std::map<prealloc::PoolId, std::uint64_t> transparent_huge_bytes;
     std::vector<plan::DeviceSite> devices;
-    std::optional<record::FillRecord> background_fill;
+    std::optional<report::FillRecord> background_fill;
     bool is_libvirts = false;
     /// Once `status::find_wrapped` has run; nothing if that cannot be told.
     std::optional<bool> is_wrapped;
-    std::optional<record::StartRecord> start;
+    std::optional<report::StartRecord> start;
 
     /// "web (PID 12)", or "PID 12".
     [[nodiscard]] std::string label() const;

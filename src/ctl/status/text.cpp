@@ -1,9 +1,10 @@
-#include "prealloc/text.hpp"
-#include "ctl/status/view.hpp"
 #include "output/text.hpp"
-#include "prealloc/sizes.hpp"
+#include "ctl/status/view.hpp"
+#include "prealloc/system/sizes.hpp"
+#include "prealloc/system/text.hpp"
 
 #include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace status {
 namespace {
@@ -82,7 +83,7 @@ std::string device_lines(const RunningGuest& guest) {
     return text;
 }
 
-std::string fill_line(const record::FillRecord& fill) {
+std::string fill_line(const report::FillRecord& fill) {
     const double fraction =
         static_cast<double>(fill.filled_bytes) / static_cast<double>(fill.total_bytes);
     return fmt::format("  background fill {} {} of {}, {}\n", output::format_bar(fraction, 20),
@@ -95,7 +96,7 @@ std::string origin_line(const RunningGuest& guest) {
         return "no sign of the launcher, and no journal that could tell for sure";
     }
     if (guest.start) {
-        return "wrapped: " + record::start_summary(*guest.start, "not timed");
+        return "wrapped: " + report::start_summary(*guest.start, "not timed");
     }
     return *guest.is_wrapped ? "wrapped: started through the launcher"
                              : "plain: started without the launcher";

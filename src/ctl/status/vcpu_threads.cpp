@@ -4,30 +4,28 @@
 // too, but only on x86 and Arm, where QEMU passes memory errors on to the guest.) A TCG vCPU either
 // runs or sleeps on a futex with no time-out, which I/O threads and workers do not. Either way,
 // QEMU makes them in order of their index.
-
 #include "ctl/status/vcpu_threads.hpp"
 
-#include "prealloc/text.hpp"
-
-#include <fmt/core.h>
-#include <sys/syscall.h>
+#include "prealloc/system/process.hpp"
+#include "prealloc/system/text.hpp"
 
 #include <algorithm>
 #include <csignal>
 
+#include <fmt/core.h>
+#include <fmt/format.h>
+#include <sys/syscall.h>
+
 namespace status {
 namespace {
-
-using prealloc::labelled_value;
 
 struct Thread {
     int id = 0;
     std::string directory;
-    std::string status;
+    prealloc::ProcessStatus status;
 
     [[nodiscard]] RunningVcpu as_vcpu(std::size_t index) const {
-        const auto cpus = prealloc::IdSet::parse(labelled_value(status, "Cpus_allowed_list:"));
-        return {static_cast<int>(index), id, cpus.value_or(prealloc::IdSet{})};
+        return {static_cast<int>(index), id, status.ids("Cpus_allowed_list")};
     }
 };
 
@@ -36,8 +34,8 @@ std::vector<Thread> read_threads(const prealloc::Sysroot& root, int pid) {
     std::vector<Thread> threads;
     for (const auto id : root.numbered(fmt::format("/proc/{}/task", pid), "")) {
         const std::string directory = fmt::format("/proc/{}/task/{}", pid, id);
-        std::string status = root.text_or_empty(directory + "/status");
-        if (static_cast<int>(id) != pid && !status.empty()) {
+        prealloc::ProcessStatus status(directory, root);
+        if (static_cast<int>(id) != pid && status.exists()) {
             threads.push_back({static_cast<int>(id), directory, std::move(status)});
         }
     }
@@ -58,7 +56,7 @@ std::vector<RunningVcpu> all_on(const Thread& thread, std::size_t count) {
 std::vector<RunningVcpu> by_name(const std::vector<Thread>& threads, const ThreadHints& hints) {
     std::map<std::uint64_t, RunningVcpu> by_index;
     for (const Thread& thread : threads) {
-        const auto name = labelled_value(thread.status, "Name:");
+        const auto name = thread.status.text("Name");
         const auto words = prealloc::split(name, " /");
         if (name.starts_with("ALL CPUs/")) {
             return all_on(thread, hints.vcpus);
@@ -83,8 +81,8 @@ std::vector<RunningVcpu> by_kvm_signals(const std::vector<Thread>& threads) {
     constexpr std::uint64_t never_taken = 1U << (SIGTERM - 1);
     std::vector<RunningVcpu> vcpus;
     for (const Thread& thread : threads) {
-        const auto blocked = prealloc::parse_number(labelled_value(thread.status, "SigBlk:"), 16);
-        if (blocked && (*blocked & (taken | never_taken)) == never_taken) {
+        const auto blocked = thread.status.bits("SigBlk");
+        if ((blocked & (taken | never_taken)) == never_taken) {
             vcpus.push_back(thread.as_vcpu(vcpus.size()));
         }
     }

@@ -1,19 +1,21 @@
 // The launcher leaves no mark on QEMU for its own sake. So a wrapped guest is known by what the
 // launch had to change anyway, by the wrapper's name as its first argument, or by its record.
-
 #include "ctl/status/wrapped.hpp"
 
 #include "ctl/history/journal.hpp"
-#include "launch/program.hpp"
-#include "prealloc/error.hpp"
-#include "prealloc/text.hpp"
-
-#include <fmt/core.h>
-#include <unistd.h>
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/process.hpp"
+#include "prealloc/system/text.hpp"
+#include "survey/program.hpp"
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <filesystem>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
+#include <unistd.h>
 
 namespace status {
 namespace {
@@ -41,7 +43,7 @@ bool has_traces(const Sysroot& root, const qemu::Process& process) {
     const auto is_our_object = [](const std::string& word) {
         return prealloc::contains(word, "thread-context,id=qemu-prealloc-");
     };
-    return (process.argv[0].starts_with('/') && launch::is_launcher(root.path(process.argv[0]))) ||
+    return (process.argv[0].starts_with('/') && survey::is_launcher(root.path(process.argv[0]))) ||
            std::any_of(process.argv.begin(), process.argv.end(), is_our_object) ||
            has_our_file(root, process.pid);
 }
@@ -54,19 +56,18 @@ std::optional<std::uint64_t> birth_of(const Sysroot& root, int pid) {
     return ticks ? std::optional(*ticks * 1000000 / ::sysconf(_SC_CLK_TCK)) : std::nullopt;
 }
 
-const record::StartRecord* record_of(const Sysroot& root, const qemu::Process& process,
+const report::StartRecord* record_of(const Sysroot& root, const qemu::Process& process,
                                      std::uint64_t birth, const Starts& starts) {
     constexpr std::uint64_t tick = 10000;
     constexpr std::uint64_t time_to_daemonize = 5000000;
-    const std::string status = root.text_or_empty(fmt::format("/proc/{}/status", process.pid));
-    const auto uids = prealloc::labelled_value(status, "Uid:");
-    const auto owner = prealloc::parse_number(uids.substr(0, uids.find('\t')));
-    const std::string fingerprint = record::fingerprint_of(process.argv);
+    const auto owner =
+        prealloc::ProcessStatus(prealloc::process_directory(process.pid), root).number("Uid");
+    const std::string fingerprint = report::fingerprint_of(process.argv);
     const bool daemonizes = std::any_of(process.argv.begin(), process.argv.end(), [](auto& word) {
         return word == "-daemonize" || word == "--daemonize";
     });
-    const auto is_its = [&](const record::StartRecord& start) {
-        if (start.kind == record::StartKind::refused || (start.uid != 0 && start.uid != owner)) {
+    const auto is_its = [&](const report::StartRecord& start) {
+        if (start.kind == report::StartKind::refused || (start.uid != 0 && start.uid != owner)) {
             return false;
         }
         const bool is_same_line = start.fingerprint == fingerprint;
@@ -82,7 +83,7 @@ const record::StartRecord* record_of(const Sysroot& root, const qemu::Process& p
         return nullptr;
     }
     // The companion sends the record with the time, and so under another PID.
-    const auto timed = std::ranges::find_if(starts, [&](const record::StartRecord& start) {
+    const auto timed = std::ranges::find_if(starts, [&](const report::StartRecord& start) {
         return start.ready_microseconds && start.began == found->began && start.uid == found->uid;
     });
     return timed != starts.end() ? &*timed : &*found;
@@ -93,8 +94,8 @@ Starts starts_of(const std::vector<qemu::Process>& processes) {
     // By line and by PID, as a script in QEMU's place may change the line.
     std::array<std::vector<std::string>, 3> searches;
     for (const qemu::Process& process : processes) {
-        searches[0].push_back(record::fingerprint_match(process.argv));
-        searches[1].push_back(record::launcher_match(process.pid));
+        searches[0].push_back(report::fingerprint_match(process.argv));
+        searches[1].push_back(report::launcher_match(process.pid));
         searches[2].push_back(fmt::format("_PID={}", process.pid));
     }
     history::Starts starts;
@@ -109,7 +110,7 @@ bool reaches_back_to(const history::Reach& reach, std::uint64_t birth) {
     const auto now = std::chrono::duration_cast<std::chrono::microseconds>(
         std::chrono::system_clock::now().time_since_epoch());
     return reach.obstacle.empty() &&
-           reach.oldest + record::uptime_now() <= static_cast<std::uint64_t>(now.count()) + birth;
+           reach.oldest + report::uptime_now() <= static_cast<std::uint64_t>(now.count()) + birth;
 }
 
 } // namespace

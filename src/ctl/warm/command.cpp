@@ -4,20 +4,22 @@
 #include "config/service_options.hpp"
 #include "config/values.hpp"
 #include "ctl/domains/named.hpp"
-#include "launch/reading.hpp"
 #include "libvirt/wrapper.hpp"
 #include "output/progress_bars.hpp"
 #include "output/text.hpp"
-#include "plan/warmth.hpp"
-#include "prealloc/sizes.hpp"
+#include "plan/memory/warmth.hpp"
+#include "prealloc/system/sizes.hpp"
 #include "qemu/rewrite.hpp"
+#include "report/outcome.hpp"
 #include "service/files_to_stage.hpp"
+#include "survey/reading.hpp"
 #include "warm/client.hpp"
-
-#include <fmt/core.h>
 
 #include <algorithm>
 #include <set>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace ctl {
 namespace {
@@ -119,8 +121,8 @@ int warm_command(const Words& words) {
                          "--page-size if need be");
     }
     arguments->rest = by_size ? line_of_size(*arguments) : arguments->rest;
-    const launch::Invocation invocation = sources.empty()
-                                              ? launch::read_invocation(*arguments)
+    const survey::Invocation invocation = sources.empty()
+                                              ? survey::read_invocation(*arguments)
                                               : read_domain(sources, *arguments).invocation;
     arguments->rest = invocation.request.argv;
     const config::Choices& choices = invocation.choices;
@@ -133,12 +135,12 @@ int warm_command(const Words& words) {
                                 by_size ? service::Staged::size : service::Staged::guest);
     for (const auto& advice :
          by_size ? plan::Notices{}
-                 : plan::advice_for_warmth(launch::read_guest_or_explain(arguments->rest))) {
+                 : plan::advice_for_warmth(survey::read_guest_or_explain(arguments->rest))) {
         output::say(advice.line());
     }
 
     output::ProgressBars bars;
-    launch::Phases clock;
+    report::Phases clock;
     client.stage({qemu::guest_name(arguments->rest), files}, choices.settings.grow_pool,
                  [&](const prealloc::FillProgress& progress) {
                      if (!choices.quiet) {

@@ -1,0 +1,347 @@
+// The kernel zeroes a hugepage on the CPU that faults it in, and takes it from the node that the
+// faulting thread's policy names. So each crew of workers is bound to a node's CPUs and faults in
+// only that node's pages, under a per-thread policy. The pages of all jobs are cut into small
+// chunks, which oneTBB shares out within the crew: a worker on a busy CPU simply does fewer.
+//
+// The threads are our own and join the arena as guests. oneTBB's pool would cap their number,
+// abort the process when a thread cannot be made, and outlive the fill.
+#include "prealloc/fill.hpp"
+
+#include "prealloc/system/affinity.hpp"
+#include "prealloc/system/error.hpp"
+#include "prealloc/system/memory_policy.hpp"
+#include "prealloc/system/sizes.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <exception>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include <fmt/core.h>
+#include <fmt/format.h>
+#include <oneapi/tbb/collaborative_call_once.h>
+#include <oneapi/tbb/parallel_for.h>
+#include <oneapi/tbb/task_arena.h>
+
+namespace prealloc {
+namespace {
+
+/// About a millisecond of zeroing, so that workers end together, yet far more than a system call.
+constexpr std::uint64_t chunk_bytes = 16 * MiB;
+
+struct Stopped {};
+
+/// If this is refused, as in some containers, the worker's CPU still steers the page.
+void aim(const MemoryPolicy& policy) {
+    thread_local MemoryPolicy current;
+    if (std::exchange(current, policy) != policy) {
+        set_thread_policy(policy);
+    }
+}
+
+/// A binding to one node would turn a spill into an out-of-memory kill.
+MemoryPolicy ordinary_policy(int node, const IdSet& spill_nodes) {
+    thread_local const IdSet allowed = allowed_nodes();
+    return spill_nodes.includes(allowed) ? MemoryPolicy{Policy::preferred, {node}}
+                                         : MemoryPolicy{Policy::bind, spill_nodes};
+}
+
+void bind_worker(const IdSet& cpus) {
+    try {
+        set_affinity(0, cpus);
+    } catch (const Error&) { // the CPUs went away: slower, but the policy still places the pages
+    }
+}
+
+/// A clock that runs only while the calling thread does not.
+std::chrono::nanoseconds time_off_cpu() {
+    timespec used{};
+    ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return std::chrono::steady_clock::now().time_since_epoch() - std::chrono::seconds(used.tv_sec) -
+           std::chrono::nanoseconds(used.tv_nsec);
+}
+
+/// A worker that is preempted holds one of the kernel's few fault mutexes, and soon stalls the
+/// others. So one that has had to share its CPU is set free to follow them to an idle one.
+void leave_if_crowded(std::chrono::nanoseconds waited, const IdSet& crew_cpus) {
+    thread_local bool has_left = false;
+    if (waited > std::chrono::milliseconds(1) && !std::exchange(has_left, true)) {
+        bind_worker(crew_cpus);
+    }
+}
+
+} // namespace
+
+class Fill::Run {
+    /// One extent of one job, as a run of a team's chunk numbers.
+    struct Stretch {
+        std::size_t job;
+        Extent extent;
+        std::uint64_t first_chunk;
+        std::uint64_t pages_per_chunk;
+    };
+
+    /// A crew and its work.
+    struct Team {
+        Crew crew;
+        std::vector<Stretch> stretches;
+        std::uint64_t chunks = 0;
+        tbb::task_arena arena;
+        tbb::collaborative_once_flag once;
+    };
+
+public:
+    Run(std::vector<FillJob> jobs, const Crews& crews)
+        : jobs_(std::move(jobs)), found_(jobs_.size()), done_(jobs_.size()) {
+        for (std::size_t index = 0; index < jobs_.size(); ++index) {
+            const FillJob& job = jobs_[index];
+            if (!job.foreign) {
+                mappings_.try_emplace(index, job.fd, job.size, job.page_size, job.reserve);
+            }
+            for (const Extent& extent : job.extents) {
+                add_stretch(team_of(crews.at(extent.node)), index, extent);
+            }
+        }
+    }
+    Run(const Run&) = delete;
+    Run& operator=(const Run&) = delete;
+    ~Run() {
+        stop();
+        open_gate();
+        for (auto& thread : threads_) {
+            thread.join();
+        }
+    }
+
+    void start() {
+        unsigned most = 0;
+        for (auto& team : teams_) {
+            auto& workers = team.crew.workers;
+            workers = static_cast<unsigned>(std::min<std::uint64_t>(workers, team.chunks));
+            team.arena.initialize(static_cast<int>(workers), workers);
+            most = std::max(most, workers);
+        }
+        // Round by round, so that every team has a worker if threads run short.
+        bool more = true;
+        for (unsigned round = 0; round < most && more; ++round) {
+            for (auto& team : teams_) {
+                more = more && (round >= team.crew.workers || add_worker(team, round));
+            }
+        }
+        open_gate();
+    }
+
+    void stop() { stop_ = true; }
+
+    bool wait_for(std::chrono::milliseconds time) {
+        std::unique_lock lock(mutex_);
+        return changed_.wait_for(lock, time, [&] { return ended_ == threads_.size(); });
+    }
+
+    FillProgress progress() {
+        const std::scoped_lock lock(mutex_);
+        return progress_;
+    }
+
+    std::vector<PageCounts> done_by_job() {
+        const std::scoped_lock lock(mutex_);
+        return done_;
+    }
+
+    std::vector<PageCounts> finish() {
+        std::unique_lock lock(mutex_);
+        changed_.wait(lock, [&] { return ended_ == threads_.size(); });
+        if (failure_) {
+            std::rethrow_exception(failure_);
+        }
+        return found_;
+    }
+
+private:
+    Team& team_of(const Crew& crew) {
+        if (crew.cpus.empty() || crew.workers == 0) {
+            throw Error("cannot fill memory: a node has no worker");
+        }
+        const auto known = std::find_if(teams_.begin(), teams_.end(),
+                                        [&](const Team& team) { return team.crew == crew; });
+        Team& team = known != teams_.end() ? *known : teams_.emplace_back();
+        team.crew = crew;
+        return team;
+    }
+
+    void add_stretch(Team& team, std::size_t job, const Extent& extent) {
+        const auto page_size = jobs_[job].page_size;
+        const auto per_chunk = std::max<std::uint64_t>(1, chunk_bytes / page_size);
+        team.stretches.push_back({job, extent, team.chunks, per_chunk});
+        team.chunks += (extent.count + per_chunk - 1) / per_chunk;
+        progress_[extent.node].total_bytes += jobs_[job].bytes_in(extent);
+    }
+
+    bool add_worker(Team& team, unsigned number) {
+        const int cpu = team.crew.cpus.ids()[number % team.crew.cpus.size()];
+        try {
+            threads_.emplace_back([this, &team, cpu] { work(team, cpu); });
+            return true;
+        } catch (const std::system_error& error) {
+            if (number == 0) {
+                throw Error("cannot start a thread: " + error.code().message(),
+                            error.code().value());
+            }
+            return false;
+        }
+    }
+
+    void open_gate() {
+        const std::scoped_lock lock(mutex_);
+        gate_open_ = true;
+        changed_.notify_all();
+    }
+
+    /// Making a thread needs the mmap lock, which faults hold; so none faults until all exist.
+    void wait_at_gate() {
+        std::unique_lock lock(mutex_);
+        changed_.wait(lock, [&] { return gate_open_; });
+    }
+
+    void work(Team& team, int cpu) {
+        guarded([&] {
+            give_up_real_time(); // or it would stall all else on its CPU
+            bind_worker({cpu});
+            team.arena.execute([&] {
+                wait_at_gate();
+                tbb::collaborative_call_once(team.once, [&] { guarded([&] { share_out(team); }); });
+            });
+        });
+        const std::scoped_lock lock(mutex_);
+        ++ended_;
+        changed_.notify_all();
+    }
+
+    template <typename Action>
+    void guarded(const Action& action) {
+        try {
+            action();
+        } catch (const Stopped&) { // whoever stopped the fill knows why
+        } catch (...) {
+            const std::scoped_lock lock(mutex_);
+            failure_ = failure_ ? failure_ : std::current_exception();
+            stop_ = true;
+        }
+    }
+
+    void share_out(const Team& team) {
+        tbb::parallel_for(
+            std::uint64_t{0}, team.chunks, [&](std::uint64_t chunk) { fill_chunk(team, chunk); },
+            tbb::simple_partitioner());
+    }
+
+    /// Where the pages are; nothing if the kernel ran out.
+    [[nodiscard]] std::optional<PageCounts> populate(std::size_t index, const Extent& pages) const {
+        const FillJob& job = jobs_[index];
+        if (job.foreign) {
+            return job.foreign->populate(pages, job.page_size, job.size);
+        }
+        const Mapping& mapping = mappings_.at(index);
+        return mapping.populate(pages) ? std::optional(mapping.locate(pages)) : std::nullopt;
+    }
+
+    void fill_chunk(const Team& team, std::uint64_t chunk) {
+        if (stop_) {
+            throw Stopped{};
+        }
+        const Stretch& stretch = *std::prev(
+            std::partition_point(team.stretches.begin(), team.stretches.end(),
+                                 [&](const Stretch& each) { return each.first_chunk <= chunk; }));
+        const auto skipped = (chunk - stretch.first_chunk) * stretch.pages_per_chunk;
+        Extent pages = stretch.extent;
+        pages.first += skipped * pages.stride;
+        pages.count = std::min(stretch.pages_per_chunk, pages.count - skipped);
+
+        const FillJob& job = jobs_[stretch.job];
+        const bool is_ordinary = job.foreign && !job.foreign->is_hugetlb;
+        aim(is_ordinary ? ordinary_policy(pages.node, job.spill_nodes)
+                        : MemoryPolicy{Policy::bind, {pages.node}});
+        const auto off_cpu = time_off_cpu();
+        auto found = populate(stretch.job, pages);
+        if (!found) {
+            aim({Policy::bind, job.spill_nodes | IdSet{pages.node}});
+            found = populate(stretch.job, pages);
+        }
+        if (!found) {
+            const std::string message =
+                fmt::format("node {} ran out of {} during the fill{}", pages.node,
+                            is_ordinary ? "ordinary memory" : format_size(job.page_size) + " pages",
+                            job.foreign ? " of " + job.foreign->name : "");
+            is_ordinary ? throw Error(message, ENOMEM) : throw OutOfPages(message);
+        }
+        leave_if_crowded(time_off_cpu() - off_cpu, team.crew.cpus);
+
+        const std::scoped_lock lock(mutex_);
+        for (const auto& [node, count] : *found) {
+            found_[stretch.job][node] += count;
+        }
+        progress_[pages.node].done_bytes += job.bytes_in(pages);
+        done_[stretch.job][pages.node] += job.bytes_in(pages);
+    }
+
+    std::vector<FillJob> jobs_;
+    std::map<std::size_t, Mapping> mappings_; ///< by job
+    std::deque<Team> teams_;
+    std::vector<std::thread> threads_;
+    std::atomic<bool> stop_ = false;
+
+    std::mutex mutex_; // guards what follows
+    std::condition_variable changed_;
+    bool gate_open_ = false;
+    std::size_t ended_ = 0;
+    std::exception_ptr failure_;
+    FillProgress progress_;
+    std::vector<PageCounts> found_;
+    std::vector<PageCounts> done_;
+};
+
+std::uint64_t FillJob::bytes_in(const Extent& pages) const {
+    const auto end = (pages.first + (pages.count - 1) * pages.stride + 1) * page_size;
+    return pages.count == 0 ? 0 : pages.count * page_size - left_after(end, size);
+}
+
+std::uint64_t done_bytes(const FillProgress& progress) {
+    std::uint64_t bytes = 0;
+    for (const auto& [node, state] : progress) {
+        bytes += state.done_bytes;
+    }
+    return bytes;
+}
+
+Fill::Fill(std::vector<FillJob> jobs, const Crews& crews)
+    : run_(std::make_unique<Run>(std::move(jobs), crews)) {
+    run_->start();
+}
+
+Fill::~Fill() = default;
+
+bool Fill::wait_for(std::chrono::milliseconds time) {
+    return run_->wait_for(time);
+}
+
+void Fill::stop() {
+    run_->stop();
+}
+
+FillProgress Fill::progress() const {
+    return run_->progress();
+}
+
+std::vector<PageCounts> Fill::done_by_job() const {
+    return run_->done_by_job();
+}
+
+std::vector<PageCounts> Fill::finish() {
+    return run_->finish();
+}
+
+} // namespace prealloc

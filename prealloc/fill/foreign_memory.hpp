@@ -1,0 +1,25 @@
+#pragma once
+
+#include "prealloc/fill/mapping.hpp"
+
+#include <sys/types.h>
+
+namespace prealloc {
+
+/// A writable mapping in another process, which this one must be allowed to trace.
+struct ForeignMemory {
+    pid_t process = 0;
+    std::uint64_t address = 0;
+    bool is_hugetlb = false;
+    std::string name = {}; ///< for errors
+
+    bool operator==(const ForeignMemory&) const = default;
+
+    /// Makes `pages` present and writable without changing a byte, even while their process uses
+    /// them, and returns the kernel's word on their nodes; nothing if it ran out. Ordinary memory
+    /// ends at `size`, whatever `page_size` is, and is counted in ordinary pages.
+    [[nodiscard]] std::optional<PageCounts> populate(const Extent& pages, std::uint64_t page_size,
+                                                     std::uint64_t size) const;
+};
+
+} // namespace prealloc

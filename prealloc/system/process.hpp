@@ -1,0 +1,69 @@
+// What /proc says of a process. Its name and its paths are its own text, so a field counts only
+// where the kernel puts it.
+#pragma once
+
+#include "prealloc/system/sysroot.hpp"
+
+#include <functional>
+#include <map>
+
+namespace prealloc {
+
+/// "/proc/12".
+[[nodiscard]] std::string process_directory(pid_t pid);
+
+/// The `status` file of a process or a thread. All is empty or 0 if that has gone.
+class ProcessStatus {
+public:
+    explicit ProcessStatus(const std::string& directory = "/proc/self", const Sysroot& root = {})
+        : text_(root.text_or_empty(directory + "/status")) {}
+
+    [[nodiscard]] bool exists() const { return !text_.empty(); }
+    /// A `field` is named without its colon.
+    [[nodiscard]] std::string_view text(const std::string& field) const;
+    [[nodiscard]] std::vector<std::uint64_t> numbers(const std::string& field) const;
+    /// The first of those.
+    [[nodiscard]] std::uint64_t number(const std::string& field) const;
+    [[nodiscard]] std::uint64_t bytes(const std::string& field) const;
+    /// Of signals or capabilities.
+    [[nodiscard]] std::uint64_t bits(const std::string& field) const;
+    [[nodiscard]] IdSet ids(const std::string& field) const;
+    /// The ordinary memory that it has in use, without the cache of files on disks.
+    [[nodiscard]] std::uint64_t ordinary_bytes() const;
+
+private:
+    std::string text_;
+};
+
+[[nodiscard]] std::vector<std::string> read_arguments(const std::string& directory,
+                                                      const Sysroot& root = {});
+
+/// An entry of `smaps`.
+struct MappedRange {
+    std::uint64_t start = 0;
+    std::uint64_t size = 0;
+    bool is_data = false; ///< writable, and not executable
+    bool is_hugetlb = false;
+    bool is_left_out_of_forks = false;
+    std::uint64_t transparent_huge_bytes = 0;
+};
+
+/// Goes up through the mappings until `visit` returns false. The kernel walks each one's pages.
+void visit_mapped_ranges(const std::string& directory, const Sysroot& root,
+                         const std::function<bool(const MappedRange&)>& visit);
+/// All of them, by their start.
+[[nodiscard]] std::map<std::uint64_t, MappedRange> read_mapped_ranges(const std::string& directory,
+                                                                      const Sysroot& root = {});
+
+/// An entry of `numa_maps`.
+struct PresentPages {
+    bool is_hugetlb = false;
+    std::uint64_t page_size = 0;
+    std::map<int, std::uint64_t> by_node;
+};
+
+/// By the start of each mapping. None if this user may not look.
+[[nodiscard]] std::map<std::uint64_t, PresentPages> read_present_pages(const std::string& directory,
+                                                                       const Sysroot& root = {});
+
+} // namespace prealloc

@@ -1,0 +1,207 @@
+// QEMU's own memory policy has the last word on a page's node. Pages that it may put elsewhere than
+// planned, such as those that spill, could take what another backend is bound to. So they go in a
+// later wave, as do backends that the guest can start without. Most guests have only one wave.
+#include "companion/in_place.hpp"
+
+#include "companion/room_watch.hpp"
+#include "companion/sentry.hpp"
+#include "plan/cpus/steps.hpp"
+#include "prealloc/system/affinity.hpp"
+#include "prealloc/system/error.hpp"
+#include "warm/client.hpp"
+
+#include <algorithm>
+#include <chrono>
+
+namespace companion {
+namespace {
+
+using plan::BackendPlan;
+using prealloc::FillJob;
+
+struct Wave {
+    std::vector<const BackendPlan*> items;
+    std::vector<FillJob> jobs;
+};
+
+/// The kernel interleaves hugepages by their place in the backend. For ordinary memory it starts
+/// from the address if that is anonymous, and else from a number that only a touch reveals.
+std::uint64_t first_interleaved_node(const BackendPlan& item, const FillJob& job,
+                                     const std::vector<int>& nodes) {
+    if (item.backend.type == qemu::Backend::Type::ram && !item.backend.share) {
+        return job.foreign->address / job.page_size % nodes.size();
+    }
+    const auto found = job.foreign->populate({.count = 1}, job.page_size, 1);
+    return found ? std::ranges::find(nodes, found->begin()->first) - nodes.begin() : 0;
+}
+
+void align_with_interleaving(const BackendPlan& item, const prealloc::Host& host, FillJob& job) {
+    const auto nodes = (item.mapping_policy().nodes & host.self.allowed_nodes).ids();
+    const auto first = first_interleaved_node(item, job, nodes);
+    for (prealloc::Extent& extent : job.extents) {
+        extent.node = nodes[(first + extent.first) % nodes.size()];
+    }
+}
+
+/// By whether its backends are optional, and whether its pages may stray.
+std::map<std::pair<bool, bool>, Wave> waves_of(const Targets& targets, pid_t qemu,
+                                               const prealloc::Host& host, const plan::Plan& plan) {
+    std::map<std::pair<bool, bool>, Wave> waves;
+    for (const auto& [item, address] : targets) {
+        for (const bool may_stray : {false, true}) {
+            FillJob job = item->fill_job();
+            job.foreign = {qemu, address, item->page_size != 0, "backend " + item->backend.id};
+            std::erase_if(job.extents, [&, item = item](const prealloc::Extent& extent) {
+                return plan::lands_as_planned(host, plan, *item, extent) == may_stray;
+            });
+            if (job.extents.empty()) {
+                continue;
+            }
+            if (item->page_size == 0 &&
+                item->mapping_policy().mode == prealloc::Policy::interleave &&
+                job.extents.front().stride <= job.extents.size()) {
+                align_with_interleaving(*item, host, job);
+            }
+            Wave& wave = waves[{!item->must_fit() && !item->in_background, may_stray}];
+            wave.items.push_back(item);
+            wave.jobs.push_back(std::move(job));
+        }
+    }
+    return waves;
+}
+
+/// The progress of all waves together.
+class Tally {
+public:
+    void expect(const Wave& wave) {
+        for (const FillJob& job : wave.jobs) {
+            for (const prealloc::Extent& extent : job.extents) {
+                totals_[extent.node].total_bytes += job.bytes_in(extent);
+            }
+        }
+    }
+    void begin_wave() { earlier_ = filled_; }
+    void note(const Wave& wave, const std::vector<prealloc::PageCounts>& done) {
+        filled_ = earlier_;
+        for (std::size_t index = 0; index < done.size(); ++index) {
+            plan::add_to(filled_[wave.items[index]->backend.id], done[index]);
+        }
+    }
+    [[nodiscard]] const FilledBytes& filled() const { return filled_; }
+    [[nodiscard]] prealloc::FillProgress progress() const {
+        prealloc::FillProgress progress = totals_;
+        for (const auto& [id, by_node] : filled_) {
+            for (const auto& [node, bytes] : by_node) {
+                progress[node].done_bytes += bytes;
+            }
+        }
+        return progress;
+    }
+
+private:
+    prealloc::FillProgress totals_;
+    FilledBytes earlier_;
+    FilledBytes filled_;
+};
+
+/// Where each job's pages are; nothing if it was stopped.
+std::optional<std::vector<prealloc::PageCounts>> run_wave(const Wave& wave,
+                                                          const prealloc::Crews& crews,
+                                                          Tally& tally,
+                                                          const std::function<bool()>& may_go_on) {
+    const std::chrono::milliseconds interval(wave.items.front()->in_background ? 10 : 20);
+    tally.begin_wave();
+    prealloc::Fill fill(wave.jobs, crews);
+    for (bool has_ended = false; !has_ended;) {
+        has_ended = fill.wait_for(interval);
+        tally.note(wave, fill.done_by_job());
+        if (!has_ended && !may_go_on()) {
+            return std::nullopt;
+        }
+    }
+    return fill.finish();
+}
+
+} // namespace
+
+bool fill_in_place(const Targets& targets, const QemuProcess& qemu, Start& start,
+                   const CarryOn& carry_on) {
+    report::Outcome& outcome = start.outcome;
+    RoomWatch room(start, qemu);
+    room.update({});
+    std::optional<FirstToBeKilled> first;
+    if (std::ranges::any_of(targets,
+                            [](const Target& each) { return each.item->page_size == 0; })) {
+        first.emplace();
+    }
+    const auto waves = waves_of(targets, qemu.pid(), start.facts.host, outcome.plan);
+    Tally tally;
+    for (const auto& [kind, wave] : waves) {
+        tally.expect(wave);
+    }
+    const auto may_go_on = [&] {
+        const bool is_wanted = carry_on(tally.progress());
+        if (is_wanted) {
+            room.update(tally.filled());
+        }
+        return is_wanted;
+    };
+    std::map<std::string, prealloc::PageCounts> placement;
+    std::set<const BackendPlan*> strays;
+    for (const auto& [kind, wave] : waves) {
+        const auto [is_optional, may_stray] = kind;
+        try {
+            const auto found = run_wave(wave, outcome.plan.crews, tally, may_go_on);
+            if (!found) {
+                return false;
+            }
+            for (std::size_t index = 0; index < found->size(); ++index) {
+                plan::add_to(placement[wave.items[index]->backend.id], (*found)[index]);
+            }
+            strays.insert(wave.items.begin(), may_stray ? wave.items.end() : wave.items.begin());
+        } catch (const prealloc::OutOfPages& error) {
+            if (!is_optional) {
+                throw;
+            }
+            outcome.plan.warnings.push_back(plan::notice(
+                "{}; no preallocation is asked for, so the guest starts without the rest",
+                error.what()));
+            for (const auto& [item, address] : targets) {
+                if (!item->must_fit()) {
+                    placement.erase(item->backend.id);
+                }
+            }
+            break;
+        }
+    }
+    for (const auto& [item, address] : targets) {
+        if (const auto found = placement.find(item->backend.id);
+            found != placement.end() && item->page_size != 0 && !strays.contains(item)) {
+            report::note_misplacement(*item, found->second, outcome.plan);
+        }
+    }
+    outcome.placement.merge(placement);
+    return true;
+}
+
+void borrow_cpus(Start& start) {
+    plan::Plan& plan = start.outcome.plan;
+    prealloc::Confinement& self = start.facts.host.self;
+    const prealloc::IdSet& online = start.facts.host.online_cpus;
+    if (!std::exchange(plan.borrows_cpus, false) || self.allowed_cpus == online) {
+        return;
+    }
+    try {
+        warm::Client(start.service_socket).leave_emulator_cgroup();
+        self.allowed_cpus = self.cpu_mask = prealloc::reachable_cpus(online);
+    } catch (const prealloc::Error& error) {
+        plan.warnings.push_back(plan::notice("{}; going on without it", error.what()));
+    }
+    start.facts.has_service = false;
+    plan::Plan again = plan;
+    again.crews.clear();
+    plan::choose_crews(start.inputs(), again);
+    plan.crews = std::move(again.crews);
+}
+
+} // namespace companion

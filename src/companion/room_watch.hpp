@@ -1,0 +1,31 @@
+#pragma once
+
+#include "companion/qemu_process.hpp"
+#include "companion/start.hpp"
+#include "plan/memory/ram_demand.hpp"
+#include "plan/model/room.hpp"
+#include "prealloc/pools/pools.hpp"
+
+namespace companion {
+
+/// The bytes of each backend that are filled, by its id and the node that they were planned for.
+using FilledBytes = std::map<std::string, prealloc::PageCounts>;
+
+/// Keeps the count of memory true while a fill goes on, for this start and for the others.
+class RoomWatch {
+public:
+    RoomWatch(Start& start, const QemuProcess& qemu);
+
+    /// Tells other launches what is still owed. Throws if the ordinary RAM that is left no longer
+    /// fits the nodes, or the limits that QEMU has by now.
+    void update(const FilledBytes& filled);
+
+private:
+    [[nodiscard]] plan::Room count_room();
+
+    Start& start_;
+    const QemuProcess& qemu_;
+    plan::RamDemand demand_;
+};
+
+} // namespace companion

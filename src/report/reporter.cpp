@@ -1,0 +1,105 @@
+#include "report/reporter.hpp"
+
+#include "output/text.hpp"
+#include "report/plan_table.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <syslog.h>
+
+namespace report {
+
+void BeforeExec::configure(config::Choices choices, config::Words config_warnings) {
+    outputs_.configure(std::move(choices), std::move(config_warnings));
+}
+
+WhileHeld BeforeExec::for_companion(const plan::Plan& plan) {
+    Outputs theirs = outputs_.copy();
+    theirs.recorder().leave_launcher();
+    static_cast<void>(theirs.take_new_warnings(plan)); // the launcher says those
+    if (plan.holds_qemu() || !theirs.is_report_a_pipe()) {
+        theirs.open_report(0); // the companion could not open it by its name
+    }
+    return WhileHeld(std::move(theirs));
+}
+
+void BeforeExec::settled(const Outcome& outcome) {
+    const plan::Plan& plan = outcome.plan;
+    const bool is_final = !plan.holds_qemu() || !plan.problems.empty();
+    if (is_final || !outputs_.is_report_a_pipe()) {
+        outputs_.open_report(O_TRUNC);
+        outputs_.write_report(outcome);
+        outputs_.close_report();
+    }
+    if (outputs_.choices().verbose) {
+        outputs_.print(plan_tables(plan) + plan_command_line(plan));
+    }
+    outputs_.say_new_warnings(plan);
+    static_cast<void>(outputs_.take_new_warnings({})); // if `exec` fails, another plan follows
+    if (is_final) {
+        outputs_.say_result(outcome);
+        outputs_.record(outcome);
+    }
+}
+
+void WhileHeld::ended(const Outcome& outcome) && {
+    const std::string why = outcome.plan.problems.back().line();
+    outputs_.say_new_warnings(outcome.plan);
+    outputs_.say(why);
+    outputs_.write_report(outcome);
+    outputs_.record(outcome);
+    outputs_.recorder().refused(why);
+}
+
+void WhileHeld::ended(std::string_view why) {
+    outputs_.say(why);
+    outputs_.recorder().refused(why);
+}
+
+WhileStarting WhileHeld::concluded(const Outcome& outcome) && {
+    outputs_.write_report(outcome);
+    outputs_.say_new_warnings(outcome.plan);
+    outputs_.say_result(outcome);
+    outputs_.record(outcome);
+    return WhileStarting(std::move(outputs_));
+}
+
+WhileRunning WhileStarting::answered(Outcome& outcome) && {
+    if (outcome.plan.is_timed) {
+        outcome.phases.end("qemu");
+        outcome.ready_microseconds = outputs_.recorder().elapsed();
+        outputs_.write_report(outcome);
+        outputs_.record(outcome);
+    }
+    outputs_.say_new_warnings(outcome.plan);
+    if (!outcome.background) {
+        outputs_.close_report();
+    }
+    return WhileRunning(std::move(outputs_));
+}
+
+void WhileRunning::background_fill_ended(const Outcome& outcome) {
+    const FillRecord& fill = *outcome.background;
+    outputs_.write_report(outcome);
+    outputs_.close_report();
+    const auto tell = [&](const std::string& line, bool is_warning) {
+        ::syslog(LOG_DAEMON | LOG_INFO, "%s", output::printable(line).c_str());
+        if (is_warning || !outputs_.choices().quiet) {
+            outputs_.say(line);
+        }
+    };
+    for (const std::string& warning : outputs_.take_new_warnings(outcome.plan)) {
+        tell(warning, true);
+    }
+    if (fill.state == "full") {
+        tell(fmt::format("the background fill of {} is complete, {:.3f} s after the start",
+                         prealloc::format_size(fill.total_bytes), fill.milliseconds / 1000),
+             false);
+    } else {
+        tell("the background fill has stopped, as " + fill.note +
+                 "; the guest faults in the rest as it needs it",
+             true);
+    }
+}
+
+} // namespace report
