@@ -74,7 +74,7 @@ def catch_holding(spawn):
         with contextlib.suppress(OSError, IndexError, AssertionError):
             assert companion.pid
             companion.stop()
-            if len(companion.threads()) > 2 and tracers(guest.pid):
+            if len(companion.threads()) > 1 and tracers(guest.pid):
                 return guest
         companion.kill()
         said = guest.stderr()

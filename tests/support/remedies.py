@@ -64,7 +64,7 @@ NOTICES = {
     "order_matters": "bind that one to other nodes with <numatune>, or start this one before it",
     "away_from_vcpus": "give the domain <numatune><memory nodeset='{}'/></numatune>",
     "ordinary_memory_short": "give it more nodes, free some memory, or make it smaller",
-    "memory_limit_short": "raise it with 'echo {} > {}'",
+    "memory_limit_short": "raise it to {} with 'echo {} > {}'",
     "tmpfs_short": "raise it with 'mount -o remount,size={}M' on it",
     "lock_limit_short": "raise it with 'ulimit -l unlimited' or LimitMEMLOCK=infinity",
     "not_on_hugetlbfs": "mount one there, or use --hugepages",
@@ -74,10 +74,7 @@ NOTICES = {
         "run the service outside it to grow the pool, or lower nr_hugepages afterwards"
     ),
     "ran_short": "'qemu-prealloc plan' with the same line says what is short",
-    "fill_failed": "with --no-handover, QEMU fills the memory itself",
-    "not_held": "use --no-handover with this QEMU",
     "never_warm": "{}",
-    "not_filled_unasked": "free some, or make the guest smaller",
     "small_pages": "turn them on with '{}'",
     "private_memfd": "use memory-backend-ram, or take <source type='memfd'/> out of the domain",
     "device_apart": (

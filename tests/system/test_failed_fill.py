@@ -1,7 +1,6 @@
 """A failure of ours costs only speed, and a start that we do end says why."""
 import contextlib
 import os
-import re
 import resource
 import signal
 import socket
@@ -176,16 +175,6 @@ def test_the_sentry_lives_only_while_qemu_is_held(spawn):
     eventually(helpers, [guest.companion.pid])
     guest.companion.kill()
     assert guest.qmp("query-status") and guest.warnings() == []
-
-
-def test_a_held_qemu_that_is_ended_for_a_signal_gets_a_line(spawn):
-    guest = catch_holding(lambda: spawn(["-S", *memory("ram", 1024)], ONE_WORKER))
-    guest.process.terminate()
-    guest.companion.finish()
-    assert guest.process.wait(20) < 0
-    eventually(helpers, [])
-    [line] = guest.warnings()
-    assert re.search("signal|SIGTERM", line) and "companion" not in line
 
 
 @pytest.mark.parametrize("kind", ["ram", "memfd"])

@@ -184,7 +184,7 @@ TWINS = [
     (26, ",free-page-reporting=on", ""),
     (26, "free-page-reporting=on", "free-page-reporting=off"),
     (26, '["--hugepages", "2M"]', "[]"),
-    (27, "15360", "16640"),
+    (27, "15360", "17408"),
     (28, '"mask": "2-7"', '"mask": "0-1,8-15"'),
     (29, '"free_2m": 0', '"free_2m": 4096'),
     (30, '"free_2m": 0', '"free_2m": 4096'),

@@ -218,7 +218,9 @@ def test_a_signal_ends_it_all(held, kind, how):
     guest.process.send_signal(how)
     guest.companion.finish()
     assert guest.process.wait(20) in (-how, -signal.SIGKILL)
-    assert (guest.said(), guest.stderr(), pages_in_use(), companions()) == ("", "", before, set())
+    assert (guest.said(), pages_in_use(), companions()) == ("", before, set())
+    [line] = guest.warnings()
+    assert ("killed" if how == signal.SIGKILL else how.name) in line and "companion" not in line
 
 
 def test_a_signal_that_qemu_was_started_with_blocked_ends_nothing(spawn):
@@ -232,29 +234,34 @@ def test_a_signal_that_qemu_was_started_with_blocked_ends_nothing(spawn):
     assert guest.has_started() and kib(guest.pid, "HugetlbPages") == 1024 << 10
 
 
-def test_a_failed_fill_leaves_the_terminal_as_it_was(tmp_path):
+def test_a_start_that_is_ended_leaves_the_terminal_as_it_was(spawn):
     terminal, theirs = pty.openpty()
-    before = termios.tcgetattr(theirs), os.get_blocking(theirs)
-    small = after_mounting(f"mount -t tmpfs -o size=8M none {tmp_path}")
-    args = [*memory(path=tmp_path), "-chardev", "stdio,id=c", "-serial", "chardev:c"]
-    command = [*small.prefix, small.launcher, QEMU, *BARE, *args]
-    assert subprocess.call(command, stdin=theirs, stdout=theirs, stderr=theirs) == -signal.SIGKILL
-    eventually(lambda: (termios.tcgetattr(theirs), os.get_blocking(theirs)), before)
+    before = termios.tcgetattr(theirs)
+    on_it = ["sh", "-c", 'exec "$@" <&1 2>&1', "sh"]
+    args = ["-S", *memory("memfd", 1024), "-chardev", "stdio,id=c", "-serial", "chardev:c"]
+
+    def begin():
+        termios.tcsetattr(theirs, termios.TCSANOW, before)
+        os.set_blocking(theirs, True)
+        return spawn(args, ["--threads", 1], on_it, stdout=theirs)
+
+    guest = catch_holding(begin)
+    in_qemus_mode = termios.tcgetattr(theirs)
+    guest.process.terminate()
+    guest.companion.finish()
+    assert in_qemus_mode != before == termios.tcgetattr(theirs) and os.get_blocking(theirs)
     os.close(terminal)
     os.close(theirs)
 
 
-def test_a_shortage_in_mid_fill_is_named_and_the_guest_never_runs(held, tmp_path):
-    folder = tmp_path / "tmpfs"
-    folder.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1100M", "none", folder], check=True)
-    try:
-        guest = held(memory("shared", 1024, path=folder))
-        with open(folder / "neighbour", "wb") as file:
-            os.posix_fallocate(file.fileno(), 0, 100 * MIB)
+def test_a_shortage_of_hugepages_in_mid_fill_is_named_and_the_guest_never_runs(held):
+    """On one node, reserved pages cannot run out. So strace gives the kernel's answer to that."""
+    guest = held(memory("memfd", 1024))
+    failing = ["strace", "-fqq", "-o", "/dev/null", "--inject=process_vm_writev:error=EFAULT"]
+    with subprocess.Popen([*failing, "-p", str(guest.companion.pid)]) as strace:
+        threads = guest.companion.threads()
+        eventually(lambda: {kib(thread, "TracerPid") for thread in threads}, {strace.pid})
         guest.companion.finish()
-    finally:
-        subprocess.run(["umount", "--lazy", folder], check=True)
     assert (guest.process.wait(20), guest.said()) == (-signal.SIGKILL, "")
     assert "backend m" in guest.stderr() and launchers("ran_short", guest.stderr()) == ()
 
@@ -281,14 +288,15 @@ def test_a_qemu_whose_ram_is_never_found_preallocates_after_all(confine):
     guest = confine(Place(enter=unmarked.load), ["-S", *memory("memfd")])
     assert guest.has_started()
     eventually(lambda: kib(guest.pid, "HugetlbPages"), 64 << 10)
-    eventually(lambda: "preallocated it itself" in guest.stderr())
-    assert tracers(guest.pid) == set() and launchers("not_held", guest.stderr()) == ()
+    eventually(helpers, [])
+    [warning] = guest.warnings()
+    assert tracers(guest.pid) == set() and "not held" in warning and "--no-handover" in warning
 
 
 def test_if_it_cannot_preallocate_either_that_is_said(confine):
     guest = confine(denying("EPERM", "madvise"), ["-S", *memory("memfd")])
     assert guest.has_started()
-    eventually(lambda: "it is not filled" in guest.stderr())
+    eventually(lambda: "could not preallocate" in guest.stderr())
 
 
 def in_place_of_qemu(folder, change):

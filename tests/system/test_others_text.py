@@ -3,12 +3,13 @@ import contextlib
 import ctypes
 import json
 import os
+import subprocess
 
 import pytest
-from harness import MIB, eventually, launcher, memory, proc, resident_bytes
+from harness import LAUNCHER, MIB, eventually, launcher, memory, proc, resident_bytes
 from initramfs import QEMU
 from make_sysroot import make_sysroot
-from surroundings import unprivileged
+from surroundings import after_mounting, unprivileged
 
 pytestmark = pytest.mark.main_job
 
@@ -76,11 +77,12 @@ def watching_opens(path):
 def test_root_opens_no_file_that_another_users_line_names(
     confine, public, tmp_path, command, spelling
 ):
-    options = {
-        "status": ["--sample", "0.01"],
-        "doctor": [],
-        "plan": ["--sysroot", tmp_path, "--host-nodes", "auto", QEMU, "-m", 64],
-    }[command]
+    options = {"status": ["--sample", "0.01"], "plan": ["--host-nodes", "auto", QEMU, "-m", "64"]}
+    ours = [LAUNCHER, command, *options.get(command, [])]
+    if command == "plan":  # it looks at other guests only where there are nodes to choose from
+        make_sysroot(tmp_path, nodes=2, cores=1, threads=1, pages=0)
+        nodes = "/sys/devices/system/node"
+        ours = [*after_mounting(f"mount --bind {tmp_path}{nodes} {nodes}").prefix, *ours]
     config, place = public / "config", unprivileged(public)
     config.write_text('[name]\nguest = "theirs"\n')
     config.chmod(0o644)
@@ -89,11 +91,7 @@ def test_root_opens_no_file_that_another_users_line_names(
     with watching_opens(config) as was_opened:
         guest = confine(place, ["-S", "-m", 32, "-readconfig", path], None, cwd=public)
         assert guest.has_started() and was_opened(), guest.stderr()
-        # A plan looks at other guests only where there are nodes to choose from.
-        make_sysroot(tmp_path, nodes=2, cores=4, threads=1, pages=0)
-        (tmp_path / "proc").mkdir(exist_ok=True)
-        (tmp_path / f"proc/{guest.pid}").symlink_to(f"/proc/{guest.pid}")
-        assert launcher(command, *options).stdout != ""
+        assert subprocess.run(ours, capture_output=True, timeout=60, check=False).stdout
         assert not was_opened()
 
 

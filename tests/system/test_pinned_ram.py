@@ -50,14 +50,15 @@ def test_always_fills_the_ram_that_m_implies_in_the_background(start):
 def test_always_spares_a_host_that_is_too_small(start):
     gib = int(re.search(r"MemTotal: +(\d+)", Path("/proc/meminfo").read_text())[1]) * 2 >> 20
     guest = start(["-S", *memory("ram", gib << 10, "reserve=off")], ALWAYS)
-    assert launchers("not_filled_unasked", guest.stderr()) == ()
+    assert "always is not applied" in guest.stderr()
+    assert launchers("ordinary_memory_short", guest.stderr()) == ()
     assert kib(guest.pid, "VmRSS") < 1 << 20
     assert "is not applied" not in start(["-S", "-m", "96"], ALWAYS).stderr()
 
 
 @pytest.mark.parametrize("together", [True, False], ids=["at once", "in mid-fill"])
 def test_always_does_not_count_on_what_a_neighbour_is_filling(confine, together):
-    with Cgroup("memory", 2200 * MIB) as limited:
+    with Cgroup("memory", 2100 * MIB) as limited:
         guests = []
 
         def spawn():
@@ -199,7 +200,7 @@ def test_ram_over_a_limit_is_left_to_qemu_and_the_limit_that_is_named_will_do(
         planned = plan(*options, QEMU, *line, preexec_fn=limited.place.enter)
         assert planned["backends"][0]["action"] == action and line[3] in planned["argv"]
         [warning] = planned["warnings"]
-        size, file = launchers("memory_limit_short", warning)
+        _, size, file = launchers("memory_limit_short", warning)
         assert Path(file) == limited.limit_file and 512 + 64 < int(size) // MIB < 512 + 256
         limited.set_limit(size)
         guest = confine(limited.place, ["-S", *line], options)

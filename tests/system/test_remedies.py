@@ -16,10 +16,8 @@ NOT_RUN = {
     "binding_unnamed_ram": "needs a QEMU or a machine type that we do not know",
     "ram_size_unknown": "needs a QEMU or a machine type that we do not know",
     "free_memory_first": "advice: what to free is the operator's choice",
-    "ordinary_memory_short": "advice: what to free is the operator's choice",
     "growth_may_leak": "advice: it depends on where the launcher is run",
     "allow_ptrace": "the boolean is Red Hat's, whose policy the lab does not have",
-    "fill_failed": "needs a kernel that refuses a touch in mid-fill for no want of pages",
     "unreserved_short": "advice: how far the guest will grow is the operator's to know",
     "pin_cpus_taken": "lists the CPUs that are left",
 }

@@ -64,7 +64,7 @@ def test_pages_set_aside_for_the_mount_are_not_a_shortage(start, mount):
     guest.stop()
 
 
-def test_a_named_files_own_reservation_is_not_a_shortage(named_file):
+def test_a_named_files_own_reservation_is_not_a_shortage(named_file, start):
     pages = pool("free")
     with open(named_file, "w+b") as file:
         file.truncate(pages * PAGE)
@@ -72,7 +72,7 @@ def test_a_named_files_own_reservation_is_not_a_shortage(named_file):
     args = memory("file", 2 * pages, "share=on,prealloc=on", named_file)
     assert pool("resv") == pages
     for _ in ("with its holes", "and once it is full"):
-        assert launcher("true", *args).returncode == 0
+        start(["-S", *args]).stop()
         assert pool("free") == 0
 
 
@@ -102,8 +102,7 @@ def test_a_stuck_lock_holder_is_passed_with_a_warning(tmp_path):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-@pytest.mark.parametrize("path", [HUGE, f"{HUGE}/new"], ids=["directory", "named"])
-def test_a_signal_during_the_fill_leaves_nothing(how, path):
+def test_a_signal_during_the_fill_leaves_nothing(how):
     before, total = pages_in_use(), pool("nr")
     command = [
         LAUNCHER,
@@ -113,7 +112,7 @@ def test_a_signal_during_the_fill_leaves_nothing(how, path):
         "--pin",
         "one-to-one",
         "true",
-        *memory("file", 2 * (pool("free") + 8), "share=on,prealloc=on", path),
+        *memory("file", 2 * (pool("free") + 8), "share=on,prealloc=on"),
     ]
 
     def begin():

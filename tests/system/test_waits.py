@@ -114,7 +114,7 @@ def test_a_neighbour_does_not_make_it_linger(pool_lock, spawn, tmp_path, more):
         with subprocess.Popen([*line, *memory(more=more)]) as process:
             try:
                 with open(tmp_path / "go", "w") as go:
-                    assert helpers("prealloc-compan")
+                    assert helpers("prealloc-lock")
                     ram.close()
                     go.write("go\n")
                 with every(1, lambda n: busy.__setitem__(n * PAGE, 1)):
