@@ -17,6 +17,8 @@ REJECTED, REFUSED, KILLED = "exit 1", "exit 125", "exit 137"
 PREALLOCATED = "-mem-prealloc"
 LOCKED = "-overcommit mem-lock=on"
 VFIO = f"-device vfio-pci,host={DEVICE}"
+# Here it touches none: the device sees only what the guest maps for it.
+UNPINNED_VFIO = f"-M q35 -device virtio-iommu-pci,boot-bypass=false {VFIO}"
 
 
 def backend(mib: int, kind: str) -> str:

@@ -2,7 +2,8 @@
 """Launch guests of every kind, also failing and killed, four at a time; check that nothing is left.
 
 Run it as: tools/with-hugepages 512 tools/soak.py build/qemu-prealloc
-With --lab it needs no hugepages, and has guests compete for two nodes and a cgroup's limit.
+With --lab it needs no hugepages. There guests compete for two nodes' hugepages and a cgroup's limit
+on them, and then for ordinary RAM under a memory.max.
 """
 import argparse
 import json
@@ -19,6 +20,7 @@ from pathlib import Path
 
 from initramfs import QEMU
 from lab_soak import soak_in_lab
+from ram_soak import soak_ordinary_ram
 
 # What shows that a launch of each kind really was one, and did not fall back.
 SIGNS = {
@@ -34,6 +36,7 @@ SIGNS = {
     "killed": "",
 }
 KINDS = list(SIGNS)
+LAB_SOAKS = {"hugepages": soak_in_lab, "ordinary": soak_ordinary_ram}
 POOL = Path("/sys/kernel/mm/hugepages/hugepages-2048kB")
 MARK = f"QEMU_PREALLOC_SOAK={os.getpid()}"
 QUIT = b'{"execute":"qmp_capabilities"}{"execute":"query-status"}{"execute":"quit"}'
@@ -147,9 +150,13 @@ def main() -> int:
     parser.add_argument("--launches", type=int, default=500)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--lab", action="store_true")
+    parser.add_argument("--only", choices=LAB_SOAKS, help="with --lab: one kind of memory")
     args = parser.parse_args()
+    if args.only and not args.lab:
+        parser.error("--only needs --lab")
     if args.lab:
-        return soak_in_lab(args.launcher, args.launches, args.seed)
+        soaks = [LAB_SOAKS[args.only]] if args.only else LAB_SOAKS.values()
+        return max(soak(args.launcher, args.launches, args.seed) for soak in soaks)
     with tempfile.TemporaryDirectory() as folder:
         soak = Soak(args.launcher, folder)
         try:

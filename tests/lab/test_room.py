@@ -14,6 +14,7 @@ from lab_guests import (
     PREALLOCATED,
     REFUSED,
     REJECTED,
+    UNPINNED_VFIO,
     VFIO,
     backend,
     until,
@@ -22,6 +23,7 @@ from ram_lab import AS_USER, RamLab
 
 POOLS = {}
 ALWAYS = "--prealloc always"
+ONE_CPU = "taskset -c 4"  # so one worker, as each finishes its chunk before it heeds a stop
 UNTOUCHED = 8  # MiB; QEMU may write a little, as for its firmware
 
 
@@ -60,7 +62,7 @@ def test_a_start_that_may_not_lock_its_ram_spares_the_owner_of_its_node(lab):
 @pytest.mark.parametrize(
     "args",
     [
-        f"-M q35 -device virtio-iommu-pci,boot-bypass=false {VFIO}",
+        UNPINNED_VFIO,
         f"{LOCKED} -overcommit cpu-pm=off",
     ],
     ids=["behind-an-iommu", "lock-forgotten"],
@@ -103,7 +105,7 @@ def test_qemu_outlives_the_v1_freezer_in_mid_fill(lab):
     """A task that it has frozen reads as D, and no longer as traced."""
     lab.use_small_pages()
     lab.sh("mkdir /freezer; mount -t cgroup -o freezer none /freezer; mkdir /freezer/vm")
-    guest = lab.guest(256, PREALLOCATED, gated=True)
+    guest = lab.guest(256, PREALLOCATED, front=ONE_CPU, gated=True)
     state = "/freezer/vm/freezer.state"
     try:
         with guest.stopped_in_mid_fill() as companion:
@@ -148,16 +150,16 @@ def test_qemu_preallocates_for_itself_where_only_our_margin_has_gone(lab):
 def test_a_hog_in_mid_fill_stops_the_fill(lab):
     lab.use_small_pages()
     group = lab.cgroup(max=720)
-    guest = lab.guest(384, options=ALWAYS, cgroup=group, gated=True)
+    guest = lab.guest(384, options=ALWAYS, front=ONE_CPU, cgroup=group, gated=True)
     with guest.stopped_in_mid_fill():
-        hog = lab.hog(360, group)
+        hog = lab.hog(360, group, node=3)
     assert lab.fates(guest, hog) == [ALIVE, ALIVE] and lab.oom_kills(group) == 0
 
 
 def test_a_hog_in_mid_fill_outlives_a_guest_that_must_have_its_ram(lab):
     lab.use_small_pages()
     group = lab.cgroup(max=440)
-    guest = lab.guest(256, PREALLOCATED, cgroup=group, gated=True)
+    guest = lab.guest(256, PREALLOCATED, cgroup=group, front=ONE_CPU, gated=True)
     with guest.stopped_in_mid_fill() as companion:
         scores = [int(lab.sh(f"cat /proc/{pid}/oom_score_adj")) for pid in (companion, guest.pid)]
         hog = lab.hog(48, group)
