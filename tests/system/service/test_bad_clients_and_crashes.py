@@ -1,3 +1,4 @@
+"""The service and its clients outlast each other's mistakes, and leak nothing."""
 import contextlib
 import json
 import os

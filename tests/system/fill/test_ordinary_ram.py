@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from remedies import launchers
 from surroundings import Cgroup
 
+
 pytestmark = pytest.mark.main_job
 
 LOCKED = ["-overcommit", "mem-lock=on"]
@@ -160,33 +161,6 @@ def test_a_private_memfd_is_not_told_a_setting_that_would_not_help(host, start):
     assert transparent_bytes(start(["-S", *line("96M")], None).pid, 96 * MIB) == 0
     said = warnings(host, QEMU, *line("256G"))
     assert launchers("private_memfd", said) == () and "echo" not in said
-
-
-def give_each_node(host, gib):
-    for node in (0, 1):
-        lines = [f"Node {node} {label}: {gib << 20} kB" for label in ("MemTotal", "MemFree")]
-        write(host, f"sys/devices/system/node/node{node}/meminfo", "\n".join(lines))
-
-
-def test_a_guest_is_not_sent_to_a_devices_node_that_cannot_hold_it(host):
-    give_each_node(host, 192)
-    line = ["--pin", "0", QEMU, "-device", "vfio-pci,host=81:00.0", "-m"]
-    assert launchers("device_apart", warnings(host, *line, "128G")) == ("1", "1", "4-7")
-    assert launchers("device_apart", warnings(host, *line, "256G")) == ("0-1", "0-1", "0-7")
-
-
-def test_a_device_is_shown_with_its_node_and_what_brings_the_guest_there(host):
-    def line(more=""):
-        return [QEMU, *memory("ram", more=more), "-device", "vfio-pci,host=81:00.0"]
-
-    assert plan("--sysroot", host, *line())["devices"] == [{"name": "0000:81:00.0", "node": 1}]
-    assert re.search(r"0000:81:00.0 +1\n", launcher("plan", "--sysroot", host, *line()).stdout)
-    said = warnings(host, *line("host-nodes=0,policy=bind"))
-    assert "memory is on node 0 and the guest's vCPUs run on node 0" in said
-    assert launchers("device_apart", said) == ("1", "1", "4-7")
-    assert "vCPUs run on node 0" in warnings(host, "--pin", "0", "--host-nodes", "1", *line())
-    assert warnings(host, *line("host-nodes=1,policy=bind")) == ""
-    assert warnings(host, "--host-nodes", "1", *line()) == warnings(host, *line()) == ""
 
 
 @pytest.mark.parametrize(

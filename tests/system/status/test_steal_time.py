@@ -1,3 +1,4 @@
+"""Steal time, and vCPUs that contend for a CPU."""
 import json
 import os
 import subprocess

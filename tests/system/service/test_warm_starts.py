@@ -1,3 +1,4 @@
+"""Starts on memory that the service has filled beforehand."""
 import fcntl
 import json
 import os

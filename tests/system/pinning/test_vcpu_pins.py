@@ -1,10 +1,11 @@
-"""Pins, pool growth and status, as far as one node shows them."""
+"""Pinning vCPUs, as far as one node shows it."""
 import json
 import os
 import time
 
 import pytest
-from harness import PAGE, claimed_cpus, eventually, helpers, launcher, mapped_pages, memory, pool
+from harness import claimed_cpus, eventually, helpers, launcher, memory
+
 
 pytestmark = pytest.mark.main_job
 
@@ -52,42 +53,3 @@ def test_too_few_cpus_are_refused_before_any_fill(tmp_path):
     assert result.returncode == 125
     assert f"needs {len(ALL) + 1} CPUs on node 0, but {len(ALL)} are free" in result.stderr
     assert "fill" not in json.loads((tmp_path / "report").read_text())["timings_ms"]
-
-
-def test_grown_pages_stay_until_their_last_user_ends(start):
-    total, free = pool("nr"), pool("free")
-    hog = start(["-S", *memory(mib=2 * free)])
-    grower = start(["-S", "-daemonize", *memory()], ["--grow-pool"])
-    time.sleep(0.2)
-    assert (pool("nr"), pool("surplus"), mapped_pages(grower.pid)) == (total + 32, 0, 32)
-    hog.stop()
-    grower.stop()
-    eventually(lambda: pool("nr"), total)
-
-
-@pytest.mark.parametrize("name", ["web,debug-threads=on", "web,debug-threads=off"])
-def test_status_finds_the_vcpus_of_a_qemu_that_we_did_not_start(start, halting_bios, name):
-    guest = start(
-        [*halting_bios, "-name", name, "-smp", "3", "-object", "iothread,id=io", *memory()], None
-    )
-    threads = guest.vcpu_threads()
-    for thread in threads[1:]:
-        os.sched_setaffinity(thread, {FIRST})
-    status = json.loads(launcher("status", "--json", guest.pid).stdout)
-    [seen] = status["guests"]
-    assert (status["format"], seen["pid"], seen["name"]) == (1, guest.pid, "web")
-    assert [(v["index"], v["thread"], set(v["cpus"])) for v in seen["vcpus"]] == [
-        (0, threads[0], ALL),
-        (1, threads[1], {FIRST}),
-        (2, threads[2], {FIRST}),
-    ]
-    assert {"node": 0, "page_size": PAGE, "pages": 32, "transparent_huge_bytes": 0} in seen[
-        "memory"
-    ]
-    assert "pinned-twice" in [finding["kind"] for finding in status["findings"]]
-    assert f"CPU {FIRST} is pinned twice" in launcher("status", "web").stdout
-
-
-def test_status_names_a_guest_that_is_not_there():
-    result = launcher("status", "no-such-guest")
-    assert result.returncode == 125 and "no-such-guest" in result.stderr
