@@ -49,6 +49,9 @@ class Fill {
 public:
     /// Starts filling all `jobs` at once. Every node of an extent needs a crew.
     Fill(std::vector<FillJob> jobs, const Crews& crews);
+    /// The same for a caller that watches something between its calls of `wait_for`. The workers
+    /// begin nothing new once `most_unwatched` has passed since it last called that.
+    Fill(std::vector<FillJob> jobs, const Crews& crews, std::chrono::milliseconds most_unwatched);
     Fill(const Fill&) = delete;
     Fill& operator=(const Fill&) = delete;
     /// Stops the workers. Pages filled so far stay.
@@ -59,6 +62,9 @@ public:
     [[nodiscard]] FillProgress progress() const;
     /// The bytes of each job that are done, by the node that they were planned for.
     [[nodiscard]] std::vector<PageCounts> done_by_job() const;
+    /// From now on, pages that have landed elsewhere are not moved to these full nodes.
+    void move_nothing_to(const IdSet& nodes);
+
     /// Makes the workers end after their present chunk. Any thread may call this.
     void stop();
     /// Waits, and returns where the kernel says each job's pages are. Throws what a worker threw.

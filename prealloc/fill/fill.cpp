@@ -13,7 +13,6 @@
 #include "prealloc/system/sizes.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <exception>
@@ -95,8 +94,9 @@ class Fill::Run {
     };
 
 public:
-    Run(std::vector<FillJob> jobs, const Crews& crews)
-        : jobs_(std::move(jobs)), found_(jobs_.size()), done_(jobs_.size()) {
+    Run(std::vector<FillJob> jobs, const Crews& crews, std::chrono::milliseconds most_unwatched)
+        : jobs_(std::move(jobs)), most_unwatched_(most_unwatched), found_(jobs_.size()),
+          done_(jobs_.size()) {
         for (std::size_t index = 0; index < jobs_.size(); ++index) {
             const FillJob& job = jobs_[index];
             if (!job.foreign) {
@@ -135,10 +135,21 @@ public:
         open_gate();
     }
 
-    void stop() { stop_ = true; }
+    void stop() {
+        const std::scoped_lock lock(mutex_);
+        stop_ = true;
+        changed_.notify_all();
+    }
+
+    void move_nothing_to(const IdSet& nodes) {
+        const std::scoped_lock lock(mutex_);
+        full_nodes_ |= nodes;
+    }
 
     bool wait_for(std::chrono::milliseconds time) {
         std::unique_lock lock(mutex_);
+        watched_at_ = std::chrono::steady_clock::now();
+        changed_.notify_all();
         return changed_.wait_for(lock, time, [&] { return ended_ == threads_.size(); });
     }
 
@@ -153,8 +164,9 @@ public:
     }
 
     std::vector<PageCounts> finish() {
-        std::unique_lock lock(mutex_);
-        changed_.wait(lock, [&] { return ended_ == threads_.size(); });
+        while (!wait_for(std::min(most_unwatched_, std::chrono::milliseconds(1000)))) {
+        }
+        const std::scoped_lock lock(mutex_);
         if (failure_) {
             std::rethrow_exception(failure_);
         }
@@ -230,6 +242,7 @@ private:
             const std::scoped_lock lock(mutex_);
             failure_ = failure_ ? failure_ : std::current_exception();
             stop_ = true;
+            changed_.notify_all();
         }
     }
 
@@ -249,10 +262,34 @@ private:
         return mapping.populate(pages) ? std::optional(mapping.locate(pages)) : std::nullopt;
     }
 
-    void fill_chunk(const Team& team, std::uint64_t chunk) {
+    /// A node that is full of cache is passed over by a fault, but not by a move.
+    void bring_home(const FillJob& job, const Extent& pages, const PageCounts& found) {
+        using Strays = ForeignMemory::Strays;
+        const Strays strays = job.foreign->strays;
+        const bool is_due =
+            strays == Strays::seek_and_move ||
+            (strays == Strays::move_if_seen && nodes_of(found) != IdSet{pages.node});
+        const auto is_full = [&] {
+            const std::scoped_lock lock(mutex_);
+            return full_nodes_.contains(pages.node);
+        };
+        if (is_due && !is_full() && !job.foreign->move_home(pages, job.page_size, job.size)) {
+            move_nothing_to({pages.node});
+        }
+    }
+
+    void wait_to_be_watched() {
+        std::unique_lock lock(mutex_);
+        changed_.wait(lock, [&] {
+            return stop_ || std::chrono::steady_clock::now() - watched_at_ < most_unwatched_;
+        });
         if (stop_) {
             throw Stopped{};
         }
+    }
+
+    void fill_chunk(const Team& team, std::uint64_t chunk) {
+        wait_to_be_watched();
         const Stretch& stretch = *std::prev(
             std::partition_point(team.stretches.begin(), team.stretches.end(),
                                  [&](const Stretch& each) { return each.first_chunk <= chunk; }));
@@ -279,6 +316,9 @@ private:
             is_ordinary ? throw Error(message, ENOMEM) : throw OutOfPages(message);
         }
         leave_if_crowded(time_off_cpu() - off_cpu, team.crew.cpus);
+        if (is_ordinary) {
+            bring_home(job, pages, *found);
+        }
 
         const std::scoped_lock lock(mutex_);
         for (const auto& [node, count] : *found) {
@@ -289,16 +329,19 @@ private:
     }
 
     std::vector<FillJob> jobs_;
+    std::chrono::milliseconds most_unwatched_;
     std::map<std::size_t, Mapping> mappings_; ///< by job
     std::deque<Team> teams_;
     std::vector<std::thread> threads_;
-    std::atomic<bool> stop_ = false;
 
     std::mutex mutex_; // guards what follows
     std::condition_variable changed_;
     bool gate_open_ = false;
+    bool stop_ = false;
+    std::chrono::steady_clock::time_point watched_at_ = std::chrono::steady_clock::now();
     std::size_t ended_ = 0;
     std::exception_ptr failure_;
+    IdSet full_nodes_;
     FillProgress progress_;
     std::vector<PageCounts> found_;
     std::vector<PageCounts> done_;
@@ -318,7 +361,10 @@ std::uint64_t done_bytes(const FillProgress& progress) {
 }
 
 Fill::Fill(std::vector<FillJob> jobs, const Crews& crews)
-    : run_(std::make_unique<Run>(std::move(jobs), crews)) {
+    : Fill(std::move(jobs), crews, std::chrono::years(1)) {}
+
+Fill::Fill(std::vector<FillJob> jobs, const Crews& crews, std::chrono::milliseconds most_unwatched)
+    : run_(std::make_unique<Run>(std::move(jobs), crews, most_unwatched)) {
     run_->start();
 }
 
@@ -326,6 +372,10 @@ Fill::~Fill() = default;
 
 bool Fill::wait_for(std::chrono::milliseconds time) {
     return run_->wait_for(time);
+}
+
+void Fill::move_nothing_to(const IdSet& nodes) {
+    run_->move_nothing_to(nodes);
 }
 
 void Fill::stop() {

@@ -8,6 +8,7 @@
 #include "prealloc/system/sizes.hpp"
 
 #include <numa.h>
+#include <numaif.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -27,6 +28,10 @@ void* pointer_to(std::uint64_t address) {
     return reinterpret_cast<void*>(address); // NOLINT(performance-no-int-to-ptr)
 }
 
+void* last_byte_of(const iovec& piece) {
+    return static_cast<char*>(piece.iov_base) + piece.iov_len - 1;
+}
+
 void touch(pid_t process, const iovec& target) {
     const iovec nothing{nullptr, target.iov_len};
     if (::process_vm_writev(process, &nothing, 1, &target, 1, 0) < 0 && errno != EFAULT) {
@@ -38,9 +43,7 @@ void touch(pid_t process, const iovec& target) {
 /// failure, so that byte speaks for the piece.
 std::vector<int> locate(pid_t process, const std::vector<iovec>& pieces) {
     std::vector<void*> ends(pieces.size());
-    std::ranges::transform(pieces, ends.begin(), [](const iovec& piece) {
-        return static_cast<char*>(piece.iov_base) + piece.iov_len - 1;
-    });
+    std::ranges::transform(pieces, ends.begin(), last_byte_of);
     std::vector<int> nodes(pieces.size());
     if (::numa_move_pages(process, ends.size(), ends.data(), nullptr, nodes.data(), 0) != 0) {
         throw_errno("check its memory with", "move_pages");
@@ -48,20 +51,50 @@ std::vector<int> locate(pid_t process, const std::vector<iovec>& pieces) {
     return nodes;
 }
 
+/// The pages of a mapping at `address`, cut into pieces of `step` bytes at most.
+std::vector<iovec> pieces_of(std::uint64_t address, const Extent& pages, std::uint64_t page_size,
+                             std::uint64_t size, std::uint64_t step) {
+    std::vector<iovec> pieces;
+    for (std::uint64_t done = 0; done < pages.count; ++done) {
+        const auto first = (pages.first + done * pages.stride) * page_size;
+        const auto end = std::min(first + page_size, size);
+        for (auto offset = first; offset < end; offset += step) {
+            pieces.push_back({pointer_to(address + offset), std::min(step, end - offset)});
+        }
+    }
+    return pieces;
+}
+
 } // namespace
+
+bool ForeignMemory::move_home(const Extent& pages, std::uint64_t page_size,
+                              std::uint64_t size) const {
+    // One address moves a whole transparent huge page. What is left after that is small.
+    for (const auto step : {page_size, static_cast<std::uint64_t>(::getpagesize())}) {
+        const std::vector<iovec> pieces = pieces_of(address, pages, page_size, size, step);
+        std::vector<int> nodes = locate(process, pieces);
+        std::vector<void*> away;
+        for (std::size_t index = 0; index < pieces.size(); ++index) {
+            if (nodes[index] >= 0 && nodes[index] != pages.node) {
+                away.push_back(last_byte_of(pieces[index]));
+            }
+        }
+        const std::vector<int> homes(away.size(), pages.node);
+        if (!away.empty() && ::numa_move_pages(process, away.size(), away.data(), homes.data(),
+                                               nodes.data(), MPOL_MF_MOVE) < 0) {
+            return false;
+        }
+    }
+    return true;
+}
 
 std::optional<PageCounts> ForeignMemory::populate(const Extent& pages, std::uint64_t page_size,
                                                   std::uint64_t size) const {
     const auto base_page = static_cast<std::uint64_t>(::getpagesize());
     const std::uint64_t step = is_hugetlb ? page_size : pages_per_call * base_page;
-    std::vector<iovec> missing;
-    for (std::uint64_t done = 0; done < pages.count; ++done) {
-        const auto first = (pages.first + done * pages.stride) * page_size;
-        const auto end = std::min(first + page_size, size);
-        for (auto offset = first; offset < end; offset += step) {
-            missing.push_back(
-                {pointer_to(address + offset), is_hugetlb ? 1 : std::min(step, end - offset)});
-        }
+    std::vector<iovec> missing = pieces_of(address, pages, page_size, size, step);
+    for (iovec& piece : missing) {
+        piece.iov_len = is_hugetlb ? 1 : piece.iov_len;
     }
     PageCounts found;
     for (int attempt = 0; attempt < most_touches && !missing.empty(); ++attempt) {

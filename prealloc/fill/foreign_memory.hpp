@@ -12,6 +12,8 @@ struct ForeignMemory {
     std::uint64_t address = 0;
     bool is_hugetlb = false;
     std::string name = {}; ///< for errors
+    /// Which ordinary pages are moved to their extent's node if the kernel has put them elsewhere.
+    enum class Strays { stay, move_if_seen, seek_and_move } strays = Strays::stay;
 
     bool operator==(const ForeignMemory&) const = default;
 
@@ -20,6 +22,11 @@ struct ForeignMemory {
     /// ends at `size`, whatever `page_size` is, and is counted in ordinary pages.
     [[nodiscard]] std::optional<PageCounts> populate(const Extent& pages, std::uint64_t page_size,
                                                      std::uint64_t size) const;
+
+    /// Moves those of `pages` that are on another node than theirs. The kernel reclaims there for
+    /// that, and kills nothing. False if it ran out.
+    [[nodiscard]] bool move_home(const Extent& pages, std::uint64_t page_size,
+                                 std::uint64_t size) const;
 };
 
 } // namespace prealloc

@@ -71,6 +71,7 @@ PathFacts examine_live_path(const Host& host, const std::string& path) {
         } else if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode)) {
             facts.is_on_tmpfs = false; // a device's memory is not that of /dev
             facts.tmpfs_bytes.reset();
+            facts.is_device = true;
         }
         return facts;
     }
@@ -110,7 +111,7 @@ PathFacts examine_path(const Sysroot& root, const Host& host, const std::string&
         return described_by(*mount, host);
     }
     PathFacts local = examine_live_path(host, path);
-    if (mount != nullptr && mount->type == "tmpfs" && local.page_size == 0) {
+    if (mount != nullptr && mount->type == "tmpfs" && local.page_size == 0 && !local.is_device) {
         local.kind =
             local.kind == PathFacts::Kind::unusable ? PathFacts::Kind::directory : local.kind;
         local.mount_point = mount->point;

@@ -19,6 +19,7 @@ struct PathFacts {
     std::uint64_t quota_free_pages = 0;
     std::uint64_t set_aside_pages = 0; ///< at most this much of its min_size= is still unused
 
+    bool is_device = false;
     bool is_on_tmpfs = false;
     std::optional<std::uint64_t> tmpfs_bytes; ///< the mount's size=, on a tmpfs that has one
     std::uint64_t tmpfs_free_bytes = 0;

@@ -86,4 +86,8 @@ bool set_thread_policy(const MemoryPolicy& policy) {
                            mask_bits(mask) + 1) == 0;
 }
 
+void opt_out_of_numa_balancing() {
+    ::set_mempolicy(MPOL_PREFERRED, nullptr, 0); // with no node, this is MPOL_LOCAL
+}
+
 } // namespace prealloc

@@ -28,4 +28,8 @@ struct MemoryPolicy {
 /// Gives the calling thread a `bind` or a `preferred` policy. False if the kernel refuses.
 bool set_thread_policy(const MemoryPolicy& policy);
 
+/// Says outright that the calling thread's pages go where it runs. That is the default, but NUMA
+/// balancing leaves a process with any policy alone. It lasts through `exec`.
+void opt_out_of_numa_balancing();
+
 } // namespace prealloc

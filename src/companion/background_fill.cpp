@@ -2,7 +2,7 @@
 // kernel's few hugetlb fault mutexes, and a vCPU that faults then waits for it.
 #include "companion/background_fill.hpp"
 
-#include "companion/in_place.hpp"
+#include "companion/adjust.hpp"
 #include "companion/verify.hpp"
 #include "prealloc/claims/returning_pages.hpp"
 #include "prealloc/system/affinity.hpp"
@@ -102,12 +102,13 @@ void BackgroundFill::run(Start& start, const QemuProcess& qemu, qemu::Monitor& m
     // After an unplug it starts over, and soon passes the pages that are there.
     for (bool is_full = false; !is_full && record_.note.empty();) {
         try {
-            is_full = may_go_on() && fill_in_place(targets_, qemu, start, carry_on);
+            follow_qemu(start, qemu);
+            is_full = may_go_on() && fill_and_verify(targets_, qemu, start, carry_on);
         } catch (const prealloc::Error& error) {
             record_.note = drop_unplugged(monitor, outcome.plan) ? "" : error.what();
         }
     }
-    verify_ordinary_ram(targets_, qemu, start);
+
     record_.state = record_.note.empty() ? "full" : "stopped";
     record_.milliseconds =
         std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - began_)

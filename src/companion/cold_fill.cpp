@@ -1,6 +1,6 @@
 #include "companion/cold_fill.hpp"
 
-#include "companion/in_place.hpp"
+#include "companion/adjust.hpp"
 #include "companion/sentry.hpp"
 #include "companion/verify.hpp"
 #include "plan/model/task_limits.hpp"
@@ -93,13 +93,14 @@ void fill_while_held(const Targets& targets, Start& start, const Hold& hold,
     };
     borrow_cpus(start);
     try {
-        fill_in_place(targets, qemu, start, [&](const prealloc::FillProgress& progress) {
+        follow_qemu(start, qemu);
+        fill_and_verify(targets, qemu, start, [&](const prealloc::FillProgress& progress) {
             end_if_asked();
             start.lock.show_progress(done_bytes(progress));
             report.progress(progress);
             return true;
         });
-        verify_ordinary_ram(targets, qemu, start);
+
     } catch (const prealloc::OutOfPages& error) {
         end_if_asked();
         throw Ended{plan::notice("{}, so QEMU is ended before the guest runs: another program has "

@@ -8,7 +8,6 @@
 #include "companion/cold_fill.hpp"
 #include "companion/pinner.hpp"
 #include "companion/pool_guard.hpp"
-#include "plan/steps.hpp"
 #include "prealloc/system/byte_locks.hpp"
 #include "prealloc/system/child.hpp"
 #include "prealloc/system/helper_process.hpp"
@@ -116,6 +115,11 @@ bool await_answer(Start& start, qemu::Monitor& monitor, const prealloc::Descript
     if (const std::string refusal = monitor.await_queued(); !refusal.empty()) {
         start.outcome.plan.warnings.push_back(
             plan::notice("QEMU could not preallocate its memory: {}", refusal));
+        // The guest would die later, where plain QEMU would have given up at once.
+        if (prealloc::contains(refusal, "preallocating memory failed")) {
+            start.outcome.plan.problems.push_back(
+                plan::notice("QEMU is ended, as it would have ended itself for that"));
+        }
     }
     return true;
 }
@@ -130,23 +134,16 @@ void fill_behind_and_pin(Start& start, std::optional<BackgroundFill>& background
                                                               start.claims->descriptor())
                                                  : std::future<void>();
     std::optional<Pinner> pinner;
-    if (plan.pins_vcpus() || plan.checks_libvirts_pins) {
-        pinner.emplace(start, qemu, monitor, [&](const prealloc::IdSet& cpus) {
-            for (const auto& warning : plan.checks_libvirts_pins
-                                           ? plan::kept_apart(start.inputs(), plan, cpus)
-                                           : plan::Notices{}) {
-                report.warn(warning);
-            }
-        });
+    if (plan.pins_vcpus()) {
+        pinner.emplace(start, qemu, monitor,
+                       [&](const std::string& why) { report.pin_failed(start.outcome, why); });
     }
     const auto pin = [&] { return pinner && pinner->step(); };
     if (background) {
         background->run(start, qemu, monitor, pin);
         report.background_fill_ended(start.outcome);
         background->publish();
-        if (!plan.checks_libvirts_pins) {
-            prealloc::silence_standard_streams();
-        }
+        prealloc::silence_standard_streams();
     }
     become_user(start.guest.user);
     while (pin()) {
@@ -175,8 +172,7 @@ void do_jobs(Start start, Ends ends, report::WhileHeld report) {
     if (!ends.background) {
         start.owed.reset();
     }
-    const bool has_more_to_say =
-        ends.background || plan.checks_libvirts_pins || monitor.has_queued_preallocation();
+    const bool has_more_to_say = ends.background || monitor.has_queued_preallocation();
     if (!has_more_to_say || start.guest.daemonizes) { // a daemon's caller waits for these to close
         prealloc::silence_standard_streams();
     }
@@ -186,8 +182,13 @@ void do_jobs(Start start, Ends ends, report::WhileHeld report) {
     if (!await_answer(start, monitor, script)) {
         return;
     }
+    if (!plan.problems.empty()) {
+        std::move(released->report).ended(start.outcome);
+        ::kill(monitor.peer().value_or(ends.launcher), SIGKILL);
+        return;
+    }
     report::WhileRunning running = std::move(released->report).answered(start.outcome);
-    if (ends.background || plan.pins_vcpus() || plan.checks_libvirts_pins) {
+    if (ends.background || plan.pins_vcpus()) {
         fill_behind_and_pin(start, ends.background, monitor, std::move(running));
     }
 }

@@ -6,7 +6,6 @@
 #include "companion/room_watch.hpp"
 #include "companion/sentry.hpp"
 #include "plan/cpus/steps.hpp"
-#include "prealloc/system/affinity.hpp"
 #include "prealloc/system/error.hpp"
 #include "warm/client.hpp"
 
@@ -45,12 +44,14 @@ void align_with_interleaving(const BackendPlan& item, const prealloc::Host& host
 
 /// By whether its backends are optional, and whether its pages may stray.
 std::map<std::pair<bool, bool>, Wave> waves_of(const Targets& targets, pid_t qemu,
-                                               const prealloc::Host& host, const plan::Plan& plan) {
+                                               const prealloc::Host& host, const plan::Plan& plan,
+                                               Strays strays) {
     std::map<std::pair<bool, bool>, Wave> waves;
     for (const auto& [item, address] : targets) {
         for (const bool may_stray : {false, true}) {
             FillJob job = item->fill_job();
-            job.foreign = {qemu, address, item->page_size != 0, "backend " + item->backend.id};
+            job.foreign = {qemu, address, item->page_size != 0, "backend " + item->backend.id,
+                           item->has_fixed_places() ? strays : Strays::stay};
             std::erase_if(job.extents, [&, item = item](const prealloc::Extent& extent) {
                 return plan::lands_as_planned(host, plan, *item, extent) == may_stray;
             });
@@ -107,12 +108,13 @@ private:
 /// Where each job's pages are; nothing if it was stopped.
 std::optional<std::vector<prealloc::PageCounts>> run_wave(const Wave& wave,
                                                           const prealloc::Crews& crews,
-                                                          Tally& tally,
+                                                          Tally& tally, const RoomWatch& room,
                                                           const std::function<bool()>& may_go_on) {
     const std::chrono::milliseconds interval(wave.items.front()->in_background ? 10 : 20);
     tally.begin_wave();
-    prealloc::Fill fill(wave.jobs, crews);
+    prealloc::Fill fill(wave.jobs, crews, 3 * interval); // never far ahead of the count of room
     for (bool has_ended = false; !has_ended;) {
+        fill.move_nothing_to(room.full_nodes());
         has_ended = fill.wait_for(interval);
         tally.note(wave, fill.done_by_job());
         if (!has_ended && !may_go_on()) {
@@ -125,7 +127,7 @@ std::optional<std::vector<prealloc::PageCounts>> run_wave(const Wave& wave,
 } // namespace
 
 bool fill_in_place(const Targets& targets, const QemuProcess& qemu, Start& start,
-                   const CarryOn& carry_on) {
+                   const CarryOn& carry_on, Strays strays) {
     report::Outcome& outcome = start.outcome;
     RoomWatch room(start, qemu);
     room.update({});
@@ -134,7 +136,7 @@ bool fill_in_place(const Targets& targets, const QemuProcess& qemu, Start& start
                             [](const Target& each) { return each.item->page_size == 0; })) {
         first.emplace();
     }
-    const auto waves = waves_of(targets, qemu.pid(), start.facts.host, outcome.plan);
+    const auto waves = waves_of(targets, qemu.pid(), start.facts.host, outcome.plan, strays);
     Tally tally;
     for (const auto& [kind, wave] : waves) {
         tally.expect(wave);
@@ -147,18 +149,18 @@ bool fill_in_place(const Targets& targets, const QemuProcess& qemu, Start& start
         return is_wanted;
     };
     std::map<std::string, prealloc::PageCounts> placement;
-    std::set<const BackendPlan*> strays;
+    std::set<const BackendPlan*> spilling;
     for (const auto& [kind, wave] : waves) {
         const auto [is_optional, may_stray] = kind;
         try {
-            const auto found = run_wave(wave, outcome.plan.crews, tally, may_go_on);
+            const auto found = run_wave(wave, outcome.plan.crews, tally, room, may_go_on);
             if (!found) {
                 return false;
             }
             for (std::size_t index = 0; index < found->size(); ++index) {
                 plan::add_to(placement[wave.items[index]->backend.id], (*found)[index]);
             }
-            strays.insert(wave.items.begin(), may_stray ? wave.items.end() : wave.items.begin());
+            spilling.insert(wave.items.begin(), may_stray ? wave.items.end() : wave.items.begin());
         } catch (const prealloc::OutOfPages& error) {
             if (!is_optional) {
                 throw;
@@ -176,32 +178,12 @@ bool fill_in_place(const Targets& targets, const QemuProcess& qemu, Start& start
     }
     for (const auto& [item, address] : targets) {
         if (const auto found = placement.find(item->backend.id);
-            found != placement.end() && item->page_size != 0 && !strays.contains(item)) {
+            found != placement.end() && item->page_size != 0 && !spilling.contains(item)) {
             report::note_misplacement(*item, found->second, outcome.plan);
         }
     }
     outcome.placement.merge(placement);
     return true;
-}
-
-void borrow_cpus(Start& start) {
-    plan::Plan& plan = start.outcome.plan;
-    prealloc::Confinement& self = start.facts.host.self;
-    const prealloc::IdSet& online = start.facts.host.online_cpus;
-    if (!std::exchange(plan.borrows_cpus, false) || self.allowed_cpus == online) {
-        return;
-    }
-    try {
-        warm::Client(start.service_socket).leave_emulator_cgroup();
-        self.allowed_cpus = self.cpu_mask = prealloc::reachable_cpus(online);
-    } catch (const prealloc::Error& error) {
-        plan.warnings.push_back(plan::notice("{}; going on without it", error.what()));
-    }
-    start.facts.has_service = false;
-    plan::Plan again = plan;
-    again.crews.clear();
-    plan::choose_crews(start.inputs(), again);
-    plan.crews = std::move(again.crews);
 }
 
 } // namespace companion

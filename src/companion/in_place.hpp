@@ -8,6 +8,8 @@
 
 namespace companion {
 
+using Strays = prealloc::ForeignMemory::Strays;
+
 /// Hears the progress about fifty times a second. The fill stops if it returns false.
 using CarryOn = std::function<bool(const prealloc::FillProgress&)>;
 
@@ -15,10 +17,6 @@ using CarryOn = std::function<bool(const prealloc::FillProgress&)>;
 /// if it was stopped. Throws `prealloc::OutOfPages` if a backend must have hugepages that run
 /// short, and `prealloc::Error` for all else.
 bool fill_in_place(const Targets& targets, const QemuProcess& qemu, Start& start,
-                   const CarryOn& carry_on);
-
-/// Has the service move us out of libvirt's `emulator` cgroup, if the plan counts on that, and
-/// plans the crews again for the CPUs that this really gives.
-void borrow_cpus(Start& start);
+                   const CarryOn& carry_on, Strays strays);
 
 } // namespace companion

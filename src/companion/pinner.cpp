@@ -9,34 +9,13 @@
 #include <syslog.h>
 
 namespace companion {
-namespace {
 
 using plan::IdSet;
 
-void complain(const std::string& message) {
-    ::syslog(LOG_DAEMON | LOG_WARNING, "%s", message.c_str());
-}
-
-/// False if the thread's mask is as it was.
-bool apply(pid_t thread, const IdSet& cpus) {
-    try {
-        if (const IdSet got = prealloc::set_affinity(thread, cpus); got != cpus) {
-            complain("thread " + std::to_string(thread) + " was to run on CPUs " +
-                     cpus.to_string() + ", but its cpuset leaves " + got.to_string());
-        }
-        return true;
-    } catch (const prealloc::Error& error) {
-        complain(error.what());
-        return false;
-    }
-}
-
-} // namespace
-
-Pinner::Pinner(Start& start, const QemuProcess& qemu, qemu::Monitor& monitor, Look look)
+Pinner::Pinner(Start& start, const QemuProcess& qemu, qemu::Monitor& monitor, Complain complain)
     : plan_(start.outcome.plan), guest_(start.guest), host_(start.facts.host), qemu_(qemu),
-      monitor_(monitor), claims_(start.claims ? &*start.claims : nullptr), look_(std::move(look)),
-      was_running_(monitor.is_running()) {}
+      monitor_(monitor), claims_(start.claims ? &*start.claims : nullptr),
+      complain_(std::move(complain)), was_running_(monitor.is_running()) {}
 
 plan::PinRequest Pinner::request_of(const qemu::VcpuThread& thread) const {
     const IdSet mask = prealloc::get_affinity(thread.thread);
@@ -66,7 +45,7 @@ plan::Pins Pinner::choose_and_claim(const std::vector<plan::PinRequest>& request
         throw prealloc::Error("cannot claim CPUs: another process has taken them without the lock");
     }
     for (const auto& problem : pins.problems) {
-        complain(problem.line());
+        complain_(problem.line());
     }
     return pins;
 }
@@ -187,19 +166,11 @@ void Pinner::pin_at_resume() {
     }
     is_done_ = true; // also if this fails
     const auto vcpus = vcpu_threads();
-    prealloc::IdSet cpus;
-    for (const auto& vcpu : vcpus) {
-        cpus |= prealloc::get_affinity(vcpu.thread);
-    }
-    if (plan_.pins_vcpus()) {
-        pin_all(vcpus);
-    }
-    look_(cpus);
+    pin_all(vcpus);
     for (const auto& vcpu : vcpus) {
         pinned_.insert(vcpu.thread);
     }
-    is_done_ = !plan_.pins_vcpus() || vcpus.empty() ||
-               vcpus.size() >= static_cast<std::size_t>(guest_.processors.most);
+    is_done_ = vcpus.empty() || vcpus.size() >= static_cast<std::size_t>(guest_.processors.most);
 }
 
 /// QEMU raises no event for a hot-plug unless a guest OS answers it, so watch for new threads.
@@ -227,10 +198,25 @@ bool Pinner::step() {
         }
     } catch (const prealloc::Error& error) {
         if (!qemu::is_end_of_guest(error)) {
-            ::syslog(LOG_DAEMON | LOG_WARNING, "%s", error.what());
+            complain_(error.what());
         }
     }
     return !is_done_;
+}
+
+bool Pinner::apply(pid_t thread, const IdSet& cpus) const {
+    try {
+        if (const IdSet got = prealloc::set_affinity(thread, cpus); got != cpus) {
+            complain_("thread " + std::to_string(thread) + " was to run on CPUs " +
+                      cpus.to_string() + ", but its cpuset leaves " + got.to_string());
+        }
+        return true;
+    } catch (const prealloc::Error& error) {
+        if (error.code() != ESRCH) { // or it has ended
+            complain_(error.what());
+        }
+        return false;
+    }
 }
 
 } // namespace companion

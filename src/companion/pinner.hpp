@@ -17,10 +17,10 @@ class Pinner {
 public:
     /// How often `step` wants to be called.
     static constexpr std::chrono::milliseconds interval{200};
-    /// Is given the CPUs that the vCPUs may use at that resume, before any pin of ours.
-    using Look = std::function<void(const prealloc::IdSet&)>;
+    /// Hears why a pin has failed.
+    using Complain = std::function<void(const std::string&)>;
 
-    Pinner(Start& start, const QemuProcess& qemu, qemu::Monitor& monitor, Look look);
+    Pinner(Start& start, const QemuProcess& qemu, qemu::Monitor& monitor, Complain complain);
 
     /// Does what is due, without waiting. False once nothing is left to do.
     bool step();
@@ -28,6 +28,8 @@ public:
 private:
     /// QEMU's account of its vCPUs, with each thread under the kernel's id for it.
     [[nodiscard]] std::vector<qemu::VcpuThread> vcpu_threads() const;
+    /// False if the thread's mask is as it was.
+    bool apply(pid_t thread, const plan::IdSet& cpus) const; // NOLINT(modernize-use-nodiscard)
     void pin_at_resume();
     void pin_hot_plugged();
     /// Pins the vCPUs that the guest starts with, then QEMU's other threads.
@@ -48,7 +50,7 @@ private:
     const QemuProcess& qemu_;
     qemu::Monitor& monitor_;
     prealloc::CpuClaims* claims_; ///< may be null
-    Look look_;
+    Complain complain_;
     bool was_running_;
     bool is_done_ = false;
     std::set<pid_t> pinned_;

@@ -22,16 +22,14 @@ RoomWatch::RoomWatch(Start& start, const QemuProcess& qemu)
     : start_(start), qemu_(qemu), demand_(plan::ram_demand_of(start.inputs(), start.outcome.plan)) {
 }
 
-plan::Room RoomWatch::count_room() {
-    plan::Facts& facts = start_.facts;
+plan::Room count_room(plan::Facts& facts, const QemuProcess& qemu) {
     prealloc::read_free_memory(facts.host.nodes);
     for (auto& [name, path] : facts.paths) {
         if (path.tmpfs_bytes) {
             path = prealloc::examine_path({}, facts.host, path.mount_point);
         }
     }
-    // Other starts are not counted. They watch too, and whoever would run out first stops.
-    const std::string process(prealloc::base_name(qemu_.directory()));
+    const std::string process(prealloc::base_name(qemu.directory()));
     return plan::Room(facts.host, prealloc::read_memory_limits({}, facts.host.mounts, process),
                       facts.paths);
 }
@@ -54,7 +52,8 @@ void RoomWatch::update(const FilledBytes& filled) {
         fraction_left[item.backend.id] = ratio(prealloc::total_pages(bytes), item.backend.size);
         ordinary_bytes += item.page_size == 0 ? item.backend.size : 0;
     }
-    const plan::Room room = ordinary_bytes > 0 ? count_room() : plan::Room();
+    const plan::Room room = ordinary_bytes > 0 ? count_room(start_.facts, qemu_) : plan::Room();
+    full_nodes_ = start_.facts.host.memory_nodes() - prealloc::nodes_of(room.free_bytes);
 
     // Only QEMU's own count has what the guest has touched, and the chunks that are under way. It
     // is read after the room, so that no page counts twice.

@@ -11,6 +11,10 @@ namespace companion {
 /// The bytes of each backend that are filled, by its id and the node that they were planned for.
 using FilledBytes = std::map<std::string, prealloc::PageCounts>;
 
+/// The room under the limits that QEMU has by now. Other starts are not counted: they watch too,
+/// and whoever would run out first stops.
+[[nodiscard]] plan::Room count_room(plan::Facts& facts, const QemuProcess& qemu);
+
 /// Keeps the count of memory true while a fill goes on, for this start and for the others.
 class RoomWatch {
 public:
@@ -20,12 +24,14 @@ public:
     /// fits the nodes, or the limits that QEMU has by now.
     void update(const FilledBytes& filled);
 
-private:
-    [[nodiscard]] plan::Room count_room();
+    /// Those that had no room at the last update.
+    [[nodiscard]] const prealloc::IdSet& full_nodes() const { return full_nodes_; }
 
+private:
     Start& start_;
     const QemuProcess& qemu_;
     plan::RamDemand demand_;
+    prealloc::IdSet full_nodes_;
 };
 
 } // namespace companion

@@ -1,11 +1,12 @@
 #pragma once
 
-#include "companion/qemu_process.hpp"
-#include "companion/start.hpp"
+#include "companion/in_place.hpp"
 
 namespace companion {
 
-/// Asks the kernel on which nodes the filled ordinary RAM is, and how much is in huge pages.
-void verify_ordinary_ram(const Targets& targets, const QemuProcess& qemu, Start& start);
+/// Fills as `fill_in_place` does. Then asks the kernel on which nodes the ordinary RAM is, and how
+/// much is in huge pages; has the workers seek what is not at home; and warns of what stays away.
+bool fill_and_verify(const Targets& targets, const QemuProcess& qemu, Start& start,
+                     const CarryOn& carry_on);
 
 } // namespace companion

@@ -260,6 +260,9 @@ void become_qemu(Launch& launch) {
     launch.prepared = {};
     launch.service.client.let_go();
     launch.report.settled(launch.outcome);
+    if (launch.outcome.plan.stops_numa_balancing) {
+        prealloc::opt_out_of_numa_balancing();
+    }
     become(launch.request.program, launch.outcome.plan.argv, std::move(inheritance),
            launch.inherited);
 }

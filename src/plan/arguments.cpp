@@ -31,8 +31,7 @@ public:
             write_backend(item);
         }
         plan_.is_timed = can_be_timed();
-        if (plan_.is_timed || plan_.pins_vcpus() || plan_.fills_in_place() ||
-            plan_.checks_libvirts_pins) {
+        if (plan_.is_timed || plan_.pins_vcpus() || plan_.fills_in_place()) {
             plan_.monitor_fd = next_fd();
             // An object switches off the default monitor, so it is used only where that is off.
             changes_.config =

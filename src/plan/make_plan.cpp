@@ -16,14 +16,14 @@ Plan make_plan(const Inputs& inputs) {
     if (!plan.problems.empty()) {
         return plan;
     }
-    assign_nodes(inputs, plan);
+    choose_homes(inputs, plan);
     place_pages(inputs, plan);
     check_residency(inputs, plan);
     place_ordinary_memory(inputs, plan);
     check_page_sizes(inputs, plan);
     check_intent(inputs, plan);
     plan_pins(inputs, plan);
-    follow_libvirts_pins(inputs, plan);
+    advise_on_distance(inputs, plan);
     note_warm_layout(inputs, plan);
     choose_background(inputs, plan);
     choose_crews(inputs, plan);

@@ -47,32 +47,111 @@ bool is_set_elsewhere(const CommandLine& line, std::string_view property, bool w
     });
 }
 
-bool is_userspace_nvme(const Entry& entry) {
-    if (entry.name != "drive" && entry.name != "blockdev") {
-        return entry.value.starts_with("nvme://");
-    }
-    // The driver may be that of a nested node, as in file.driver=nvme or in JSON.
-    const auto words = prealloc::split(entry.value, ",.=:\"{} \t\n");
-    const auto names_it = [](auto key, auto value) { return key == "driver" && value == "nvme"; };
-    return prealloc::contains(entry.value, "nvme://") ||
-           std::ranges::adjacent_find(words, names_it) != words.end() ||
-           std::ranges::any_of(entry.properties.items(), [](const Property& item) {
-               return item.value.starts_with("nvme://") ||
-                      (item.key.ends_with("driver") && item.value == "nvme");
-           });
-}
-
 HostDevice host_device_of(const Entry& entry, const DevicesById& devices) {
     HostDevice device{loose_text(entry, "sysfsdev"), guest_node_of(&entry, devices)};
     if (const auto address = canonical_pci_address(loose_text(entry, "host"));
         address && device.sysfs_path.empty()) {
         device.sysfs_path = "/sys/bus/pci/devices/" + *address;
     }
+    if (const std::string fd = loose_text(entry, "fd"); device.sysfs_path.empty() && !fd.empty()) {
+        device.device_file = "/proc/self/fd/" + fd; // as libvirt passes one under iommufd
+    }
     constexpr int dashes_in_a_uuid = 4;
     const auto names = prealloc::split(device.sysfs_path, "/");
     device.is_mediated = !names.empty() && std::count(names.back().begin(), names.back().end(),
                                                       '-') == dashes_in_a_uuid;
     return device;
+}
+
+/// The value of `key` at any depth of an option that the line's reader passes over, such as
+/// `file.driver` of a `-drive`, whether that is written as a list, as JSON or as a section.
+std::vector<std::string> nested_values(const Entry& entry, std::string_view key) {
+    std::vector<std::string> values;
+    const auto is_key = [&](std::string_view word) {
+        return word.substr(word.rfind('.') + 1) == key;
+    };
+    for (const Property& item : entry.properties.items()) {
+        if (is_key(item.key)) {
+            values.push_back(item.value);
+        }
+    }
+    const auto words = prealloc::split(entry.value, ",=\"{} \t\n");
+    for (std::size_t at = 0; entry.properties.items().empty() && at + 1 < words.size(); ++at) {
+        if (const auto value = at + (words[at + 1] == ":" ? 2 : 1);
+            is_key(words[at]) && value < words.size()) {
+            values.emplace_back(words[value]);
+        }
+    }
+    return values;
+}
+
+std::string nested_value(const Entry& entry, std::string_view key) {
+    const auto values = nested_values(entry, key);
+    return values.empty() ? "" : values.back();
+}
+
+/// libvirt opens a device itself, and names the descriptor's set.
+std::string device_file_of(const std::string& path, const CommandLine& line) {
+    for (const Entry* entry : line.all("add-fd")) {
+        if (path == "/dev/fdset/" + nested_value(*entry, "set")) {
+            return "/proc/self/fd/" + nested_value(*entry, "fd");
+        }
+    }
+    return path;
+}
+
+std::optional<HostDevice> vdpa_device_of(const Entry& entry, const CommandLine& line,
+                                         const DevicesById& devices) {
+    const bool is_disk =
+        std::ranges::count(nested_values(entry, "driver"), "virtio-blk-vhost-vdpa") > 0;
+    const std::string path = nested_value(entry, is_disk ? "path" : "vhostdev");
+    const bool is_vdpa = is_disk || !path.empty() ||
+                         (entry.name == "netdev" && (entry.value.starts_with("vhost-vdpa,") ||
+                                                     nested_value(entry, "type") == "vhost-vdpa"));
+    if (!is_vdpa) {
+        return std::nullopt;
+    }
+    HostDevice device{"", guest_node_of(&entry, devices), false,
+                      path.empty() ? "/proc/self/fd/" + nested_value(entry, "vhostfd")
+                                   : device_file_of(path, line),
+                      "vDPA"};
+    for (const Entry* front : line.all("device")) {
+        if (entry.name == "netdev" && loose_text(*front, "netdev") == nested_value(entry, "id")) {
+            device.guest_node = guest_node_of(front, devices);
+        }
+    }
+    return device;
+}
+
+/// The PCI address of a disk that QEMU drives itself; nothing if the option is not for one.
+std::optional<std::string> userspace_nvme_of(const Entry& entry) {
+    constexpr std::string_view scheme = "nvme://";
+    const std::string file = entry.name == "drive" ? nested_value(entry, "file") : entry.value;
+    if (file.starts_with(scheme)) {
+        return file.substr(scheme.size(), file.find('/', scheme.size()) - scheme.size());
+    }
+    const bool is_disk = entry.name == "drive" || entry.name == "blockdev";
+    return is_disk && std::ranges::count(nested_values(entry, "driver"), "nvme") > 0
+               ? std::optional(nested_value(entry, "device"))
+               : std::nullopt;
+}
+
+void add_vdpa_and_nvme(const CommandLine& line, const DevicesById& by_id, Devices& devices) {
+    for (const Entry& entry : line.entries) {
+        if (const auto address = userspace_nvme_of(entry)) {
+            devices.has_userspace_nvme = true;
+            devices.passed_through.push_back(
+                {"/sys/bus/pci/devices/" + canonical_pci_address(*address).value_or(*address),
+                 {},
+                 false,
+                 "",
+                 "VFIO"});
+        } else if (entry.name == "netdev" || entry.name == "device" || entry.name == "blockdev") {
+            if (auto device = vdpa_device_of(entry, line, by_id)) {
+                devices.passed_through.push_back(std::move(*device));
+            }
+        }
+    }
 }
 
 } // namespace
@@ -127,7 +206,7 @@ Devices read_devices(const CommandLine& line) {
     Devices devices;
     devices.has_iommu = mentions(line, "machine", "smmuv3");
     devices.blocks_dma_at_start = is_set_elsewhere(line, "boot-bypass", false);
-    devices.has_userspace_nvme = std::ranges::any_of(line.entries, is_userspace_nvme);
+
     for (const char* option : {"netdev", "nic"}) {
         for (const Entry* entry : line.all(option)) {
             const bool is_json = entry->value.starts_with('{');
@@ -154,6 +233,7 @@ Devices read_devices(const CommandLine& line) {
             devices.has_vhost_user = true;
         }
     }
+    add_vdpa_and_nvme(line, by_id, devices);
     return devices;
 }
 

@@ -4,11 +4,13 @@
 
 namespace qemu {
 
-/// A device of the host that is passed through with VFIO.
+/// A device of the host that reads and writes the guest's RAM itself.
 struct HostDevice {
-    std::string sysfs_path;        ///< empty if QEMU is given only a descriptor
+    std::string sysfs_path;        ///< empty if QEMU is given only `device_file`
     std::optional<int> guest_node; ///< of the expander bridge that it sits behind
     bool is_mediated = false;      ///< it pins pages as it needs them, not all at the start
+    std::string device_file = {};  ///< in /dev, or one of QEMU's descriptors in /proc/self/fd
+    std::string_view interface = "VFIO";
 };
 
 /// What a guest's devices mean for its memory.
@@ -21,6 +23,11 @@ struct Devices {
     bool has_balloon = false;
     bool reports_free_pages = false;
     bool has_vhost_user = false;
+
+    /// "VFIO" or "vDPA", for messages.
+    [[nodiscard]] std::string_view what_pins() const {
+        return passed_through.empty() ? "VFIO" : passed_through.front().interface;
+    }
 };
 
 [[nodiscard]] Devices read_devices(const CommandLine& line);

@@ -167,10 +167,20 @@ std::string why_untouchable(const CommandLine& line, const Machine& machine) {
 
 } // namespace
 
+prealloc::IdSet Guest::nodes_with_ram() const {
+    prealloc::IdSet nodes;
+    for (const Backend& backend : backends) {
+        if (backend.is_guest_ram()) {
+            nodes.insert(backend.guest_node);
+        }
+    }
+    return nodes;
+}
+
 bool Guest::has_resident_ram() const {
-    return pins_for_dma || locks_memory || devices.has_userspace_nvme ||
-           std::ranges::any_of(backends,
-                               [](const Backend& each) { return each.prealloc.value_or(false); });
+    return pins_for_dma || locks_memory || std::ranges::any_of(backends, [](const Backend& each) {
+               return each.prealloc.value_or(false);
+           });
 }
 
 Guest read_guest(const Argv& argv, const ConfigReader& read_config) {

@@ -30,6 +30,8 @@ struct Guest {
     /// Why none of its memory may be touched, as in "a confidential guest"; empty if it may.
     std::string untouchable;
 
+    /// The guest nodes that have RAM.
+    [[nodiscard]] prealloc::IdSet nodes_with_ram() const;
     /// True if some of its memory is resident from the start.
     [[nodiscard]] bool has_resident_ram() const;
 };

@@ -29,6 +29,10 @@ void explain(const plan::Plan& plan, bool is_turned_off, StartRecord& record) {
             record.reason = item.reason;
         }
     }
+    if (!plan.late_failure.empty()) {
+        record.is_fallback = true;
+        record.reason = plan.late_failure;
+    }
     for (const auto& warning : plan.warnings) {
         if (warning.kind == plan::Kind::unchanged) {
             record.is_fallback = !is_turned_off;

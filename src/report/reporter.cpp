@@ -43,6 +43,10 @@ void BeforeExec::settled(const Outcome& outcome) {
 }
 
 void WhileHeld::ended(const Outcome& outcome) && {
+    std::move(*this).passed().ended(outcome);
+}
+
+void WhileStarting::ended(const Outcome& outcome) && {
     const std::string why = outcome.plan.problems.back().line();
     outputs_.say_new_warnings(outcome.plan);
     outputs_.say(why);
@@ -78,27 +82,44 @@ WhileRunning WhileStarting::answered(Outcome& outcome) && {
     return WhileRunning(std::move(outputs_));
 }
 
-void WhileRunning::background_fill_ended(const Outcome& outcome) {
+void WhileRunning::background_fill_ended(Outcome& outcome) {
     const FillRecord& fill = *outcome.background;
+    if (fill.state != "full") {
+        outcome.plan.late_failure = "the background fill has stopped, as " + fill.note;
+        outcome.plan.warnings.push_back(
+            {outcome.plan.late_failure + "; the guest faults in the rest as it needs it"});
+    }
     outputs_.write_report(outcome);
     outputs_.close_report();
-    const auto tell = [&](const std::string& line, bool is_warning) {
-        ::syslog(LOG_DAEMON | LOG_INFO, "%s", output::printable(line).c_str());
-        if (is_warning || !outputs_.choices().quiet) {
+    tell_new_warnings(outcome);
+    if (fill.state == "full") {
+        const std::string line =
+            fmt::format("the background fill of {} is complete, {:.3f} s after the start",
+                        prealloc::format_size(fill.total_bytes), fill.milliseconds / 1000);
+        ::syslog(LOG_DAEMON | LOG_INFO, "%s", line.c_str());
+        if (!outputs_.choices().quiet) {
             outputs_.say(line);
         }
-    };
-    for (const std::string& warning : outputs_.take_new_warnings(outcome.plan)) {
-        tell(warning, true);
     }
-    if (fill.state == "full") {
-        tell(fmt::format("the background fill of {} is complete, {:.3f} s after the start",
-                         prealloc::format_size(fill.total_bytes), fill.milliseconds / 1000),
-             false);
-    } else {
-        tell("the background fill has stopped, as " + fill.note +
-                 "; the guest faults in the rest as it needs it",
-             true);
+}
+
+void WhileRunning::pin_failed(Outcome& outcome, const std::string& why) {
+    if (outcome.plan.warnings.size() <
+        most_recorded_warnings) { // a guest may have thousands of vCPUs
+        outcome.plan.late_failure = "a pin has failed: " + why;
+        outcome.plan.warnings.push_back({outcome.plan.late_failure});
+        tell_new_warnings(outcome);
+    }
+}
+
+void WhileRunning::tell_new_warnings(const Outcome& outcome) {
+    const config::Words warnings = outputs_.take_new_warnings(outcome.plan);
+    if (!warnings.empty()) {
+        outputs_.record(outcome);
+    }
+    for (const std::string& warning : warnings) {
+        ::syslog(LOG_DAEMON | LOG_WARNING, "%s", output::printable(warning).c_str());
+        outputs_.say(warning);
     }
 }
 

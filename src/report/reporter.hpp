@@ -13,10 +13,13 @@ class WhileRunning {
 public:
     explicit WhileRunning(Outputs outputs) : outputs_(std::move(outputs)) {}
 
-    void warn(const plan::Notice& warning) { outputs_.say(warning.line()); }
-    void background_fill_ended(const Outcome& outcome);
+    /// These enter what went wrong in the plan, and record the start again.
+    void background_fill_ended(Outcome& outcome);
+    void pin_failed(Outcome& outcome, const std::string& why);
 
 private:
+    void tell_new_warnings(const Outcome& outcome);
+
     Outputs outputs_;
 };
 
@@ -27,6 +30,8 @@ public:
 
     /// Enters the time in `outcome`, if the plan is timed.
     [[nodiscard]] WhileRunning answered(Outcome& outcome) &&;
+    /// The start ends here, for the plan's last problem.
+    void ended(const Outcome& outcome) &&;
 
 private:
     Outputs outputs_;

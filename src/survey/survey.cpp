@@ -8,6 +8,7 @@
 #include "prealloc/system/text.hpp"
 #include "qemu/processes.hpp"
 #include "survey/device_sites.hpp"
+#include "survey/noted_pins.hpp"
 #include "survey/program.hpp"
 #include "survey/qemu_features.hpp"
 #include "survey/reading.hpp"
@@ -110,12 +111,14 @@ void Survey::read_host(const std::string& program, const FilterTrial& filter) {
     }
 
     facts_.devices = survey::sites_of(root_, guest_.devices);
-    for (const plan::DeviceSite& device : facts_.devices) {
-        facts_.device_nodes |= device.nodes;
-        if (device.guest_node && guest_.has_node_backends) {
-            facts_.cell_device_nodes[*device.guest_node] |= device.nodes;
-        }
+    if (facts_.host.nodes.size() > 1 && guest_.run_by_libvirt && !settings_.is_forecast) {
+        facts_.libvirts_pins = read_noted_pins(guest_);
     }
+    facts_.balances_numa =
+        facts_.host.nodes.size() > 1 && guest_.pins_for_dma &&
+        prealloc::parse_number(
+            prealloc::trim(root_.text_or_empty("/proc/sys/kernel/numa_balancing")))
+                .value_or(0) != 0;
     if (settings_.auto_nodes && settings_.hugepages == 0 && facts_.host.nodes.size() > 1) {
         try {
             facts_.untouched_bytes = untouched_bytes(root_);

@@ -45,7 +45,7 @@ TEST_CASE("unbound ordinary RAM is zeroed next to its guest node, or its device"
     CHECK(node_of_last("-mem-prealloc -M memory-backend=m -object "
                        "memory-backend-ram,id=m,size=64M,host-nodes=1,policy=bind"
                        " -object memory-backend-ram,id=d,size=64M -device pc-dimm,memdev=d") == 1);
-    host.facts.device_nodes = {1};
+    host.facts.devices = {{"gpu", {1}}};
     CHECK(node_of_last("-m 64 -device vfio-pci,host=81:0.0") == 1);
 }
 

@@ -49,11 +49,12 @@ TEST_CASE("growth goes before kept stock, and is no more than is missing") {
     CHECK(evicting.from_stock == PoolCounts{{pool0, 30}});
 }
 
-TEST_CASE("unbound memory uses the pages that the pools hold before it grows one") {
+TEST_CASE("unbound memory uses the pages that the pools hold, or else grows the fullest") {
     Scenario host;
     host.node(0, 1, 10).node(1, 1, 30);
     host.settings.grow_pool = true;
-    CHECK(host.plan(cell("a", 50)).growth == PoolCounts{{pool1, 10}});
+    CHECK(host.plan(cell("a", 40)).growth.empty());
+    CHECK(host.plan(cell("a", 50)).growth == PoolCounts{{pool1, 20}});
     host.settings.auto_nodes = true;
     host.facts.host.nodes[0].spare_bytes = 100 * prealloc::GiB;
     host.facts.host.nodes[1].spare_bytes = prealloc::GiB;

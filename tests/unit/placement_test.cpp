@@ -183,17 +183,17 @@ TEST_CASE("--host-nodes auto takes the fewest and nearest nodes with room") {
         return nodes;
     };
     using Homes = std::vector<IdSet>;
-    CHECK(homes(cell("a", 20) + cell("b", 20)) == Homes{{0}, {0}});
+    CHECK(homes(cell("a", 20) + cell("b", 20)) == Homes{{1}, {3}});
     CHECK(homes(cell("a", 80)) == Homes{{1, 3}});
     CHECK(homes("-smp 4" + cell("a", 2)) == Homes{{1, 3}});
     CHECK(homes("-smp 99" + cell("a", 4)) == Homes{{0, 1, 2, 3}});
     CHECK(homes(cell("a", 30) + cell("b", 30)) == Homes{{1}, {3}});
     CHECK(homes(cell("a", 30, policy("bind", {0})) + cell("b", 30)) == Homes{{0}, {1}});
     CHECK_SAYS(host.plan(cell("a", 201)).problems.at(0), "on nodes 0-3, but 200 are free");
-    host.facts.device_nodes = {2};
+    host.facts.devices = {{"gpu", {2}}};
     CHECK(homes(cell("a", 20)) == Homes{{2}});
     host.facts.claimed_cpus = {4, 5};
-    CHECK(homes(cell("a", 20)) == Homes{{0}});
+    CHECK(homes(cell("a", 20)) == Homes{{0, 2}}); // the nearest CPU that is free
 
     host.settings.auto_nodes = false;
     host.settings.host_nodes = {1, 2};

@@ -1,7 +1,7 @@
 #include "ctl/doctor/checks.hpp"
 #include "libvirt/limits.hpp"
 #include "libvirt/wrapper.hpp"
-#include "plan/devices.hpp"
+#include "plan/distance.hpp"
 #include "plan/steps.hpp"
 #include "prealloc/system/text.hpp"
 #include "qemu/processes.hpp"
@@ -48,37 +48,18 @@ Findings find_devices(const CheckContext& context, const libvirt::Domain& domain
     const auto sites = survey::sites_of({}, devices);
     const prealloc::IdSet configured =
         context.configuration.choices_for(domain.name).settings.host_nodes;
-    const plan::Whereabouts guest{domain.has_numatune ? union_of(domain.memory_nodes) : configured,
-                                  union_of(domain.pinned_cpus),
-                                  domain.private_bytes + domain.memfd_bytes};
+    const plan::Whereabouts guest{0,
+                                  domain.has_numatune ? union_of(domain.memory_nodes) : configured,
+                                  union_of(domain.pinned_cpus)};
     for (const plan::DeviceSite& site : sites) {
-        const auto notice = plan::apart_from(context.host, site, sites, guest, true);
+        const auto notices = plan::distance_notices(context.host, {site}, {guest}, true);
+        const auto* notice = notices.empty() ? nullptr : notices.data();
         findings.push_back(
             notice ? Finding("devices", Level::warning, domain.name + ": " + notice->line(),
                              Remedy{Cure::edit_domain, {domain.name}})
                    : Finding("devices", Level::ok, domain.name + ": " + site.text()));
     }
     return findings;
-}
-
-void find_stray_memory(const CheckContext& context, const libvirt::Domain& domain,
-                       Findings& findings) {
-    const prealloc::Host& host = context.host;
-    const prealloc::IdSet cpus =
-        domain.has_numatune ? prealloc::IdSet{} : union_of(domain.pinned_cpus);
-    const prealloc::IdSet named =
-        context.configuration.choices_for(domain.name).settings.host_nodes;
-    const auto notices =
-        plan::away_from_vcpus(host, named.empty() ? host.memory_nodes() : named, cpus);
-    if (domain.would_gain() && !notices.empty()) {
-        const std::string home = (host.nodes_with(cpus) & host.memory_nodes()).to_string();
-        findings.emplace_back(
-            "domains", Level::warning,
-            fmt::format("{}'s memory may go to other nodes than its pinned vCPUs'; give it "
-                        "<numatune><memory nodeset='{}'/></numatune>",
-                        domain.name, home),
-            Remedy{Cure::bind_domain, {home, domain.name}});
-    }
 }
 
 void find_unwrapped(const CheckContext& context, const std::vector<libvirt::Domain>& domains,
@@ -123,10 +104,7 @@ Findings check_domains(const CheckContext& context) {
     Findings devices;
     for (const libvirt::Domain& domain : domains) {
         const Findings own = find_devices(context, domain);
-        // The two remedies would clash.
-        if (std::ranges::count(own, Level::warning, &Finding::level) == 0) {
-            find_stray_memory(context, domain, findings);
-        }
+
         devices.insert(devices.end(), own.begin(), own.end());
     }
     if (findings.empty()) {

@@ -1,5 +1,6 @@
 #include "ctl/status/findings.hpp"
 
+#include "plan/distance.hpp"
 #include "prealloc/system/sizes.hpp"
 #include "prealloc/system/text.hpp"
 
@@ -31,15 +32,17 @@ void find_remote_devices(const prealloc::Host& host, const RunningGuest& guest,
     }
     const auto noise = prealloc::total_pages(bytes) / noise_fraction;
     std::erase_if(bytes, [&](const auto& each) { return each.second <= noise; });
-    plan::Whereabouts found{prealloc::nodes_of(bytes), cpus_of(guest)};
+    plan::Whereabouts found{.memory_nodes = prealloc::nodes_of(bytes),
+                            .cpus = cpus_of(guest),
+                            .tie = plan::Whereabouts::Tie::backend};
     for (const auto& [pool, pages] : guest.pages.value_or(prealloc::PoolCounts{})) {
         found.ordinary_bytes += host.pools.contains(pool.page_size) ? 0 : pages * pool.page_size;
     }
-    for (const plan::DeviceSite& device : guest.devices) {
-        if (const auto notice =
-                plan::apart_from(host, device, guest.devices, found, guest.is_libvirts)) {
+    for (const plan::Notice& notice :
+         plan::distance_notices(host, guest.devices, {found}, guest.is_libvirts)) {
+        if (notice.kind == plan::Kind::device_apart) {
             findings.push_back(
-                {"remote-device", {guest.pid}, guest.label() + ": " + notice->line()});
+                {"remote-device", {guest.pid}, guest.label() + ": " + notice.line()});
         }
     }
 }

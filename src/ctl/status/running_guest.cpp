@@ -98,7 +98,8 @@ RunningGuest examine_guest(const Sysroot& root, const qemu::Process& process) {
     try {
         const auto described = qemu::described_guest(root, process);
         guest.is_libvirts = described && described->run_by_libvirt;
-        guest.devices = survey::sites_of(root, described ? described->devices : qemu::Devices{});
+        guest.devices = survey::sites_of(root, described ? described->devices : qemu::Devices{},
+                                         prealloc::process_directory(process.pid));
         find_vcpus(root, hints_of(described), guest);
     } catch (const prealloc::Error&) { // it has just ended, or is hidden from this user
     }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "plan/devices.hpp"
 #include "plan/model/device_site.hpp"
 #include "prealloc/pools/pools.hpp"
 #include "qemu/processes.hpp"

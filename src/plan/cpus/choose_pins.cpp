@@ -75,9 +75,9 @@ void pin_to_nodes(const Group& group, const Host& host, const IdSet& taken, Pins
         return;
     }
     if (group.candidates.empty()) {
-        pins.warnings.push_back(notice("not pinning {}: the CPU mask has no CPU of {}",
-                                       prealloc::name_ids("vCPU", group.indexes()),
-                                       prealloc::name_ids("node", group.home)));
+        for (const auto& vcpu : group.vcpus) {
+            pins.away_from_memory[vcpu.index] = group.home;
+        }
         return;
     }
     // The scheduler does not balance between isolated CPUs, so a range must not hold any.

@@ -15,13 +15,13 @@ IdSet home_of(const Inputs& inputs, const BackendPlan& item) {
     const IdSet& allowed = host.self.allowed_nodes;
     if (inputs.settings.dedicates_cpus() && item.action == Action::fill && !item.shares.empty()) {
         // Unbound pages that crowd onto one node must not cost the guest the CPUs chosen with them.
-        return prealloc::nodes_of(item.shares) | item.favoured_nodes;
+        return prealloc::nodes_of(item.shares) | item.home;
     }
     if (item.binding.mode != prealloc::Policy::none) {
         return item.binding.nodes & allowed;
     }
-    if (!item.favoured_nodes.empty()) {
-        return item.favoured_nodes;
+    if (inputs.settings.dedicates_cpus() && !item.home.empty()) {
+        return item.home;
     }
     return allowed == host.memory_nodes() ? IdSet{} : allowed;
 }
@@ -92,11 +92,9 @@ std::string why_no_pinner(const Inputs& inputs) {
 
 std::vector<PinRequest> expected_requests(const Inputs& inputs, const PinRules& rules) {
     auto requests = untouched_requests(rules, inputs.guest.processors.at_start);
-    if (const auto& domain = inputs.settings.domain) {
-        for (PinRequest& request : requests) {
-            const IdSet& cpus = domain->cpus_of_vcpu(request.vcpu.index);
-            request.mask = cpus.empty() ? request.mask : cpus & request.mask;
-        }
+    for (PinRequest& request : requests) {
+        const IdSet& cpus = inputs.libvirts_pin(request.vcpu.index);
+        request.mask = cpus.empty() ? request.mask : cpus & request.mask;
     }
     return requests;
 }
@@ -150,6 +148,18 @@ void plan_pins(const Inputs& inputs, Plan& plan) {
             notice("vCPUs without a <vcpupin> may stay unpinned: {}", problem.line()));
     }
     warn_of_pile_up(inputs, pins);
+    if (!pins.away_from_memory.empty() &&
+        !inputs.guest.run_by_libvirt) { // see `advise_on_distance`
+        IdSet vcpus;
+        IdSet nodes;
+        for (const auto& [index, home] : pins.away_from_memory) {
+            vcpus.insert(index);
+            nodes |= home;
+        }
+        pins.warnings.push_back(
+            notice(Kind::vcpus_apart, "not pinning {}: the CPU mask has no CPU of {}",
+                   prealloc::name_ids("vCPU", vcpus), prealloc::name_ids("node", nodes)));
+    }
     const bool would_pin = rules.changes_masks(pins);
     if (const auto obstacle = why_no_pinner(inputs); !obstacle.empty() && would_pin) {
         if (settings.dedicates_cpus() && inputs.guest.records_or_replays) {

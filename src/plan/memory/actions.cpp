@@ -43,6 +43,8 @@ void find_store(const Facts& facts, BackendPlan& item) {
         item.page_size =
             backend.hugetlb_size != 0 ? backend.hugetlb_size : facts.host.default_page_size;
         item.store = Store::memfd;
+    } else if (path != nullptr && !path->is_on_tmpfs) { // a private mapping's copies are RAM
+        item.is_host_ram = !path->is_device && !backend.share;
     }
 }
 
@@ -176,7 +178,7 @@ std::string kind_of_memory(const qemu::Guest& guest, const BackendPlan& item) {
         return "ordinary memory";
     }
     return fmt::format("ordinary memory that {} would fault in on one thread",
-                       guest.pins_for_dma ? "VFIO" : "mem-lock");
+                       guest.pins_for_dma ? guest.devices.what_pins() : "mem-lock");
 }
 
 /// Only a file that is shared already can be filled beforehand, and stay what it is. One with a
@@ -211,27 +213,9 @@ void infer_preallocation(const Inputs& inputs, BackendPlan& item) {
     const bool is_asked = backend.prealloc.value_or(false);
     const bool is_pinned = is_pinned_anyway(guest, backend);
     item.preallocates = is_asked || (is_filled_unasked(inputs, backend) && item.reason.empty());
-    item.is_resident = item.preallocates || is_pinned || guest.devices.has_userspace_nvme;
+    item.is_resident = item.preallocates || is_pinned;
     item.is_optional = item.preallocates && !is_asked && !is_pinned;
     item.tolerates_holes = item.preallocates && !is_asked && !guest.pins_for_dma;
-}
-
-/// The nodes of the rest of its guest node's RAM; else of the guest's devices, if it fits there.
-IdSet near_nodes_of(const Inputs& inputs, const BackendPlan& item) {
-    IdSet nodes;
-    std::uint64_t bytes = 0;
-    for (const Backend& other : inputs.guest.backends) {
-        nodes |= other.is_guest_ram() && other.guest_node == item.backend.guest_node
-                     ? other.policy.nodes
-                     : IdSet{};
-        bytes += other.is_guest_ram() ? other.size : 0;
-    }
-    IdSet devices = inputs.facts.device_nodes_under(item.backend.guest_node);
-    devices = devices.empty() ? inputs.facts.device_nodes : devices;
-    if (nodes.empty() && inputs.facts.room.free_on(devices) >= bytes) {
-        nodes = devices;
-    }
-    return nodes & inputs.facts.host.self.allowed_nodes;
 }
 
 prealloc::MemoryPolicy binding_of(const Backend& backend, const prealloc::Host& host) {
@@ -283,7 +267,7 @@ void choose_actions(const Inputs& inputs, Plan& plan) {
         const Restrictions& restrictions = inputs.facts.restrictions;
         item.is_fallback =
             restrictions.has_failed_to_trace && item.reason == restrictions.why_untraceable;
-        item.near_nodes = item.action != Action::leave ? near_nodes_of(inputs, item) : IdSet{};
+
         item.supplied = inputs.facts.has_service && is_suppliable(inputs.facts, item);
         item.reason += item.supplied ? " from the service" : "";
         item.reason += item.moved_to_hugepages && inputs.guest.devices.has_balloon

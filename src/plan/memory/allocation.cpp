@@ -70,7 +70,7 @@ Allocation allocate(const Ledger& ledger, const prealloc::Host& host,
         Budget budget = start;
         for (const auto index : serving_order(demands, page_size)) {
             Budget trial = budget;
-            grants[index] = serve_demand(ledger, host, demands, grants, index, trial);
+            grants[index] = serve_demand(ledger, host, demands[index], index, trial);
             if (auto& shortage = grants[index].shortage) {
                 shortage->is_host_wide =
                     !demands[index].may_hold_reservation &&

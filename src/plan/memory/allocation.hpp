@@ -18,15 +18,12 @@ struct PageDemand {
     std::uint64_t pages = 0;
     prealloc::MemoryPolicy binding = {};
     Need need = Need::certain;
-    /// Unbound pages go here if it is set; else next to the CPUs, and with the rest of their group.
+    /// Unbound pages go here as far as they fit, and then to the nearest nodes.
     IdSet home = {};
-    IdSet favoured = {}; ///< if all else is equal
-    std::optional<int> group = {};
-    IdSet group_nodes = {}; ///< where parts of the group are that need no hugepages
     std::string mount = {}; ///< its hugetlbfs, if that has limits
     /// A file that was mapped before keeps its reservation, but the kernel does not say so.
     bool may_hold_reservation = false;
-    bool goes_first = true; ///< within its group, as boot RAM does before a DIMM
+    bool goes_first = true; ///< as boot RAM does before a DIMM
 };
 
 /// Demands for exactly these pages, each on its own node.

@@ -1,6 +1,6 @@
-// In a background fill the guest may touch a page first, and QEMU's own policy then places it. So
-// that policy must put it where the plan does, and must not be `bind`: the kernel's reservation is
-// host-wide, and under `bind` a touch on a node that a stranger has emptied kills the guest.
+// In a background fill the guest may touch a hugepage first, and QEMU's own policy then places it.
+// So that policy must put it where the plan does, and must not be `bind`: the kernel's reservation
+// is host-wide, and under `bind` a touch on a node that a stranger has emptied kills the guest.
 // `preferred` on one node and `interleave` over several do both.
 #include "plan/memory/extents.hpp"
 #include "plan/memory/steps.hpp"
@@ -8,6 +8,8 @@
 #include "plan/steps.hpp"
 
 #include <algorithm>
+
+#include <fmt/format.h>
 
 namespace plan {
 namespace {
@@ -36,11 +38,9 @@ IdSet nodes_in(const BackendPlan& item) {
     return nodes;
 }
 
-/// Unbound ordinary memory needs none: where the guest touches it first is as good a place.
+/// Ordinary RAM keeps its own: a node that is dry spills or reclaims, and the fill moves strays.
 bool needs_policy(const prealloc::Host& host, const BackendPlan& item) {
-    return host.memory_nodes().size() > 1 &&
-           (item.page_size != 0 || item.binding.mode != Policy::none ||
-            !item.favoured_nodes.empty());
+    return host.memory_nodes().size() > 1 && item.page_size != 0;
 }
 
 PageCounts even_shares(const BackendPlan& item) {
@@ -70,11 +70,7 @@ std::string why_not_this_backend(const Inputs& inputs, const BackendPlan& item) 
     if (!needs_policy(facts.host, item)) {
         return {};
     }
-    const PageCounts even = even_shares(item);
-    if (!std::ranges::all_of(item.extents, [&](const auto& extent) {
-            return item.page_size == 0 ? extent.count == count_on(even, extent.node)
-                                       : item.shares == even;
-        })) {
+    if (item.shares != even_shares(item)) {
         return "no policy would keep its uneven shares of several nodes";
     }
     if (!facts.restrictions.may_bind_memory ||
@@ -91,7 +87,7 @@ void move_to_background(const prealloc::Host& host, BackendPlan& item) {
     item.method = Method::in_place;
     item.in_background = true;
     item.supplied = false;
-    item.spill_nodes = host.self.allowed_nodes;
+    item.spill_nodes = item.page_size != 0 ? host.self.allowed_nodes : item.spill_nodes;
     if (const IdSet nodes = nodes_in(item); needs_policy(host, item)) {
         item.touch_policy = {nodes.size() == 1 ? Policy::preferred : Policy::interleave, nodes};
         item.extents = lay_out(item, even_shares(item), nodes);
@@ -102,14 +98,12 @@ void move_to_background(const prealloc::Host& host, BackendPlan& item) {
 
 std::string why_no_background(const qemu::Guest& guest) {
     if (guest.pins_for_dma) {
-        return "VFIO pins all RAM before the guest runs";
+        return fmt::format("{} pins all RAM before the guest runs", guest.devices.what_pins());
     }
     if (guest.locks_memory) {
         return "mem-lock faults in all RAM before the guest runs";
     }
-    if (guest.devices.has_userspace_nvme) {
-        return "a userspace NVMe disk pins all RAM before the guest runs";
-    }
+
     if (guest.line.has("incoming")) {
         return "that would break a postcopy under -incoming";
     }

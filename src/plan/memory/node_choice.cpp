@@ -1,6 +1,6 @@
 // Finding the best set of nodes is bin packing, so this tries one greedy packing from each node
-// and keeps the best. A packing takes the demands largest first. Each goes whole onto a node that
-// is in use already, else whole onto the nearest new one, else over as many as it takes.
+// and keeps the best. A packing takes the demands largest first. Each goes whole onto the nearest
+// node of its own, else whole onto one that is in use, else over as many as it takes.
 #include "plan/memory/node_choice.hpp"
 
 #include "prealloc/system/sizes.hpp"
@@ -82,33 +82,46 @@ std::optional<IdSet> pack_one(Demand demand, std::vector<int> order, const Suppl
 }
 
 std::optional<std::vector<IdSet>> pack(const std::vector<Demand>& demands,
-                                       const std::vector<int>& nearest, Supply supply,
+                                       const std::vector<int>& nearest, Supply supply, IdSet in_use,
                                        bool richest_first) {
     std::vector<std::size_t> largest_first(demands.size());
     std::iota(largest_first.begin(), largest_first.end(), 0);
     std::stable_sort(largest_first.begin(), largest_first.end(),
                      [&](auto a, auto b) { return weight(demands[a]) > weight(demands[b]); });
     std::vector<IdSet> homes(demands.size());
-    IdSet in_use;
     for (const auto index : largest_first) {
         std::vector<int> order = nearest;
         std::stable_partition(order.begin(), order.end(),
-                              [&](int node) { return in_use.contains(node); });
+                              [&](int node) { return !in_use.contains(node); });
         const auto home = pack_one(demands[index], order, supply, richest_first);
         if (!home) {
             return std::nullopt;
         }
-        for (const auto& [kind, amount] : demands[index]) {
-            take_from(supply[kind], spread(amount, only(supply[kind], *home)));
-        }
+        take_from(supply, demands[index], *home);
         homes[index] = *home;
         in_use |= *home;
     }
     return homes;
 }
 
-auto cost_of(const std::vector<IdSet>& homes, const Host& host, const IdSet& favoured,
-             const Supply& supply) {
+/// How empty each node is, in bytes or thereabouts.
+PageCounts plenty_of(const Host& host, const IdSet& nodes, const Supply& supply) {
+    PageCounts plenty;
+    for (const int node : nodes) {
+        // Free ordinary memory drifts all the time, so it counts in whole eighths of the node.
+        const auto eighth = host.nodes.at(node).total_bytes.value_or(0) / 8 + 1;
+        const auto step = std::bit_floor(eighth + eighth / 2);
+        for (const auto& [kind, counts] : supply) {
+            const auto amount = count_on(counts, node);
+            plenty[node] += kind == ordinary_bytes ? prealloc::pages_for(amount, eighth) * step
+                                                   : amount * unit_of(kind);
+        }
+    }
+    return plenty;
+}
+
+auto cost_of(const std::vector<IdSet>& homes, const Host& host, const Choice& choice,
+             const PageCounts& plenty) {
     std::size_t pieces = 0;
     IdSet all;
     for (const IdSet& home : homes) {
@@ -116,49 +129,84 @@ auto cost_of(const std::vector<IdSet>& homes, const Host& host, const IdSet& fav
         all |= home;
     }
     int to_favoured = 0;
-    for (const int wish : favoured) {
+    for (const int wish : choice.favoured) {
         to_favoured +=
             all.contains(wish) ? 0 : host.distance(wish, host.by_distance({wish}, all)[0]);
     }
     int apart = 0;
-    std::uint64_t plenty = 0;
     for (const int node : all) {
-        for (const int other : all) {
+        for (const int other : all | choice.in_use) {
             apart += node == other ? 0 : host.distance(node, other);
         }
-        for (const auto& [kind, counts] : supply) {
-            // Free ordinary memory drifts all the time, so it counts in whole eighths of the node.
-            const auto eighth = host.nodes.at(node).total_bytes.value_or(0) / 8 + 1;
-            const auto amount = count_on(counts, node);
-            plenty += kind == ordinary_bytes
-                          ? prealloc::pages_for(amount, eighth) * std::bit_floor(eighth)
-                          : amount * unit_of(kind);
-        }
     }
-    return std::tuple(pieces, all.size(), to_favoured, apart, UINT64_MAX - plenty, all);
+    const auto shared = pieces - (all - choice.in_use).size();
+    return std::tuple(pieces, shared, to_favoured, apart,
+                      UINT64_MAX - prealloc::total_pages(only(plenty, all)), all);
+}
+
+bool holds(const std::vector<IdSet>& homes, const std::vector<Demand>& demands, Supply supply) {
+    for (std::size_t index = 0; index < homes.size(); ++index) {
+        for (const auto& [kind, amount] : demands[index]) {
+            if (prealloc::total_pages(only(supply[kind], homes[index])) < amount) {
+                return false;
+            }
+        }
+        take_from(supply, demands[index], homes[index]);
+    }
+    return true;
 }
 
 } // namespace
 
-std::optional<std::vector<IdSet>> choose_nodes(const Host& host, const IdSet& candidates,
-                                               const IdSet& favoured,
+void take_from(Supply& supply, const Demand& demand, const IdSet& nodes) {
+    for (const auto& [kind, amount] : demand) {
+        take_from(supply[kind], spread(amount, only(supply[kind], nodes)));
+    }
+}
+
+std::optional<std::vector<IdSet>> choose_nodes(const Host& host, const Choice& choice,
                                                const std::vector<Demand>& demands,
                                                const Supply& supply) {
+    const PageCounts plenty = plenty_of(host, choice.candidates, supply);
     std::optional<std::vector<IdSet>> best;
-    decltype(cost_of({}, host, favoured, supply)) best_cost;
-    for (const int seed : candidates) {
+    decltype(cost_of({}, host, choice, plenty)) best_cost;
+    for (const int seed : choice.candidates) {
+        std::vector<int> nearest = choice.candidates.ids();
+        std::ranges::stable_sort(nearest, {}, [&](int node) {
+            return std::pair(node == seed ? 0 : host.distance(seed, node),
+                             UINT64_MAX - plenty.at(node));
+        });
         for (const bool richest_first : {false, true}) {
-            auto homes = pack(demands, host.by_distance({seed}, candidates), supply, richest_first);
+            auto homes = pack(demands, nearest, supply, choice.in_use, richest_first);
             if (!homes) {
                 continue;
             }
-            if (auto cost = cost_of(*homes, host, favoured, supply); !best || cost < best_cost) {
+            if (auto cost = cost_of(*homes, host, choice, plenty); !best || cost < best_cost) {
                 best = std::move(homes);
                 best_cost = std::move(cost);
             }
         }
     }
+    if (auto in_order = best; best) {
+        std::sort(in_order->begin(), in_order->end());
+        const bool is_alike = std::ranges::equal(*best, *in_order, {}, &IdSet::size, &IdSet::size);
+        return is_alike && holds(*in_order, demands, supply) ? in_order : best;
+    }
     return best;
+}
+
+std::optional<IdSet> widen_to_fit(const Host& host, const IdSet& home, const IdSet& candidates,
+                                  Demand demand, const Supply& supply) {
+    std::erase_if(demand, [](const auto& entry) { return entry.second == 0; });
+    IdSet nodes;
+    for (const int node : host.by_distance(home, candidates)) {
+        const Demand rest = remainder(demand, supply, node);
+        if (rest != demand || (rest.empty() && home.contains(node))) {
+            nodes.insert(node);
+        }
+        demand = rest;
+    }
+    return demand.empty() ? std::optional(nodes) : std::nullopt;
 }
 
 } // namespace plan

@@ -29,12 +29,29 @@ using Demand = std::map<Resource, std::uint64_t>;
 /// How much of each the nodes have.
 using Supply = std::map<Resource, PageCounts>;
 
-/// Nodes for each demand, out of `candidates`; nothing if they do not hold it all.
+/// Takes `demand` out of what `nodes` have, evenly.
+void take_from(Supply& supply, const Demand& demand, const IdSet& nodes);
+
+/// Where the nodes may be chosen, and which to choose if all else is equal.
+struct Choice {
+    IdSet candidates;
+    IdSet favoured;
+    IdSet in_use; ///< by other parts of the guest
+};
+
+/// Nodes for each demand; nothing if the candidates do not hold it all.
 ///
-/// In order of weight: few demands split over nodes, few nodes, close to `favoured`, close to
-/// each other, the most left over, low ids.
-[[nodiscard]] std::optional<std::vector<IdSet>>
-choose_nodes(const prealloc::Host& host, const IdSet& candidates, const IdSet& favoured,
-             const std::vector<Demand>& demands, const Supply& supply);
+/// In order of weight: few demands split over nodes, few nodes shared by two demands, close to the
+/// favoured nodes, close to each other, the emptiest, low ids.
+[[nodiscard]] std::optional<std::vector<IdSet>> choose_nodes(const prealloc::Host& host,
+                                                             const Choice& choice,
+                                                             const std::vector<Demand>& demands,
+                                                             const Supply& supply);
+
+/// Those of `home` and of the candidates nearest to it that it takes to hold `demand`; nothing if
+/// all of them do not.
+[[nodiscard]] std::optional<IdSet> widen_to_fit(const prealloc::Host& host, const IdSet& home,
+                                                const IdSet& candidates, Demand demand,
+                                                const Supply& supply);
 
 } // namespace plan

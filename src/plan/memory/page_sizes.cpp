@@ -31,6 +31,7 @@ void check_page_sizes(const Inputs& inputs, Plan& plan) {
         }
         if (is_copied && item.backend.size >= large_guest_bytes) {
             plan.warnings.push_back(notice(
+                Kind::small_pages,
                 "backend {} is a private memfd, which gets no transparent huge pages, and {}; use "
                 "memory-backend-ram, or take <source type='memfd'/> out of the domain",
                 item.backend.id, std::string(cost_of_small_pages)));
@@ -41,7 +42,8 @@ void check_page_sizes(const Inputs& inputs, Plan& plan) {
     }
     for (const auto& [command, bytes] : bytes_by_command) {
         if (bytes >= large_guest_bytes) {
-            plan.warnings.push_back(notice("transparent huge pages are off for {0} of the guest's "
+            plan.warnings.push_back(notice(Kind::small_pages,
+                                           "transparent huge pages are off for {0} of the guest's "
                                            "RAM, and {2}; turn them on with '{1}'",
                                            prealloc::format_size(bytes), command,
                                            std::string(cost_of_small_pages)));

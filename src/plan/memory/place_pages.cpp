@@ -23,7 +23,7 @@ bool is_booked(const Inputs& inputs, const BackendPlan& item) {
            inputs.settings.hugepages != 0 || inputs.facts.may_have_stock || inputs.settings.domain;
 }
 
-PageDemand demand_of(const Facts& facts, const Plan& plan, const BackendPlan& item) {
+PageDemand demand_of(const Facts& facts, const BackendPlan& item) {
     const qemu::Backend& backend = item.backend;
     PageDemand demand{item.page_size, item.pages() - item.present_pages, item.binding};
     demand.need = item.must_fit() ? PageDemand::Need::certain : PageDemand::Need::optional;
@@ -31,17 +31,9 @@ PageDemand demand_of(const Facts& facts, const Plan& plan, const BackendPlan& it
     if (!backend.reserve && backend.plugged_size) {
         demand.pages = std::min(demand.pages, *backend.plugged_size / item.page_size);
     }
-    demand.home = item.favoured_nodes;
-    demand.favoured = facts.device_nodes_under(backend.guest_node);
-    demand.favoured = demand.favoured.empty() ? facts.favoured_nodes() : demand.favoured;
-    demand.group = backend.is_guest_ram() ? std::optional(backend.guest_node) : std::nullopt;
+    demand.home = item.home;
     demand.goes_first = backend.use == qemu::Backend::Use::boot_ram;
-    for (const BackendPlan& other : plan.backends) {
-        if (other.page_size == 0 && other.backend.is_guest_ram() &&
-            other.backend.guest_node == demand.group) {
-            demand.group_nodes |= other.binding.nodes;
-        }
-    }
+
     demand.mount = item.limited_mount;
     demand.may_hold_reservation = item.store == Store::named_file && !facts.has_run_short &&
                                   facts.paths.at(backend.mem_path).file_size > 0;
@@ -84,6 +76,11 @@ void accept(const prealloc::Host& host, const Grant& grant, BackendPlan& item, P
     item.extent_unit = item.page_size;
     item.extents = lay_out(item, item.shares, nodes);
     warn_of_spill(item, nodes, plan);
+    std::uint64_t at_home = 0;
+    for (const int node : item.home) {
+        at_home += host.pools.at(item.page_size).on(node).total;
+    }
+    warn_if_away_from_home(item, item.shares, at_home >= item.pages(), plan);
 }
 
 void decline(const Inputs& inputs, const Shortage& shortage, const MissingPages& missing,
@@ -147,7 +144,7 @@ void place_pages(const Inputs& inputs, Plan& plan) {
     for (BackendPlan& item : plan.backends) {
         if (facts.ledger.pools.contains(item.page_size) && !facts.is_running) {
             items.push_back(&item);
-            demands.push_back(demand_of(facts, plan, item));
+            demands.push_back(demand_of(facts, item));
         }
     }
     const bool may_grow = inputs.settings.grow_pool && facts.restrictions.why_cannot_grow.empty();
@@ -189,42 +186,28 @@ void place_pages(const Inputs& inputs, Plan& plan) {
     }
 }
 
-void place_ordinary_memory(const Inputs& inputs, Plan& plan) {
-    const prealloc::Host& host = inputs.facts.host;
-    const IdSet& allowed = host.self.allowed_nodes;
-    // A transparent huge page is what one page of page-table entries maps.
-    const auto unit = plan.base_page_size / sizeof(std::uint64_t) * plan.base_page_size;
-    PageCounts room = inputs.facts.room.in_pages_of(unit);
-    for (BackendPlan& item : plan.backends) {
-        if (item.page_size != 0 || !item.is_in_place()) {
-            continue;
-        }
-        IdSet nodes = fill_nodes_of(host, item) & allowed;
-        nodes = nodes.empty() ? allowed : nodes;
-        const auto units = prealloc::pages_for(item.backend.size, unit);
-        PageCounts shares = item.binding.mode == Policy::interleave
-                                ? PageCounts{}
-                                : spread(units, only(room, nodes));
-        if (item.binding.mode == Policy::none) { // the kernel would spill it, from a remote CPU
-            add_to(shares, spread(units - total_pages(shares), only(room, allowed - nodes)));
-        }
-        add_to(shares, interleaved_counts(units - total_pages(shares), nodes));
-        take_from(room, shares);
-        item.spill_nodes = item.binding.mode == Policy::bind ? nodes : allowed;
-        item.extent_unit = unit;
-        item.extents = lay_out(item, shares, nodes);
-    }
-}
-
 IdSet fill_nodes_of(const prealloc::Host& host, const BackendPlan& item) {
-    for (const IdSet& nodes :
-         {prealloc::nodes_of(item.shares), item.binding.nodes & host.self.allowed_nodes,
-          item.favoured_nodes, item.near_nodes}) {
+    for (const IdSet& nodes : {prealloc::nodes_of(item.shares),
+                               item.binding.nodes & host.self.allowed_nodes, item.home}) {
         if (!nodes.empty()) {
             return nodes;
         }
     }
     return host.nodes_with(host.self.cpu_mask);
+}
+
+void warn_if_away_from_home(const BackendPlan& item, const PageCounts& shares,
+                            bool could_fit_at_home, Plan& plan) {
+    const IdSet elsewhere = prealloc::nodes_of(shares) - item.home;
+    if (item.binding.mode == Policy::none && item.is_home_given && could_fit_at_home &&
+        !elsewhere.empty()) {
+        plan.warnings.push_back(
+            notice("backend {} belongs on {}, beside its vCPUs or its device, but others have "
+                   "taken memory there, so {} goes to {}; free some, and start the guest again",
+                   item.backend.id, prealloc::name_ids("node", item.home),
+                   prealloc::format_size(total_pages(only(shares, elsewhere)) * item.extent_unit),
+                   prealloc::name_ids("node", elsewhere)));
+    }
 }
 
 } // namespace plan

@@ -151,7 +151,8 @@ RamDemand ram_demand_of(const Inputs& inputs, const Plan& plan) {
                      qemus_own_bytes + per_vcpu * left_after(guest.processors.at_start.size(), 1),
                      guest.pins_for_dma ? 2U : 1U};
     for (const BackendPlan& item : plan.backends) {
-        if (item.page_size == 0 && (item.is_resident || item.backend.is_guest_ram())) {
+        if (item.page_size == 0 && item.is_host_ram &&
+            (item.is_resident || item.backend.is_guest_ram())) {
             demand.backends.push_back(demand_of(inputs.facts, item));
         }
     }
@@ -175,6 +176,19 @@ std::map<std::uint64_t, std::uint64_t> bytes_by_limit(const RamDemand& demand, c
         bytes[limit.key] = load_on_tmpfs(demand, point).bytes;
     }
     return bytes;
+}
+
+Room room_after_hugepages(const Facts& facts, const Plan& plan) {
+    Room room = facts.room;
+    for (const auto& [pool, pages] : plan.growth) {
+        take_from(room.free_bytes, {{pool.node, pages * pool.page_size}});
+    }
+    for (Room::Limit& limit : room.cgroups) {
+        const bool counts_hugepages = std::ranges::count(facts.ledger.cgroup_limits, limit.name,
+                                                         &prealloc::HugetlbLimit::file) > 0;
+        limit.used_bytes += counts_hugepages ? plan.qemu_demand().mapped_bytes : 0;
+    }
+    return room;
 }
 
 } // namespace plan

@@ -47,4 +47,7 @@ struct Shortfall {
 [[nodiscard]] std::map<std::uint64_t, std::uint64_t> bytes_by_limit(const RamDemand& demand,
                                                                     const Room& room);
 
+/// What the guest's own hugepages leave of the room.
+[[nodiscard]] Room room_after_hugepages(const Facts& facts, const Plan& plan);
+
 } // namespace plan

@@ -23,12 +23,11 @@ void check_lock_limit(const Inputs& inputs, Plan& plan) {
         std::ranges::count(guest.devices.passed_through, false, &qemu::HostDevice::is_mediated);
     const bool is_repeated = guest.devices.has_iommu && devices > 1;
     bytes *= is_repeated ? devices : 1;
-    const std::string cause = is_repeated
-                                  ? fmt::format("VFIO, with {} devices behind a guest IOMMU "
-                                                "that each lock all RAM,",
-                                                devices)
-                              : guest.pins_for_dma ? "VFIO"
-                                                   : "mem-lock";
+    const std::string cause =
+        is_repeated ? fmt::format("VFIO, with {} devices behind a guest IOMMU "
+                                  "that each lock all RAM,",
+                                  devices)
+                    : std::string(guest.pins_for_dma ? guest.devices.what_pins() : "mem-lock");
     if (limit && *limit < bytes &&
         (guest.pins_for_dma || guest.locks_memory || guest.locks_on_fault)) {
         plan.warnings.push_back(
@@ -37,20 +36,6 @@ void check_lock_limit(const Inputs& inputs, Plan& plan) {
                    "'ulimit -l unlimited' or LimitMEMLOCK=infinity",
                    cause, prealloc::format_size(bytes), prealloc::format_size(*limit)));
     }
-}
-
-/// What the guest's own hugepages leave of the room.
-Room room_after_hugepages(const Facts& facts, const Plan& plan) {
-    Room room = facts.room;
-    for (const auto& [pool, pages] : plan.growth) {
-        take_from(room.free_bytes, {{pool.node, pages * pool.page_size}});
-    }
-    for (Room::Limit& limit : room.cgroups) {
-        const bool counts_hugepages = std::ranges::count(facts.ledger.cgroup_limits, limit.name,
-                                                         &prealloc::HugetlbLimit::file) > 0;
-        limit.used_bytes += counts_hugepages ? plan.qemu_demand().mapped_bytes : 0;
-    }
-    return room;
 }
 
 void leave_to_qemu(BackendPlan& item) {

@@ -2,7 +2,6 @@
 // overcommitted ones, and is last held against the limits that know nothing of nodes.
 #include "plan/memory/serve_demand.hpp"
 
-#include "plan/memory/node_choice.hpp"
 #include "plan/model/room.hpp"
 #include "prealloc/system/sizes.hpp"
 
@@ -16,34 +15,13 @@ using prealloc::Policy;
 using prealloc::total_pages;
 using Cause = Shortage::Cause;
 
-/// What the rest of a demand's group has, and has yet to get.
-struct Siblings {
-    IdSet nodes;
-    std::uint64_t unplaced_pages = 0; ///< with the demand's own
-};
-
-Siblings siblings_of(const std::vector<PageDemand>& demands, const std::vector<Grant>& grants,
-                     const PageDemand& demand) {
-    Siblings siblings{demand.group_nodes};
-    for (std::size_t at = 0; demand.group && at < demands.size(); ++at) {
-        if (const PageDemand& other = demands[at]; other.group == demand.group) {
-            const IdSet home = grants[at].shares.empty() ? other.binding.nodes
-                                                         : prealloc::nodes_of(grants[at].shares);
-            siblings.nodes |= home;
-            siblings.unplaced_pages +=
-                home.empty() && other.page_size == demand.page_size ? other.pages : 0;
-        }
-    }
-    return siblings;
-}
-
 /// One demand's attempt to get its pages out of a budget.
 class Attempt {
 public:
     Attempt(const Ledger& ledger, const prealloc::Host& host, const PageDemand& demand,
-            Siblings siblings, Budget& budget)
-        : ledger_(ledger), host_(host), demand_(demand), siblings_(std::move(siblings)),
-          budget_(budget), nodes_(usable_nodes(demand.binding, host)) {}
+            Budget& budget)
+        : ledger_(ledger), host_(host), demand_(demand), budget_(budget),
+          nodes_(usable_nodes(demand.binding, host)) {}
 
     Grant run(std::size_t index) {
         if (nodes_.empty()) {
@@ -91,7 +69,7 @@ private:
 
     void take_by_policy() {
         if (demand_.binding.mode == Policy::none) {
-            take_unbound();
+            nodes_ = (demand_.home & nodes_).empty() ? nodes_ : demand_.home & nodes_;
         } else if (demand_.binding.mode == Policy::interleave) {
             for (const auto& [node, pages] : interleaved_counts(demand_.pages, nodes_)) {
                 took(budget_.take_evenly(pages, {node}));
@@ -109,48 +87,6 @@ private:
                 grow(missing(), {node});
             }
         }
-    }
-
-    /// As the kernel would: next to the CPUs first, and further away only what does not fit there.
-    void take_unbound() {
-        if (const IdSet home = demand_.home & nodes_; !home.empty()) {
-            nodes_ = home;
-            return;
-        }
-        IdSet near;
-        for (const int node : host_.nodes_with(host_.self.cpu_mask)) {
-            near.insert(host_.by_distance({node}, nodes_).front());
-        }
-        near = near.empty() ? nodes_ : near;
-        const bool pools_suffice = total_pages(budget_.free) >= demand_.pages;
-        PageCounts pages = budget_.free;
-        for (const int node : pools_suffice ? IdSet{} : near) {
-            const auto room = budget_.overcommit > 0
-                                  ? ledger_.pools.at(demand_.page_size).on(node).growable
-                                  : count_on(budget_.growable, node);
-            pages[node] += std::min(room, demand_.pages);
-        }
-        nodes_ = fewest_nodes(near, pages);
-        took(budget_.take_evenly(missing(), nodes_));
-        take_nearest(pools_suffice ? grant_.spill_nodes : near);
-    }
-
-    [[nodiscard]] IdSet fewest_nodes(const IdSet& near, const PageCounts& pages) const {
-        const IdSet placed = siblings_.nodes & nodes_;
-        for (const IdSet& candidates : {placed, near}) {
-            // A group is split only if no single node holds it.
-            for (const auto wanted :
-                 {std::max(siblings_.unplaced_pages, demand_.pages), demand_.pages}) {
-                const auto homes =
-                    choose_nodes(host_, candidates, placed.empty() ? demand_.favoured : placed,
-                                 {{{hugepages_of(demand_.page_size), wanted}}},
-                                 {{hugepages_of(demand_.page_size), pages}});
-                if (homes && (wanted == demand_.pages || homes->front().size() == 1)) {
-                    return homes->front();
-                }
-            }
-        }
-        return near;
     }
 
     void overcommit(std::uint64_t pages) {
@@ -225,7 +161,7 @@ private:
     const Ledger& ledger_;
     const prealloc::Host& host_;
     const PageDemand& demand_;
-    Siblings siblings_;
+
     Budget& budget_;
     IdSet nodes_;
     Grant grant_;
@@ -234,20 +170,15 @@ private:
 
 } // namespace
 
-Grant serve_demand(const Ledger& ledger, const prealloc::Host& host,
-                   const std::vector<PageDemand>& demands, const std::vector<Grant>& grants,
+Grant serve_demand(const Ledger& ledger, const prealloc::Host& host, const PageDemand& demand,
                    std::size_t index, Budget& budget) {
-    const PageDemand& demand = demands.at(index);
     if (demand.need == PageDemand::Need::leftover) {
         Grant grant;
         grant.shares = budget.take_evenly(demand.pages, usable_nodes(demand.binding, host));
         budget.unreserved = left_after(budget.unreserved, total_pages(grant.shares));
         return grant;
     }
-    const bool is_unbound = demand.binding.mode == Policy::none;
-    return Attempt(ledger, host, demand,
-                   is_unbound ? siblings_of(demands, grants, demand) : Siblings{}, budget)
-        .run(index);
+    return Attempt(ledger, host, demand, budget).run(index);
 }
 
 } // namespace plan

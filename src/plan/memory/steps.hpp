@@ -8,8 +8,8 @@ namespace plan {
 /// Lists the backends, each with its action, store, page size and binding.
 void choose_actions(const Inputs& inputs, Plan& plan);
 
-/// Gives nodes to guest RAM that names none, as `--host-nodes` asks.
-void assign_nodes(const Inputs& inputs, Plan& plan);
+/// Gives a home to each backend that names no node, and binds it there if `--host-nodes` asks.
+void choose_homes(const Inputs& inputs, Plan& plan);
 
 /// Puts every hugepage on a node, or says what is short.
 void place_pages(const Inputs& inputs, Plan& plan);
@@ -44,5 +44,9 @@ void choose_background(const Inputs& inputs, Plan& plan);
 
 /// False if the plan will need no pool. Of the facts, it reads only the paths and the page sizes.
 [[nodiscard]] bool may_use_hugepages(const Inputs& inputs);
+
+/// `shares` are in its `extent_unit`. A guest that is simply larger than its home draws no warning.
+void warn_if_away_from_home(const BackendPlan& item, const PageCounts& shares,
+                            bool could_fit_at_home, Plan& plan);
 
 } // namespace plan

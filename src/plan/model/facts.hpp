@@ -47,9 +47,9 @@ struct Facts {
     IdSet claimed_cpus;                               ///< dedicated to other guests
 
     std::vector<DeviceSite> devices;
-    IdSet device_nodes;                     ///< of all those
-    std::map<int, IdSet> cell_device_nodes; ///< the same by guest node, for those that have one
-    IdSet adopted_cpus;      ///< dedicated to this guest already, before its `cpr-exec`
+    VcpuPins libvirts_pins;     ///< as the hook has noted them for this start
+    bool balances_numa = false; ///< the kernel moves pages toward the threads that use them
+    IdSet adopted_cpus;         ///< dedicated to this guest already, before its `cpr-exec`
     bool is_running = false; ///< under `cpr-exec`: it has all its memory, and must not be refused
     Restrictions restrictions;
     std::vector<int> free_descriptors; ///< numbers that QEMU may inherit, ascending
@@ -62,17 +62,8 @@ struct Facts {
     /// The kernel had fewer pages than it seemed, so nothing uncertain is counted on.
     bool has_run_short = false;
 
-    [[nodiscard]] IdSet device_nodes_under(int guest_node) const {
-        return cell_device_nodes.contains(guest_node) ? cell_device_nodes.at(guest_node) : IdSet{};
-    }
-
     /// Draws up `ledger` and `room` afresh from `host`, `memory_limits` and `paths`.
     void count_memory(const StockSummary& stock = {}, const prealloc::Owed& owed = {});
-
-    /// The nodes to prefer, if all else is equal.
-    [[nodiscard]] const IdSet& favoured_nodes() const {
-        return device_nodes.empty() ? stock_nodes : device_nodes;
-    }
 };
 
 /// The most descriptors that QEMU inherits from us: backends, config files, the monitor and its
@@ -86,6 +77,12 @@ struct Inputs {
     const qemu::Guest& guest;
     const Facts& facts;
     const Settings& settings;
+
+    /// The CPUs of a vCPU's <vcpupin>; empty without one.
+    [[nodiscard]] const IdSet& libvirts_pin(int vcpu) const {
+        return settings.domain ? settings.domain->cpus_of_vcpu(vcpu)
+                               : facts.libvirts_pins.cpus_of_vcpu(vcpu);
+    }
 };
 
 /// The CPUs that this guest's vCPUs may be given, on any node.

@@ -18,6 +18,9 @@ struct Notice {
         ordinary_memory_short,
         memory_limit_short,
         lock_limit_short,
+        small_pages,
+        device_apart,
+        vcpus_apart, ///< from the memory
         order_matters,
         unchanged,
     };
@@ -25,6 +28,8 @@ struct Notice {
     std::string text;
     Kind kind = Kind::other;
     std::string addition = {}; ///< follows on in the same line, with its own punctuation
+
+    std::string command = {}; ///< for a shell, if one cures it
 
     [[nodiscard]] std::string line() const { return text + addition; }
     bool operator==(const Notice&) const = default;

@@ -34,6 +34,7 @@ struct Pins {
     std::map<int, IdSet> vcpus; ///< by index; a vCPU that is left alone is absent
     IdSet dedicated;
     IdSet local_cpus; ///< all CPUs of the guest's nodes; empty if it has no nodes of its own
+    std::map<int, IdSet> away_from_memory; ///< the nodes of each vCPU whose mask has none of them
     Notices warnings;
     Notices problems;
 };

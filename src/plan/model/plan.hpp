@@ -38,8 +38,8 @@ struct BackendPlan {
     prealloc::MemoryPolicy binding;
     /// Replaces `binding` on QEMU's command line, for pages that the guest touches first.
     std::optional<prealloc::MemoryPolicy> touch_policy;
-    IdSet favoured_nodes; ///< where unbound pages should go, to be near dedicated CPUs
-    IdSet near_nodes;     ///< where unbound ordinary RAM is best zeroed from
+    IdSet home;                 ///< where its pages belong, if it has no `binding`
+    bool is_home_given = false; ///< by pins, a CPU mask or a device, and not by us
 
     prealloc::PageCounts shares; ///< new hugepages by node
     std::uint64_t present_pages = 0;
@@ -52,6 +52,7 @@ struct BackendPlan {
     bool preallocates = false;    ///< as written, or because it will be resident anyway
     bool tolerates_holes = false; ///< neither its line nor VFIO asks, so QEMU lives without pages
     bool is_optional = false;     ///< only `--prealloc always` asks
+    bool is_host_ram = true; ///< and not a device's own memory, or the cache of a file on a disk
     bool lacks_room = false; ///< ordinary RAM that does not fit, and so is not touched or tuned
     bool has_small_pages = false; ///< the host gives it no transparent huge pages
     bool moved_to_hugepages = false;
@@ -68,6 +69,10 @@ struct BackendPlan {
     /// True if too few pages is a reason to refuse, and not only to leave the backend alone.
     [[nodiscard]] bool must_fit() const {
         return (preallocates && !tolerates_holes) || moved_to_hugepages || nodes_assigned;
+    }
+    /// False where the kernel deals small pages out in turn, whatever the extents say.
+    [[nodiscard]] bool has_fixed_places() const {
+        return mapping_policy().mode != prealloc::Policy::interleave;
     }
     [[nodiscard]] bool is_handed_over() const { return method == Method::handover; }
     [[nodiscard]] bool is_in_place() const { return method == Method::in_place; }
@@ -102,8 +107,8 @@ struct Plan {
     prealloc::PoolCounts left_to_qemu; ///< pages of backends that we leave, as far as we can tell
     bool qemu_takes_pages = false;     ///< from the pools, as it starts
     std::set<prealloc::PoolId> short_pools;
-    std::map<int, IdSet> libvirts_pins; ///< in a forecast, of the vCPUs that we leave to them
-    bool checks_libvirts_pins = false;  ///< against the memory's nodes, when the guest first runs
+    std::map<int, IdSet> libvirts_pins; ///< of the vCPUs that we leave to them
+    bool stops_numa_balancing = false;  ///< for QEMU, which would else move RAM before it is pinned
     PinRules pin_rules;
     Pins pins;
 
@@ -114,12 +119,17 @@ struct Plan {
     std::uint64_t added_threads = 0; ///< that `argv` has QEMU make
 
     std::string why_unchanged; ///< if QEMU gets its own line for want of a plan
+    std::string late_failure;  ///< of a step that goes on while the guest runs
     Notices warnings;
     Notices problems; ///< reasons to refuse
 
     /// The pools that pages will be taken from.
     [[nodiscard]] std::set<prealloc::PoolId> pools() const;
     [[nodiscard]] QemuDemand qemu_demand() const;
+    /// What one page of page-table entries maps.
+    [[nodiscard]] std::uint64_t transparent_page_size() const {
+        return base_page_size / sizeof(std::uint64_t) * base_page_size;
+    }
     [[nodiscard]] std::uint64_t page_size_of(const BackendPlan& item) const {
         return item.page_size != 0 ? item.page_size : base_page_size;
     }

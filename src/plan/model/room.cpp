@@ -11,8 +11,8 @@ using prealloc::left_after;
 using prealloc::MiB;
 
 /// The kernel counts its watermarks and the cache that is in use as spare, but cannot give them.
-std::uint64_t margin_of(std::uint64_t capacity) {
-    return std::max(std::clamp(capacity / 16, 64 * MiB, 256 * MiB), capacity / 100);
+std::uint64_t margin_of(std::uint64_t capacity, std::uint64_t spare) {
+    return std::max(std::clamp(capacity / 16, 64 * MiB, 256 * MiB), spare / 100);
 }
 
 } // namespace
@@ -32,7 +32,7 @@ Room::Room(const prealloc::Host& host, const std::vector<prealloc::MemoryLimit>&
             const bool is_ordinary = pool.node == id && !host.pools.contains(pool.page_size);
             spare = left_after(spare, is_ordinary ? pages * pool.page_size : 0);
         }
-        free_bytes[id] = left_after(spare, margin_of(capacity));
+        free_bytes[id] = left_after(spare, margin_of(capacity, spare));
     }
     const auto limit = [&](const std::string& name, std::uint64_t key, std::uint64_t size,
                            std::uint64_t used) {
@@ -60,7 +60,7 @@ std::uint64_t Room::free_on(const prealloc::IdSet& nodes) const {
 std::uint64_t Room::when_idle(const prealloc::IdSet& nodes) const {
     std::uint64_t bytes = 0;
     for (const auto& [node, capacity] : only(capacity_bytes, nodes)) {
-        bytes += left_after(capacity, margin_of(capacity));
+        bytes += left_after(capacity, margin_of(capacity, capacity));
     }
     return bytes;
 }
@@ -76,7 +76,7 @@ PageCounts Room::in_pages_of(std::uint64_t page_size) const {
 Room Room::with_half_the_margins() const {
     Room wider = *this;
     for (auto& [node, bytes] : wider.free_bytes) {
-        bytes += bytes > 0 ? margin_of(capacity_bytes.at(node)) / 2 : 0;
+        bytes += bytes > 0 ? margin_of(capacity_bytes.at(node), bytes) / 2 : 0;
     }
     for (Limit& limit : wider.cgroups) {
         limit.size_bytes += qemus_own_bytes / 2;

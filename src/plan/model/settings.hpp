@@ -11,18 +11,22 @@ using prealloc::IdSet;
 
 enum class PinMode { none, numa, one_to_one, list };
 
-/// What libvirt will confine a domain's QEMU to. An empty set stands for all.
-struct DomainLimits {
-    IdSet emulator_cpus;
+/// Where libvirt will pin a domain's vCPUs. An empty set stands for all.
+struct VcpuPins {
     IdSet vcpu_cpus; ///< for a vCPU that is not in `vcpu_pins`
     std::map<int, IdSet> vcpu_pins;
-    IdSet nodes;
-    prealloc::MemoryPolicy policy;
-    bool runs_as_root = false;
 
     [[nodiscard]] const IdSet& cpus_of_vcpu(int index) const {
         return vcpu_pins.contains(index) ? vcpu_pins.at(index) : vcpu_cpus;
     }
+};
+
+/// All that libvirt will confine a domain's QEMU to.
+struct DomainLimits : VcpuPins {
+    IdSet emulator_cpus;
+    IdSet nodes;
+    prealloc::MemoryPolicy policy;
+    bool runs_as_root = false;
 };
 
 /// What the operator asked for. The defaults are those of the command line.
