@@ -106,7 +106,7 @@ void check_tmpfs(const RamDemand& demand, const Room& room, std::vector<Shortfal
     }
 }
 
-BackendDemand demand_of(const Facts& facts, const BackendPlan& item) {
+BackendDemand backend_demand(const Facts& facts, const BackendPlan& item) {
     const qemu::Backend& backend = item.backend;
     const IdSet& allowed = facts.host.self.allowed_nodes;
     const auto path = facts.paths.find(backend.file_system_path());
@@ -153,7 +153,7 @@ RamDemand ram_demand_of(const Inputs& inputs, const Plan& plan) {
     for (const BackendPlan& item : plan.backends) {
         if (item.page_size == 0 && item.is_host_ram &&
             (item.is_resident || item.backend.is_guest_ram())) {
-            demand.backends.push_back(demand_of(inputs.facts, item));
+            demand.backends.push_back(backend_demand(inputs.facts, item));
         }
     }
     return demand;
