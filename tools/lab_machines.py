@@ -97,7 +97,9 @@ class Machine:
         cpu = "Nehalem,-cx16"
         if self.kvm:  # TCG emulates only AMD's virtualisation, and kvm_amd checks the vendor
             cpu += ",vendor=AuthenticAMD,+svm,+npt"
-        args = ["-accel", "tcg", "-cpu", cpu, *self.shape.arguments()]
+        # With a thread for each CPU, a write to the APIC now and then lands in the IOMMU.
+        accelerator = "tcg" if self.iommu is None else "tcg,thread=single"
+        args = ["-accel", accelerator, "-cpu", cpu, *self.shape.arguments()]
         if self.iommu is not None:
             args += ["-machine", "q35"]
             for device in (

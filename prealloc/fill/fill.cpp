@@ -7,6 +7,7 @@
 // abort the process when a thread cannot be made, and outlive the fill.
 #include "prealloc/fill.hpp"
 
+#include "prealloc/fill/collapser.hpp"
 #include "prealloc/system/affinity.hpp"
 #include "prealloc/system/error.hpp"
 #include "prealloc/system/memory_policy.hpp"
@@ -101,6 +102,8 @@ public:
             const FillJob& job = jobs_[index];
             if (!job.foreign) {
                 mappings_.try_emplace(index, job.fd, job.size, job.page_size, job.reserve);
+            } else if (job.foreign->collapse) {
+                collapsers_.try_emplace(index, *job.foreign, job.page_size, job.size);
             }
             for (const Extent& extent : job.extents) {
                 add_stretch(team_of(crews.at(extent.node)), index, extent);
@@ -187,7 +190,8 @@ private:
 
     void add_stretch(Team& team, std::size_t job, const Extent& extent) {
         const auto page_size = jobs_[job].page_size;
-        const auto per_chunk = std::max<std::uint64_t>(1, chunk_bytes / page_size);
+        const auto bytes = collapsers_.contains(job) ? 2 * chunk_bytes : chunk_bytes;
+        const auto per_chunk = std::max<std::uint64_t>(1, bytes / page_size);
         team.stretches.push_back({job, extent, team.chunks, per_chunk});
         team.chunks += (extent.count + per_chunk - 1) / per_chunk;
         progress_[extent.node].total_bytes += jobs_[job].bytes_in(extent);
@@ -262,18 +266,26 @@ private:
         return mapping.populate(pages) ? std::optional(mapping.locate(pages)) : std::nullopt;
     }
 
+    bool is_full(int node) {
+        const std::scoped_lock lock(mutex_);
+        return full_nodes_.contains(node);
+    }
+
     /// A node that is full of cache is passed over by a fault, but not by a move.
-    void bring_home(const FillJob& job, const Extent& pages, const PageCounts& found) {
+    void bring_home(std::size_t index, const Extent& pages, const PageCounts& found) {
+        const FillJob& job = jobs_[index];
         using Strays = ForeignMemory::Strays;
         const Strays strays = job.foreign->strays;
         const bool is_due =
             strays == Strays::seek_and_move ||
             (strays == Strays::move_if_seen && nodes_of(found) != IdSet{pages.node});
-        const auto is_full = [&] {
-            const std::scoped_lock lock(mutex_);
-            return full_nodes_.contains(pages.node);
-        };
-        if (is_due && !is_full() && !job.foreign->move_home(pages, job.page_size, job.size)) {
+        if (!is_due || is_full(pages.node)) {
+            return;
+        }
+        if (const auto collapser = collapsers_.find(index); collapser != collapsers_.end()) {
+            collapser->second.unmap(pages);
+        }
+        if (!job.foreign->move_home(pages, job.page_size, job.size)) {
             move_nothing_to({pages.node});
         }
     }
@@ -303,6 +315,9 @@ private:
         aim(is_ordinary ? ordinary_policy(pages.node, job.spill_nodes)
                         : MemoryPolicy{Policy::bind, {pages.node}});
         const auto off_cpu = time_off_cpu();
+        if (const auto collapser = collapsers_.find(stretch.job); collapser != collapsers_.end()) {
+            collapser->second.collapse(pages, !is_full(pages.node));
+        }
         auto found = populate(stretch.job, pages);
         if (!found) {
             aim({Policy::bind, job.spill_nodes | IdSet{pages.node}});
@@ -317,7 +332,7 @@ private:
         }
         leave_if_crowded(time_off_cpu() - off_cpu, team.crew.cpus);
         if (is_ordinary) {
-            bring_home(job, pages, *found);
+            bring_home(stretch.job, pages, *found);
         }
 
         const std::scoped_lock lock(mutex_);
@@ -331,6 +346,7 @@ private:
     std::vector<FillJob> jobs_;
     std::chrono::milliseconds most_unwatched_;
     std::map<std::size_t, Mapping> mappings_; ///< by job
+    std::map<std::size_t, Collapser> collapsers_;
     std::deque<Team> teams_;
     std::vector<std::thread> threads_;
 

@@ -15,6 +15,14 @@ struct ForeignMemory {
     /// Which ordinary pages are moved to their extent's node if the kernel has put them elsewhere.
     enum class Strays { stay, move_if_seen, seek_and_move } strays = Strays::stay;
 
+    /// Set for shared memory that is to be made of transparent huge pages.
+    struct Shared {
+        int file = -1;                ///< our own descriptor of it, if we have one
+        std::uint64_t interleave = 1; ///< the nodes that its small pages are dealt out to in turn
+        bool operator==(const Shared&) const = default;
+    };
+    std::optional<Shared> collapse = {};
+
     bool operator==(const ForeignMemory&) const = default;
 
     /// Makes `pages` present and writable without changing a byte, even while their process uses

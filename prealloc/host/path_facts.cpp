@@ -37,6 +37,7 @@ void examine_file_system(const Host& host, const std::string& existing, dev_t de
     if (type == TMPFS_MAGIC) {
         facts.is_on_tmpfs = true;
         facts.tmpfs_device = device;
+        facts.has_huge_option = mount != nullptr && mount->option("huge"); // "never" is not shown
         if (system.f_blocks > 0) {
             facts.tmpfs_bytes = system.f_blocks * block_bytes;
             facts.tmpfs_free_bytes = system.f_bavail * block_bytes;
@@ -116,6 +117,7 @@ PathFacts examine_path(const Sysroot& root, const Host& host, const std::string&
             local.kind == PathFacts::Kind::unusable ? PathFacts::Kind::directory : local.kind;
         local.mount_point = mount->point;
         local.is_on_tmpfs = true;
+        local.has_huge_option = mount->option("huge").value_or("never") != "never";
         local.tmpfs_bytes = size_option(*mount, "size");
         local.tmpfs_free_bytes = local.tmpfs_bytes.value_or(0);
     }

@@ -24,6 +24,7 @@ struct PathFacts {
     std::optional<std::uint64_t> tmpfs_bytes; ///< the mount's size=, on a tmpfs that has one
     std::uint64_t tmpfs_free_bytes = 0;
     std::uint64_t tmpfs_device = 0;
+    bool has_huge_option = false;    ///< a fault gives huge pages, in an aligned mapping
     std::uint64_t present_bytes = 0; ///< of a file on a tmpfs
 };
 

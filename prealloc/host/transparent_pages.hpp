@@ -4,19 +4,21 @@
 
 namespace prealloc {
 
-/// A write to sysfs.
-struct HostSetting {
-    std::string file;
-    std::string value;
+/// What the host does for memory that asks for transparent huge pages, as QEMU's does. Where it
+/// does not say, it is taken to be a stock host.
+struct TransparentPages {
+    std::string turned_off_in; ///< the file that says "never" for private memory; empty if none
+    bool are_denied_to_shared = false;
+    bool come_to_shared = false; ///< by a mere fault, in an aligned memfd or anonymous mapping
+    bool can_collapse = true;    ///< the kernel has MADV_COLLAPSE
 };
 
-/// What it would take for memory that asks for transparent huge pages, as QEMU's does, to get
-/// them. Nothing where it does get them, or the host does not say.
-struct SmallPages {
-    std::optional<HostSetting> private_memory;
-    std::optional<HostSetting> shared_memory; ///< a memfd's, or anonymous
-};
+inline constexpr const char* shared_pages_file =
+    "/sys/kernel/mm/transparent_hugepage/shmem_enabled";
 
-[[nodiscard]] SmallPages read_small_pages(const Sysroot& root);
+[[nodiscard]] TransparentPages read_transparent_pages(const Sysroot& root);
+
+/// MADV_COLLAPSE, from Linux 6.1, which older headers lack.
+inline constexpr int collapse_advice = 25;
 
 } // namespace prealloc

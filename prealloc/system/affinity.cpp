@@ -40,6 +40,15 @@ IdSet set_affinity(pid_t thread, const IdSet& cpus) {
     return get_affinity(thread);
 }
 
+void restore_affinity(pid_t thread, const IdSet& cpus) {
+    std::vector<unsigned long> words = IdSet{::numa_num_possible_cpus()}.to_mask();
+    std::ranges::fill(words, ~0UL);
+    bitmask all = view_of(words);
+    if (::numa_sched_setaffinity(thread, &all) != 0 || get_affinity(thread) != cpus) {
+        set_affinity(thread, cpus);
+    }
+}
+
 bool may_set_affinity() {
     // An empty mask changes nothing, and is found invalid only after permission is granted.
     const cpu_set_t none{};

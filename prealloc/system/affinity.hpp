@@ -12,6 +12,10 @@ namespace prealloc {
 /// Sets the mask and returns what the kernel made of it, which a cpuset may have narrowed.
 IdSet set_affinity(pid_t thread, const IdSet& cpus);
 
+/// Gives a thread back the mask that `get_affinity` found. If that was all that its cpuset allows,
+/// it goes on following the cpuset.
+void restore_affinity(pid_t thread, const IdSet& cpus);
+
 /// False if a filter or a security policy forbids this process to set CPU masks.
 [[nodiscard]] bool may_set_affinity();
 

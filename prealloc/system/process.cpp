@@ -6,6 +6,17 @@
 
 namespace prealloc {
 
+namespace {
+
+/// As in "7f00-7f80".
+std::pair<std::uint64_t, std::uint64_t> range_in(std::string_view text) {
+    const auto dash = text.find('-');
+    return {parse_number(text.substr(0, dash), 16).value_or(0),
+            parse_number(text.substr(dash + 1), 16).value_or(0)};
+}
+
+} // namespace
+
 std::string process_directory(pid_t pid) {
     return "/proc/" + std::to_string(pid);
 }
@@ -62,13 +73,12 @@ void visit_mapped_ranges(const std::string& directory, const Sysroot& root,
             range.transparent_huge_bytes += labelled_number(line, first) * KiB;
         } else if (first == "VmFlags:") { // an entry's last line
             range.is_hugetlb = contains(line, " ht");
-            range.is_left_out_of_forks = contains(line, " dc");
+
             if (!visit(range)) {
                 return;
             }
-        } else if (const auto dash = first.find('-'); dash != std::string_view::npos) {
-            const auto start = parse_number(first.substr(0, dash), 16).value_or(0);
-            const auto end = parse_number(first.substr(dash + 1), 16).value_or(0);
+        } else if (!first.ends_with(':')) {
+            const auto [start, end] = range_in(first);
             range = {start, end - start, line.compare(first.size(), 4, " rw-") == 0};
         }
     }
@@ -104,6 +114,21 @@ std::map<std::uint64_t, PresentPages> read_present_pages(const std::string& dire
         }
     }
     return mappings;
+}
+
+std::pair<std::uint64_t, std::uint64_t> widest_gap(const std::string& directory) {
+    std::pair<std::uint64_t, std::uint64_t> widest;
+    std::uint64_t last_end = 0;
+    const std::string maps = Sysroot().text_or_empty(directory + "/maps");
+    for (const auto line : split(maps, "\n")) {
+        const auto [start, end] = range_in(line.substr(0, line.find(' ')));
+        const bool is_the_kernels = start >> 63 != 0; // as x86's [vsyscall] is
+        if (!is_the_kernels && left_after(start, last_end) > widest.second - widest.first) {
+            widest = {last_end, start};
+        }
+        last_end = end;
+    }
+    return widest;
 }
 
 } // namespace prealloc

@@ -44,7 +44,7 @@ struct MappedRange {
     std::uint64_t size = 0;
     bool is_data = false; ///< writable, and not executable
     bool is_hugetlb = false;
-    bool is_left_out_of_forks = false;
+
     std::uint64_t transparent_huge_bytes = 0;
 };
 
@@ -65,5 +65,8 @@ struct PresentPages {
 /// By the start of each mapping. None if this user may not look.
 [[nodiscard]] std::map<std::uint64_t, PresentPages> read_present_pages(const std::string& directory,
                                                                        const Sysroot& root = {});
+
+/// The start and the end of the widest range of addresses that has no mapping.
+[[nodiscard]] std::pair<std::uint64_t, std::uint64_t> widest_gap(const std::string& directory);
 
 } // namespace prealloc

@@ -52,7 +52,7 @@ void BackgroundFill::describe(const plan::Plan& plan) {
     record_.addresses.clear();
     record_.planned.clear();
     record_.total_bytes = 0;
-    for (const auto& [item, address] : targets_) {
+    for (const auto& [item, address, file] : targets_) {
         record_.addresses.push_back(address);
         record_.total_bytes += item->backend.size;
         prealloc::add_pages(record_.planned, plan.page_size_of(*item),
@@ -113,7 +113,7 @@ void BackgroundFill::run(Start& start, const QemuProcess& qemu, qemu::Monitor& m
     record_.milliseconds =
         std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - began_)
             .count();
-    for (const auto& [item, address] : targets_) {
+    for (const auto& [item, address, file] : targets_) {
         if (const auto found = outcome.placement.find(item->backend.id);
             found != outcome.placement.end()) {
             prealloc::add_pages(record_.found, outcome.plan.page_size_of(*item), found->second);
@@ -121,6 +121,7 @@ void BackgroundFill::run(Start& start, const QemuProcess& qemu, qemu::Monitor& m
     }
     outcome.background = record_;
     start.owed.reset();
+    targets_.clear();
     filler_entry_.reset();
 }
 

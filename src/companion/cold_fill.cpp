@@ -74,13 +74,7 @@ std::optional<Targets> run_until_held(Start& start, Hold& hold, const Handshake&
         throw prealloc::Error("QEMU did not map its memory as expected, so it was not held (use "
                               "--no-handover with this QEMU)");
     }
-    Targets targets;
-    for (std::size_t index = 0; index < blocks.addresses().size(); ++index) {
-        if (plan.backends[index].is_in_place()) {
-            targets.push_back({&plan.backends[index], blocks.addresses()[index]});
-        }
-    }
-    return targets;
+    return blocks.targets();
 }
 
 void fill_while_held(const Targets& targets, Start& start, const Hold& hold,

@@ -165,7 +165,7 @@ void do_jobs(Start start, Ends ends, report::WhileHeld report) {
         return;
     }
     if (ends.background && released->background) {
-        ends.background->aim_at(*released->background, plan);
+        ends.background->aim_at(std::move(*released->background), plan);
     } else if (ends.background) {
         std::exchange(ends.background, {})->cancel("QEMU could not be held");
     }

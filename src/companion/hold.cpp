@@ -1,11 +1,12 @@
-// QEMU is looked at each time that its main thread makes a thread. That is its first vCPU at the
-// latest: by then all RAM is mapped and bound to its nodes, and neither the guest, VFIO nor
-// mem-lock has touched it.
+// QEMU is held when its main thread makes a thread after it has mapped all RAM. That is its first
+// vCPU at the latest: the RAM is then bound to its nodes, and neither the guest, VFIO nor mem-lock
+// has touched it.
 //
 // A traced program loses its setuid bit. So the two forks of -daemonize are followed, and never a
 // later one, which may be for qemu-bridge-helper.
 #include "companion/hold.hpp"
 
+#include "companion/shared_cpu.hpp"
 #include "prealloc/system/error.hpp"
 #include "prealloc/system/pipes.hpp"
 #include "prealloc/system/progress_deadline.hpp"
@@ -33,6 +34,19 @@ sigset_t only_sigchld() {
     sigset_t signals{};
     ::sigaddset(&signals, SIGCHLD);
     return signals;
+}
+
+void watch_system_call(pid_t qemu, RamBlocks& blocks, std::optional<SharedCpu>& shared_cpu) {
+    __ptrace_syscall_info call{};
+    ::ptrace(PTRACE_GET_SYSCALL_INFO, qemu, sizeof(call), &call);
+    if (call.op == PTRACE_SYSCALL_INFO_ENTRY) {
+        blocks.note_system_call(qemu, call);
+        if (blocks.is_complete() || SharedCpu::is_in_the_way_of(call.entry.nr)) {
+            shared_cpu.reset();
+        } else if (!shared_cpu) {
+            shared_cpu.emplace(QemuProcess(qemu));
+        }
+    }
 }
 
 } // namespace
@@ -82,15 +96,21 @@ pid_t Hold::newborn() const {
 }
 
 Hold::End Hold::run_until_mapped(RamBlocks& blocks, const std::function<bool()>& keep_waiting) {
-    bool has_made_a_thread = false;
-    while (const auto stop = next_event(keep_waiting)) {
+    bool has_made_a_thread = false; // the libraries are loaded by then, which takes most calls
+    std::optional<SharedCpu> shared_cpu;
+    const auto while_idle = [&] {
+        shared_cpu.reset();
+        return keep_waiting();
+    };
+    while (const auto stop = next_event(while_idle)) {
         if (stop->si_code != CLD_TRAPPED) {
             return End::qemu_ended;
         }
         const int event = stop->si_status >> 8;
         const int signal = stop->si_status & 0xff;
         if (signal == system_call_stop) {
-            blocks.note_system_call(pid_);
+            watch_system_call(pid_, blocks, shared_cpu);
+
         } else if (event == PTRACE_EVENT_EXEC) {
             has_become_qemu_ = true;
             ::ptrace(PTRACE_GETSIGMASK, pid_, sizeof(blocked_), &blocked_);
@@ -104,14 +124,14 @@ Hold::End Hold::run_until_mapped(RamBlocks& blocks, const std::function<bool()>&
         } else if (event == PTRACE_EVENT_CLONE) {
             ::ptrace(PTRACE_DETACH, newborn(), 0L, 0L);
             has_made_a_thread = true;
-            if (blocks.look(pid_)) {
+            if (blocks.is_complete()) {
                 return End::held;
             }
         }
         const long passed_on = event == 0 && signal != system_call_stop ? signal : 0;
 
         const bool is_suspended = event == PTRACE_EVENT_STOP && signal != SIGTRAP; // as by Ctrl-Z
-        const bool is_watched = has_made_a_thread && blocks.needs_system_calls();
+        const bool is_watched = has_made_a_thread && !blocks.is_complete();
         const auto go_on = is_watched ? PTRACE_SYSCALL : PTRACE_CONT;
         ::ptrace(is_suspended ? PTRACE_LISTEN : go_on, pid_, 0L, passed_on);
     }

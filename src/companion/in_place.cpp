@@ -12,6 +12,8 @@
 #include <algorithm>
 #include <chrono>
 
+#include <unistd.h>
+
 namespace companion {
 namespace {
 
@@ -42,15 +44,30 @@ void align_with_interleaving(const BackendPlan& item, const prealloc::Host& host
     }
 }
 
+/// Pages that we make through a mapping of our own count against our cgroup, and not QEMU's.
+bool is_charged_like(const QemuProcess& qemu, const prealloc::Host& host) {
+    const auto payer = [&](const std::string& process) {
+        // A threaded cgroup, such as libvirt's for an emulator, has no memory controller of its
+        // own.
+        auto lineage = prealloc::find_cgroup({}, host.mounts, "memory", process).lineage;
+        while (lineage.size() > 1 &&
+               ::access((lineage.back() + "/memory.stat").c_str(), F_OK) != 0) {
+            lineage.pop_back();
+        }
+        return lineage;
+    };
+    return payer("self") == payer(std::string(prealloc::base_name(qemu.directory())));
+}
+
 /// By whether its backends are optional, and whether its pages may stray.
-std::map<std::pair<bool, bool>, Wave> waves_of(const Targets& targets, pid_t qemu,
+std::map<std::pair<bool, bool>, Wave> waves_of(const Targets& targets, const QemuProcess& qemu,
                                                const prealloc::Host& host, const plan::Plan& plan,
                                                Strays strays) {
     std::map<std::pair<bool, bool>, Wave> waves;
-    for (const auto& [item, address] : targets) {
+    for (const auto& [item, address, file] : targets) {
         for (const bool may_stray : {false, true}) {
             FillJob job = item->fill_job();
-            job.foreign = {qemu, address, item->page_size != 0, "backend " + item->backend.id,
+            job.foreign = {qemu.pid(), address, item->page_size != 0, "backend " + item->backend.id,
                            item->has_fixed_places() ? strays : Strays::stay};
             std::erase_if(job.extents, [&, item = item](const prealloc::Extent& extent) {
                 return plan::lands_as_planned(host, plan, *item, extent) == may_stray;
@@ -62,6 +79,11 @@ std::map<std::pair<bool, bool>, Wave> waves_of(const Targets& targets, pid_t qem
                 item->mapping_policy().mode == prealloc::Policy::interleave &&
                 job.extents.front().stride <= job.extents.size()) {
                 align_with_interleaving(*item, host, job);
+            }
+            if (item->is_collapsed && address % job.page_size == 0 &&
+                strays != Strays::seek_and_move) {
+                job.foreign->collapse = {file && is_charged_like(qemu, host) ? file->get() : -1,
+                                         item->has_fixed_places() ? 1 : job.extents.front().stride};
             }
             Wave& wave = waves[{!item->must_fit() && !item->in_background, may_stray}];
             wave.items.push_back(item);
@@ -136,7 +158,7 @@ bool fill_in_place(const Targets& targets, const QemuProcess& qemu, Start& start
                             [](const Target& each) { return each.item->page_size == 0; })) {
         first.emplace();
     }
-    const auto waves = waves_of(targets, qemu.pid(), start.facts.host, outcome.plan, strays);
+    const auto waves = waves_of(targets, qemu, start.facts.host, outcome.plan, strays);
     Tally tally;
     for (const auto& [kind, wave] : waves) {
         tally.expect(wave);
@@ -168,7 +190,7 @@ bool fill_in_place(const Targets& targets, const QemuProcess& qemu, Start& start
             outcome.plan.warnings.push_back(plan::notice(
                 "{}; no preallocation is asked for, so the guest starts without the rest",
                 error.what()));
-            for (const auto& [item, address] : targets) {
+            for (const auto& [item, address, file] : targets) {
                 if (!item->must_fit()) {
                     placement.erase(item->backend.id);
                 }
@@ -176,7 +198,7 @@ bool fill_in_place(const Targets& targets, const QemuProcess& qemu, Start& start
             break;
         }
     }
-    for (const auto& [item, address] : targets) {
+    for (const auto& [item, address, file] : targets) {
         if (const auto found = placement.find(item->backend.id);
             found != placement.end() && item->page_size != 0 && !spilling.contains(item)) {
             report::note_misplacement(*item, found->second, outcome.plan);

@@ -1,96 +1,89 @@
-// QEMU marks each RAM block with madvise(MADV_DONTFORK), which smaps shows. Beyond that, a memfd
-// and anonymous RAM have only their size. Where that is not enough, the madvise calls themselves
-// are watched: QEMU creates its backends in the order of its command line, and before any RAM of a
-// device. That is exact, but costs a tenth of a millisecond for each system call until then.
+// QEMU creates its backends in the order of its command line, and before any RAM of a device. For
+// each it reserves the size and its alignment with one mmap, maps the memory over that, and marks
+// it with madvise(MADV_DONTFORK).
+//
+// It aligns a memfd or a tmpfs file only to a small page, and huge ones cannot be mapped there. So
+// that first mmap is given a free, aligned address as its hint, which the kernel may ignore.
 #include "companion/ram_blocks.hpp"
 
 #include "companion/qemu_process.hpp"
+#include "prealloc/system/process.hpp"
+#include "prealloc/system/sizes.hpp"
 
-#include <algorithm>
-#include <fstream>
-#include <numeric>
+#include <bit>
+#include <cstddef>
 
+#include <elf.h>
+#include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
-#include <sys/ptrace.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/user.h>
 
 namespace companion {
 namespace {
 
-using plan::BackendPlan;
-
-std::uint64_t in_whole_pages(std::uint64_t bytes) {
-    const auto page_size = prealloc::read_base_page_size();
-    return prealloc::pages_for(bytes, page_size) * page_size;
-}
-
-/// Some boards make their flash, of up to 256 MiB, before their vCPUs.
-bool may_be_taken_for_flash(const BackendPlan& item) {
-    return item.page_size == 0 && item.backend.size <= 256 * prealloc::MiB;
-}
-
-bool must_be_told_apart(const BackendPlan& item, const BackendPlan& other) {
-    const bool are_filled_alike = other.is_in_place() && item.fill_job() == other.fill_job() &&
-                                  item.page_size == other.page_size &&
-                                  item.must_fit() == other.must_fit() && !item.in_background &&
-                                  !other.in_background;
-    return &item != &other && !are_filled_alike &&
-           in_whole_pages(item.backend.size) == in_whole_pages(other.backend.size);
+/// On other processors QEMU's mapping stays where the kernel puts it.
+void set_first_argument([[maybe_unused]] pid_t qemu, [[maybe_unused]] std::uint64_t value) {
+#if defined(__x86_64__)
+    ::ptrace(PTRACE_POKEUSER, qemu, offsetof(user_regs_struct, rdi), value);
+#elif defined(__aarch64__)
+    user_regs_struct registers{};
+    iovec all{&registers, sizeof(registers)};
+    if (::ptrace(PTRACE_GETREGSET, qemu, NT_PRSTATUS, &all) == 0) {
+        registers.regs[0] = value;
+        ::ptrace(PTRACE_SETREGSET, qemu, NT_PRSTATUS, &all);
+    }
+#endif
 }
 
 } // namespace
 
-RamBlocks::RamBlocks(const plan::Plan& plan) {
-    std::size_t wanted = 0;
-    for (const BackendPlan& item : plan.backends) {
-        sizes_.push_back(in_whole_pages(item.backend.size));
+RamBlocks::RamBlocks(const plan::Plan& plan) : plan_(plan) {
+    for (const plan::BackendPlan& item : plan.backends) {
+        backends_.push_back(&item);
+    }
+    while (!backends_.empty() && !backends_.back()->is_in_place()) {
+        backends_.pop_back();
+    }
+}
+
+std::uint64_t RamBlocks::in_whole_pages(std::uint64_t bytes) const {
+    return prealloc::pages_for(bytes, plan_.base_page_size) * plan_.base_page_size;
+}
+
+void RamBlocks::note_mmap(pid_t qemu, const __ptrace_syscall_info& call) {
+    const auto [address, length, protection, flags, fd, offset] = call.entry.args;
+    const auto size = in_whole_pages(backends_[next_]->backend.size);
+    const auto huge = plan_.transparent_page_size();
+    if (address == 0 && protection == PROT_NONE && length > size &&
+        std::has_single_bit(length - size)) {
+        if (free_address_ == 0) { // far from where the kernel puts mappings, and the heap grows
+            const auto [start, end] = prealloc::widest_gap(QemuProcess(qemu).directory());
+            free_address_ = (start + (end - start) / 8) / huge * huge;
+        }
+        set_first_argument(qemu, free_address_);
+        free_address_ += (length / huge + 2) * huge;
+    } else if (length == size && (flags & MAP_SHARED) != 0 && (flags & MAP_ANONYMOUS) == 0) {
+        const auto link =
+            fmt::format("{}/fd/{}", QemuProcess(qemu).directory(), static_cast<int>(fd));
+        last_file_ =
+            std::make_shared<prealloc::Descriptor>(::open(link.c_str(), O_RDWR | O_CLOEXEC));
+    }
+}
+
+void RamBlocks::note_system_call(pid_t qemu, const __ptrace_syscall_info& call) {
+    const plan::BackendPlan& item = *backends_.at(next_);
+    if (call.entry.nr == SYS_mmap && item.is_collapsed) {
+        note_mmap(qemu, call);
+    } else if (call.entry.nr == SYS_madvise && call.entry.args[2] == MADV_DONTFORK &&
+               in_whole_pages(call.entry.args[1]) == in_whole_pages(item.backend.size)) {
         if (item.is_in_place()) {
-            wanted = sizes_.size();
-            needs_order_ = needs_order_ || may_be_taken_for_flash(item) ||
-                           std::ranges::any_of(plan.backends, [&](const BackendPlan& other) {
-                               return must_be_told_apart(item, other);
-                           });
+            targets_.push_back({&item, call.entry.args[0], std::move(last_file_)});
         }
+        ++next_;
     }
-    sizes_.resize(wanted);
-}
-
-void RamBlocks::note_system_call(pid_t qemu) {
-    __ptrace_syscall_info call{};
-    ::ptrace(PTRACE_GET_SYSCALL_INFO, qemu, sizeof(call), &call);
-    if (call.op == PTRACE_SYSCALL_INFO_ENTRY && call.entry.nr == SYS_madvise &&
-        call.entry.args[2] == MADV_DONTFORK &&
-        in_whole_pages(call.entry.args[1]) == sizes_.at(addresses_.size())) {
-        addresses_.push_back(call.entry.args[0]);
-    }
-}
-
-bool RamBlocks::look(pid_t qemu) {
-    if (needs_order_) {
-        return is_complete();
-    }
-    const QemuProcess process(qemu);
-    if (process.status().bytes("VmSize") < std::reduce(sizes_.begin(), sizes_.end())) {
-        return false;
-    }
-    std::multimap<std::uint64_t, std::size_t> missing;
-    for (std::size_t index = 0; index < sizes_.size(); ++index) {
-        missing.emplace(sizes_[index], index);
-    }
-    std::vector<std::uint64_t> addresses(sizes_.size());
-    // RAM lies below the libraries, so stopping at the last block saves most of the file.
-    prealloc::visit_mapped_ranges(process.directory(), {}, [&](const prealloc::MappedRange& range) {
-        if (const auto block = missing.find(range.size);
-            block != missing.end() && range.is_left_out_of_forks) {
-            addresses[block->second] = range.start;
-            missing.erase(block);
-        }
-        return !missing.empty();
-    });
-    if (missing.empty()) {
-        addresses_ = std::move(addresses);
-    }
-    return is_complete();
 }
 
 } // namespace companion

@@ -1,31 +1,32 @@
 #pragma once
 
-#include "plan/model/plan.hpp"
+#include "companion/start.hpp"
 
-#include <sys/types.h>
+#include <sys/ptrace.h>
 
 namespace companion {
 
-/// Finds where a traced QEMU maps the backends that are filled in place.
+/// Follows the system calls with which a traced QEMU maps its backends.
 class RamBlocks {
 public:
     explicit RamBlocks(const plan::Plan& plan);
 
-    /// True while `note_system_call` must see every call of QEMU's main thread.
-    [[nodiscard]] bool needs_system_calls() const { return needs_order_ && !is_complete(); }
-    void note_system_call(pid_t qemu);
-    /// Looks at a stopped QEMU, and returns true if it has mapped them all.
-    [[nodiscard]] bool look(pid_t qemu);
-
-    /// For the plan's backends, up to the last one that is filled in place.
-    [[nodiscard]] const std::vector<std::uint64_t>& addresses() const { return addresses_; }
+    /// True once QEMU has mapped all that are filled in place.
+    [[nodiscard]] bool is_complete() const { return next_ == backends_.size(); }
+    /// For a QEMU that is stopped on its way into that call.
+    void note_system_call(pid_t qemu, const __ptrace_syscall_info& call);
+    [[nodiscard]] const Targets& targets() const { return targets_; }
 
 private:
-    [[nodiscard]] bool is_complete() const { return addresses_.size() == sizes_.size(); }
+    void note_mmap(pid_t qemu, const __ptrace_syscall_info& call);
+    [[nodiscard]] std::uint64_t in_whole_pages(std::uint64_t bytes) const;
 
-    std::vector<std::uint64_t> sizes_; ///< in whole ordinary pages, as QEMU maps them
-    bool needs_order_ = false;
-    std::vector<std::uint64_t> addresses_;
+    const plan::Plan& plan_;
+    std::vector<const plan::BackendPlan*> backends_; ///< up to the last one that is filled in place
+    std::size_t next_ = 0;
+    std::uint64_t free_address_ = 0; ///< in QEMU, for the next backend that is aligned
+    std::shared_ptr<prealloc::Descriptor> last_file_;
+    Targets targets_;
 };
 
 } // namespace companion

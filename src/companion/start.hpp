@@ -25,6 +25,7 @@ struct Start {
 struct Target {
     const plan::BackendPlan* item = nullptr;
     std::uint64_t address = 0;
+    std::shared_ptr<prealloc::Descriptor> file = {}; ///< of shared RAM that is to be collapsed
 };
 using Targets = std::vector<Target>;
 

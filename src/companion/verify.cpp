@@ -65,7 +65,7 @@ bool fill_and_verify(const Targets& targets, const QemuProcess& qemu, Start& sta
         return false;
     }
     Filled filled;
-    for (const auto& [item, address] : targets) {
+    for (const auto& [item, address, file] : targets) {
         if (item->page_size == 0 && outcome.placement.contains(item->backend.id)) {
             filled[address] = item;
         }

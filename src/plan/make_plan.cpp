@@ -20,7 +20,7 @@ Plan make_plan(const Inputs& inputs) {
     place_pages(inputs, plan);
     check_residency(inputs, plan);
     place_ordinary_memory(inputs, plan);
-    check_page_sizes(inputs, plan);
+    choose_page_sizes(inputs, plan);
     check_intent(inputs, plan);
     plan_pins(inputs, plan);
     advise_on_distance(inputs, plan);

@@ -100,6 +100,7 @@ Backend read_fields(const Properties& object, Backend::Type type) {
     backend.mem_path = object.string("mem-path").value_or("");
     backend.hugetlb = object.boolean("hugetlb").value_or(false);
     backend.hugetlb_size = object.size("hugetlbsize").value_or(0);
+    backend.alignment = object.size("align").value_or(0);
     backend.share =
         object.boolean("share").value_or(type != Backend::Type::ram && type != Backend::Type::file);
     backend.reserve = object.boolean("reserve").value_or(true);

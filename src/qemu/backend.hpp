@@ -20,6 +20,7 @@ struct Backend {
     std::string mem_path;
     bool hugetlb = false;
     std::uint64_t hugetlb_size = 0; ///< 0 for the host's default
+    std::uint64_t alignment = 0;    ///< 0 unless it is given
     bool share = false;
     bool reserve = true;
     std::optional<bool> prealloc; ///< with `-mem-prealloc` counted in; nothing if neither says

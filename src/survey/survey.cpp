@@ -93,7 +93,7 @@ void Survey::read_host(const std::string& program, const FilterTrial& filter) {
     facts_.host = prealloc::read_host(root_);
     facts_.base_page_size = prealloc::read_base_page_size(root_);
     if (guest_.has_resident_ram() || settings_.always_preallocates || settings_.is_forecast) {
-        facts_.small_pages = prealloc::read_small_pages(root_);
+        facts_.transparent_pages = prealloc::read_transparent_pages(root_);
     }
     if (settings_.domain) {
         confine_as_libvirt_will(*settings_.domain, facts_.host);

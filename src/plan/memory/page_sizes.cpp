@@ -1,52 +1,114 @@
-#include "plan/memory/page_sizes.hpp"
-
 #include "plan/memory/steps.hpp"
-#include "plan/steps.hpp"
+#include "plan/model/task_limits.hpp"
 
-#include <fmt/core.h>
 #include <fmt/format.h>
 
 namespace plan {
+namespace {
 
-std::optional<prealloc::HostSetting> cure_for_small_pages(const prealloc::SmallPages& host,
-                                                          const qemu::Backend& backend) {
-    using Type = qemu::Backend::Type;
-    if (!backend.is_guest_ram() || backend.hugetlb ||
-        (backend.type != Type::ram && (backend.type != Type::memfd || !backend.share))) {
-        return std::nullopt;
-    }
-    return backend.share ? host.shared_memory : host.private_memory;
+using qemu::Backend;
+
+/// From this much RAM on, small pages cost a start seconds.
+constexpr std::uint64_t large_guest_bytes = 8 * prealloc::GiB;
+
+/// Why some RAM has small pages, and what to do about it.
+struct Cause {
+    std::string why;
+    std::string remedy;
+    std::string command = {};
+    bool is_said_at_starts = true; ///< and not only by `plan` and `doctor`
+
+    bool operator<(const Cause& other) const { return why < other.why; }
+};
+
+Cause cured_by(std::string why, const std::string& value, const std::string& file,
+               bool is_said_at_starts) {
+    const std::string command = fmt::format("echo {} > {}", value, file);
+    return {std::move(why), fmt::format("turn them on with '{}'", command), command,
+            is_said_at_starts};
 }
 
-void check_page_sizes(const Inputs& inputs, Plan& plan) {
-    std::map<std::string, std::uint64_t> bytes_by_command;
+/// QEMU aligns only anonymous RAM, and a file that it is told to.
+bool gets_huge_pages_unaided(const Facts& facts, const Plan& plan, const Backend& backend) {
+    const prealloc::TransparentPages& host = facts.transparent_pages;
+    if (backend.type == Backend::Type::ram) {
+        return backend.share ? host.come_to_shared : host.turned_off_in.empty();
+    }
+    return backend.type == Backend::Type::file && backend.share && !host.are_denied_to_shared &&
+           facts.paths.at(backend.mem_path).has_huge_option &&
+           backend.alignment >= plan.transparent_page_size();
+}
+
+std::optional<Cause> cause_for_shared(const Inputs& inputs, const BackendPlan& item) {
+    const prealloc::TransparentPages& host = inputs.facts.transparent_pages;
+    if (host.are_denied_to_shared) { // which may well be meant
+        return cured_by("shmem_enabled is deny", "never", prealloc::shared_pages_file, false);
+    }
+    if (!host.can_collapse) {
+        return Cause{"shared RAM gets huge ones only from Linux 6.1", "upgrade the kernel", "",
+                     false};
+    }
+    if (!item.preallocates && why_not_in_place(inputs).empty()) {
+        return Cause{"shared RAM gets huge ones only when it is filled",
+                     inputs.guest.run_by_libvirt
+                         ? "set prealloc = \"always\" for it"
+                         : "use --prealloc always, or set prealloc = \"always\" for it",
+                     "", false};
+    }
+    if (item.lacks_room ||
+        !inputs.settings.handover) { // the one has its warning, and the other is meant
+        return std::nullopt;
+    }
+    return Cause{"shared RAM gets huge ones only when it is filled in place", item.reason, "",
+                 false};
+}
+
+std::optional<Cause> cause_of_small_pages(const Inputs& inputs, const BackendPlan& item) {
+    const Backend& backend = item.backend;
+    if (backend.type != Backend::Type::ram && !backend.share) { // each write copies one small page
+        return Cause{
+            fmt::format("backend {} is a private {}", backend.id,
+                        backend.type == Backend::Type::memfd ? "memfd" : "file"),
+            "use memory-backend-ram, or take <source> out of the domain's <memoryBacking>"};
+    }
+    if (const std::string& file = inputs.facts.transparent_pages.turned_off_in; !file.empty()) {
+        return cured_by("transparent huge pages are off", "madvise", file, true);
+    }
+    return cause_for_shared(inputs, item);
+}
+
+} // namespace
+
+void choose_page_sizes(const Inputs& inputs, Plan& plan) {
+    const prealloc::TransparentPages& host = inputs.facts.transparent_pages;
+    const bool may_collapse =
+        host.can_collapse && host.turned_off_in.empty() && !host.are_denied_to_shared;
+    std::map<Cause, std::uint64_t> small_bytes;
     for (BackendPlan& item : plan.backends) {
-        const auto cure = cure_for_small_pages(inputs.facts.small_pages, item.backend);
-        // Each write copies one small page, whatever the host's settings.
-        const bool is_copied =
-            item.backend.type == qemu::Backend::Type::memfd && !item.backend.share;
-        item.has_small_pages = (cure || is_copied) && item.page_size == 0;
-        if (!item.has_small_pages || !(item.is_resident || inputs.settings.is_forecast)) {
+        const Backend& backend = item.backend;
+        if (item.page_size != 0 || !item.is_host_ram ||
+            gets_huge_pages_unaided(inputs.facts, plan, backend)) {
             continue;
         }
-        if (is_copied && item.backend.size >= large_guest_bytes) {
-            plan.warnings.push_back(notice(
-                Kind::small_pages,
-                "backend {} is a private memfd, which gets no transparent huge pages, and {}; use "
-                "memory-backend-ram, or take <source type='memfd'/> out of the domain",
-                item.backend.id, std::string(cost_of_small_pages)));
-        } else if (cure) {
-            bytes_by_command[fmt::format("echo {} > {}", cure->value, cure->file)] +=
-                item.backend.size;
+        item.is_collapsed = may_collapse && backend.share && item.is_in_place();
+        item.has_small_pages = !item.is_collapsed;
+        item.reason += item.is_collapsed ? " in transparent huge pages" : "";
+        const auto cause = item.has_small_pages && backend.is_guest_ram()
+                               ? cause_of_small_pages(inputs, item)
+                               : std::nullopt;
+        if (cause &&
+            (inputs.settings.is_forecast || (cause->is_said_at_starts && item.is_resident))) {
+            small_bytes[*cause] += backend.size;
         }
     }
-    for (const auto& [command, bytes] : bytes_by_command) {
+    for (const auto& [cause, bytes] : small_bytes) {
         if (bytes >= large_guest_bytes) {
-            plan.warnings.push_back(notice(Kind::small_pages,
-                                           "transparent huge pages are off for {0} of the guest's "
-                                           "RAM, and {2}; turn them on with '{1}'",
-                                           prealloc::format_size(bytes), command,
-                                           std::string(cost_of_small_pages)));
+            Notice& warning = plan.warnings.emplace_back(
+                notice(Kind::small_pages,
+                       "{} of the guest's RAM gets small pages, which take about four times as "
+                       "long to fill and are slower to use: {}; {}",
+                       prealloc::format_size(bytes), cause.why, cause.remedy));
+            warning.command = cause.command;
         }
     }
 }

@@ -20,8 +20,8 @@ void check_residency(const Inputs& inputs, Plan& plan);
 /// Shares the ordinary RAM that we fill out over its nodes.
 void place_ordinary_memory(const Inputs& inputs, Plan& plan);
 
-/// Notes which ordinary RAM the host keeps on small pages, and warns if that is much.
-void check_page_sizes(const Inputs& inputs, Plan& plan);
+/// Picks the shared RAM that we put in transparent huge pages, and warns of much that gets none.
+void choose_page_sizes(const Inputs& inputs, Plan& plan);
 
 /// Notes what stock could serve, and warns if a guest is to be kept warm and none can.
 void note_warm_layout(const Inputs& inputs, Plan& plan);

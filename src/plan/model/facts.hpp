@@ -39,7 +39,7 @@ struct Restrictions {
 struct Facts {
     prealloc::Host host;
     std::uint64_t base_page_size = 4 * prealloc::KiB;
-    prealloc::SmallPages small_pages;
+    prealloc::TransparentPages transparent_pages;
     std::vector<prealloc::MemoryLimit> memory_limits;
     Ledger ledger;                                    ///< of hugepages
     Room room;                                        ///< for ordinary RAM

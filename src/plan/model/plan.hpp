@@ -54,7 +54,8 @@ struct BackendPlan {
     bool is_optional = false;     ///< only `--prealloc always` asks
     bool is_host_ram = true; ///< and not a device's own memory, or the cache of a file on a disk
     bool lacks_room = false; ///< ordinary RAM that does not fit, and so is not touched or tuned
-    bool has_small_pages = false; ///< the host gives it no transparent huge pages
+    bool has_small_pages = false; ///< it gets no transparent huge pages
+    bool is_collapsed = false;    ///< shared RAM that gets them only as we align and collapse it
     bool moved_to_hugepages = false;
     bool nodes_assigned = false; ///< `binding` goes on QEMU's command line
     bool supplied = false;       ///< the service is asked for its file
