@@ -144,6 +144,10 @@ def resident_bytes(pid, size):
     )
 
 
+def shared_huge_bytes(pid):
+    return int(re.search(r"ShmemPmdMapped: +(\d+)", proc(pid, "smaps_rollup"))[1]) << 10
+
+
 def launcher(*args, **options):
     return subprocess.run(
         [LAUNCHER, *map(str, args)],
@@ -169,13 +173,15 @@ def plan(*args, **options):
 
 
 def memory(kind="shared", mib=64, more="prealloc=on", path=None):
-    """The arguments for a guest's RAM: a shared or private file, a memfd, -mem-path or plain ram.
+    """The arguments for a guest's RAM: a shared or private file, a memfd or -mem-path, all of
+    hugepages; or plain ram, a small-memfd or a tmpfs file.
 
     Only the first is filled before QEMU starts, and so for a stand-in such as `true` too."""
     if kind == "mem-path":
         return ["-m", str(mib), "-mem-path", path or HUGE, "-mem-prealloc"]
     file = f"file,mem-path={path or HUGE}"
     source = {"shared": f"{file},share=on", "file": file, "memfd": "memfd,hugetlb=on", "ram": "ram"}
+    source |= {"small-memfd": "memfd", "tmpfs": f"file,mem-path={path or '/dev/shm'},share=on"}
     backend = f"memory-backend-{source[kind]},id=m,size={mib}M,{more}".rstrip(",")
     return ["-m", str(mib), "-object", backend, "-machine", "memory-backend=m"]
 

@@ -170,15 +170,25 @@ void StandIn::add_backend(std::size_t index, Prealloc prealloc, qemu::Argv& argv
     const plan::BackendPlan& item = backends_[index];
     const prealloc::MemoryPolicy& policy = item.backend.policy;
     const bool is_file = is_shared_file(item, prealloc);
-    const char* other = item.page_size != 0 || item.backend.share ? "memfd" : "ram";
-    qemu::Edits object{{"qom-type", fmt::format("memory-backend-{}", is_file ? "file" : other)},
-                       {"share", item.backend.share || is_file},
-                       {"id", fmt::format("m{}", index)},
-                       {"size", item.backend.size},
-                       {"prealloc", prealloc == Prealloc::as_written ? item.backend.prealloc == true
-                                                                     : prealloc != Prealloc::none}};
+    // Ordinary RAM keeps its kind and its alignment, which decide on its page size.
+    const bool is_on_tmpfs = item.page_size == 0 && !item.directory.empty() &&
+                             ::eaccess(item.directory.c_str(), W_OK) == 0;
+    const bool is_anonymous = item.backend.type == Backend::Type::ram ||
+                              (item.backend.type == Backend::Type::file && !item.backend.share);
+    const char* other = item.page_size == 0 && is_anonymous ? "ram" : "memfd";
+    qemu::Edits object{
+        {"qom-type", fmt::format("memory-backend-{}", is_file || is_on_tmpfs ? "file" : other)},
+        {"share", item.backend.share || is_file},
+        {"id", fmt::format("m{}", index)},
+        {"size", item.backend.size},
+        {"prealloc", prealloc == Prealloc::as_written ? item.backend.prealloc == true
+                                                      : prealloc != Prealloc::none}};
     if (is_file) {
         object.push_back({"mem-path", directories_.at(item.page_size)});
+    } else if (is_on_tmpfs) {
+        object.insert(object.end(), {{"mem-path", item.directory},
+                                     {"align", std::max<std::uint64_t>(item.backend.alignment,
+                                                                       ::getpagesize())}});
     } else if (item.page_size != 0) {
         object.insert(object.end(), {{"hugetlb", true}, {"hugetlbsize", item.page_size}});
     }

@@ -45,6 +45,8 @@ void find_store(const Facts& facts, BackendPlan& item) {
         item.store = Store::memfd;
     } else if (path != nullptr && !path->is_on_tmpfs) { // a private mapping's copies are RAM
         item.is_host_ram = !path->is_device && !backend.share;
+    } else if (path != nullptr) {
+        item.directory = path->mount_point;
     }
 }
 

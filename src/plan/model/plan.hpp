@@ -31,7 +31,7 @@ struct BackendPlan {
     std::string reason;
     std::string why_foreground;  ///< if `--background-fill` cannot apply
     std::uint64_t page_size = 0; ///< 0 for ordinary memory
-    std::string directory;       ///< for `Store::directory`
+    std::string directory;       ///< for `Store::directory`; or the tmpfs that its file is on
     std::string limited_mount;   ///< its hugetlbfs, if that has size= or min_size=
 
     /// The policy in force: the backend's own, one that we assign, or the inherited one.

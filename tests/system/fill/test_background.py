@@ -106,7 +106,7 @@ def test_the_key_does_what_the_flag_does(tmp_path):
         assert backend["background"] is expected
 
 
-@pytest.mark.parametrize("kind", ["shared", "file", "memfd", "ram"])
+@pytest.mark.parametrize("kind", ["shared", "file", "memfd", "ram", "small-memfd"])
 def test_what_the_guest_writes_in_mid_fill_stays(hold, kind):
     guest = hold(memory(kind, SIZE))
     assert resident_bytes(guest.pid, SIZE * MIB) <= PAGE

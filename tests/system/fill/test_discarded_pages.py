@@ -9,7 +9,9 @@ SIZE = 128
 HOLE = (64 * MIB, 32 * MIB)
 BALLOON = ["-device", f"virtio-balloon-pci,addr={SLOT}"]
 REPORTING = ["-device", f"virtio-balloon-pci,addr={SLOT},free-page-reporting=on"]
-KINDS = pytest.mark.parametrize("kind", ["shared", "file", "memfd", "mem-path", "ram"])
+KINDS = pytest.mark.parametrize(
+    "kind", ["shared", "file", "memfd", "mem-path", "ram", "small-memfd", "tmpfs"]
+)
 
 
 @pytest.fixture

@@ -2,10 +2,20 @@
 import json
 import os
 import random
+import tempfile
 from pathlib import Path
 
 import pytest
-from harness import HUGE, MIB, eventually, fake_qemu, launcher, mapped_pages, memory
+from harness import (
+    HUGE,
+    MIB,
+    eventually,
+    fake_qemu,
+    launcher,
+    mapped_pages,
+    memory,
+    shared_huge_bytes,
+)
 from initramfs import output
 from lab_machines import SHAPES, machine_for
 from served import huge_inodes
@@ -64,6 +74,24 @@ def test_from_wrapped_to_plain_and_back(start, tmp_path, with_pattern, machine, 
     back = start([*args, "-incoming", "defer"], [*options, "--pin", "one-to-one"])
     migrate(plain, back, tmp_path)
     assert back.qmp("query-status")["running"] is False
+
+
+@pytest.mark.parametrize("kind", ["small-memfd", "tmpfs"])
+def test_shared_ram_in_huge_pages_goes_to_plain_and_back(start, tmp_path, with_pattern, kind):
+    args = ["-S", *memory(kind)]
+    wrapped, plain = start([*args, *with_pattern]), start([*args, "-incoming", "defer"], None)
+    assert shared_huge_bytes(wrapped.pid) > 0
+    migrate(wrapped, plain, tmp_path)
+    migrate(plain, start([*args, "-incoming", "defer"]), tmp_path)
+
+
+def test_ignore_shared_finds_a_tmpfs_file_as_the_source_has_it(start, tmp_path, with_pattern):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        args = ["-S", *memory("tmpfs", path=f"{folder}/ram")]
+        source = start([*args, *with_pattern], None)
+        target = start([*args, "-incoming", "defer"])
+        assert shared_huge_bytes(target.pid) > 0
+        migrate(source, target, tmp_path, ["x-ignore-shared"])
 
 
 def test_ignore_shared_with_a_named_file_keeps_the_other_backend(
