@@ -3,10 +3,10 @@
 #include "prealloc/system/byte_locks.hpp"
 #include "prealloc/system/error.hpp"
 #include "prealloc/system/sizes.hpp"
+#include "warm/protocol.hpp"
 
 #include <algorithm>
 #include <filesystem>
-#include <tuple>
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -19,26 +19,9 @@ namespace report {
 namespace {
 
 using prealloc::Descriptor;
-using Rows = std::vector<std::tuple<std::uint64_t, int, std::uint64_t>>;
 
 constexpr const char* record_name = "qemu-prealloc-fill";
 constexpr prealloc::ByteRange sign_of_life{0, 1};
-
-Rows rows_of(const prealloc::PoolCounts& counts) {
-    Rows rows;
-    for (const auto& [pool, pages] : counts) {
-        rows.emplace_back(pool.page_size, pool.node, pages);
-    }
-    return rows;
-}
-
-prealloc::PoolCounts counts_of(const nlohmann::json& rows) {
-    prealloc::PoolCounts counts;
-    for (const auto& [page_size, node, pages] : rows.get<Rows>()) {
-        counts[{page_size, node}] = pages;
-    }
-    return counts;
-}
 
 FillRecord read_record_at(const std::string& descriptors, const std::string& name) {
     const Descriptor memfd = prealloc::find_memfd(descriptors + name);
@@ -53,8 +36,8 @@ FillRecord read_record_at(const std::string& descriptors, const std::string& nam
                       json.at("note"),
                       json.at("addresses"),
                       json.at("ms"),
-                      counts_of(json.at("planned")),
-                      counts_of(json.at("found")),
+                      warm::pools_of(json.at("planned")),
+                      warm::pools_of(json.at("found")),
                       json.at("total")};
     if (record.state == "filling" && !has_filler) {
         record.state = "stopped";
@@ -92,10 +75,13 @@ Descriptor open_as_filler(int record_fd) {
 }
 
 void write_fill_record(int fd, const FillRecord& record) {
-    const nlohmann::json json{{"state", record.state},         {"note", record.note},
-                              {"addresses", record.addresses}, {"total", record.total_bytes},
-                              {"ms", record.milliseconds},     {"planned", rows_of(record.planned)},
-                              {"found", rows_of(record.found)}};
+    const nlohmann::json json{{"state", record.state},
+                              {"note", record.note},
+                              {"addresses", record.addresses},
+                              {"total", record.total_bytes},
+                              {"ms", record.milliseconds},
+                              {"planned", warm::pools_json(record.planned)},
+                              {"found", warm::pools_json(record.found)}};
     prealloc::write_all(fd, "the record of a background fill",
                         json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
 }

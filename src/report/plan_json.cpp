@@ -1,6 +1,6 @@
 #include "report/plan_json.hpp"
 
-#include "output/json.hpp"
+#include "report/json_parts.hpp"
 
 #include <fmt/format.h>
 
@@ -21,7 +21,7 @@ Json backend_json(const plan::Plan& plan, const plan::BackendPlan& item) {
     const qemu::Backend& backend = item.backend;
     return {{"id", backend.id},
             {"size", backend.size},
-            {"page_size", item.page_size != 0 ? item.page_size : plan.base_page_size},
+            {"page_size", plan.page_size_of(item)},
             {"host_nodes", backend.policy.nodes.ids()},
             {"policy", prealloc::policy_name(backend.policy.mode)},
             {"prealloc", backend.prealloc.value_or(false)},
@@ -46,10 +46,7 @@ Json to_json(const plan::Plan& plan) {
     for (const auto& item : plan.backends) {
         json["backends"].push_back(backend_json(plan, item));
     }
-    for (const auto& [pool, pages] : plan.growth) {
-        json["growth"].push_back(
-            {{"node", pool.node}, {"page_size", pool.page_size}, {"pages", pages}});
-    }
+    json["growth"] = pages_json(plan.growth);
     for (const auto& file : plan.files) {
         json["files"].push_back({{"fd", file.fd}, {"text", file.text}});
     }
@@ -87,15 +84,6 @@ void write_with_vcpus(Json json, const plan::Plan& plan, const TextSink& write) 
 
 } // namespace
 
-Json devices_json(const std::vector<plan::DeviceSite>& devices) {
-    Json list = Json::array();
-    for (const plan::DeviceSite& device : devices) {
-        list.push_back({{"name", device.name},
-                        {"node", device.nodes.empty() ? Json() : Json(device.nodes.front())}});
-    }
-    return list;
-}
-
 void write_plan_json(const plan::Plan& plan, const TextSink& write) {
     write_with_vcpus(to_json(plan), plan, write);
 }
@@ -106,9 +94,7 @@ std::string report_json(const Outcome& outcome) {
     for (const auto& [phase, milliseconds] : outcome.phases.all()) {
         json["timings_ms"][phase] = milliseconds;
     }
-    json["ready_ms"] = outcome.ready_microseconds
-                           ? Json(static_cast<double>(*outcome.ready_microseconds) / 1000)
-                           : Json();
+    json["ready_ms"] = milliseconds_or_null(outcome.ready_microseconds);
     json["transparent_huge_pages"] = Json::array();
     for (const auto& item : outcome.plan.backends) {
         const auto huge = outcome.transparent_huge_bytes.find(item.backend.id);

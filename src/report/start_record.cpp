@@ -16,6 +16,15 @@ namespace {
 constexpr std::array<std::string_view, 5> kind_names{"cold", "warm", "background", "unchanged",
                                                      "refused"};
 
+/// The fields that go into the journal as they are, and come back so.
+constexpr std::array text_fields{std::pair{"GUEST", &StartRecord::guest},
+                                 std::pair{"REASON", &StartRecord::reason},
+                                 std::pair{"FINGERPRINT", &StartRecord::fingerprint}};
+constexpr std::array number_fields{std::pair{"WARM_BYTES", &StartRecord::warm_bytes},
+                                   std::pair{"USEC", &StartRecord::microseconds},
+                                   std::pair{"UPTIME_USEC", &StartRecord::uptime},
+                                   std::pair{"BEGAN_USEC", &StartRecord::began}};
+
 std::string own_field(std::string_view name) {
     return fmt::format("QEMU_PREALLOC_{}", name);
 }
@@ -49,18 +58,17 @@ JournalFields fields_of(const StartRecord& record) {
         phases.push_back(fmt::format("{}={}", phase, microseconds));
     }
     JournalFields fields{{"MESSAGE_ID", std::string(start_message_id)},
-                         {own_field("GUEST"), record.guest},
                          {own_field("KIND"), std::string(kind_name(record.kind))},
                          {own_field("FALLBACK"), record.is_fallback ? "1" : "0"},
-                         {own_field("REASON"), record.reason},
                          {own_field("BYTES"), record.bytes ? std::to_string(*record.bytes) : ""},
-                         {own_field("WARM_BYTES"), std::to_string(record.warm_bytes)},
-                         {own_field("USEC"), std::to_string(record.microseconds)},
                          {own_field("PHASES_USEC"), prealloc::join(phases, " ")},
-                         {own_field("FINGERPRINT"), record.fingerprint},
-                         {own_field("PID"), std::to_string(record.launcher_pid)},
-                         {own_field("UPTIME_USEC"), std::to_string(record.uptime)},
-                         {own_field("BEGAN_USEC"), std::to_string(record.began)}};
+                         {own_field("PID"), std::to_string(record.launcher_pid)}};
+    for (const auto& [name, member] : text_fields) {
+        fields[own_field(name)] = record.*member;
+    }
+    for (const auto& [name, member] : number_fields) {
+        fields[own_field(name)] = std::to_string(record.*member);
+    }
     if (record.ready_microseconds) {
         fields["MESSAGE_ID"] = ready_message_id;
         fields[own_field("READY_USEC")] = std::to_string(*record.ready_microseconds);
@@ -83,19 +91,20 @@ std::optional<StartRecord> record_from(const JournalFields& fields) {
     };
     const auto number = [&](const std::string& name) { return prealloc::parse_number(text(name)); };
     const auto* kind = std::find(kind_names.begin(), kind_names.end(), text(own_field("KIND")));
-    const auto microseconds = number(own_field("USEC"));
     const auto uid = number("_UID");
-    if (kind == kind_names.end() || !microseconds || !uid) {
+    if (kind == kind_names.end() || !number(own_field("USEC")) || !uid) {
         return std::nullopt;
     }
     StartRecord record;
-    record.guest = text(own_field("GUEST"));
+    for (const auto& [name, member] : text_fields) {
+        record.*member = text(own_field(name));
+    }
+    for (const auto& [name, member] : number_fields) {
+        record.*member = number(own_field(name)).value_or(0);
+    }
     record.kind = static_cast<StartKind>(kind - kind_names.begin());
     record.is_fallback = text(own_field("FALLBACK")) == "1";
-    record.reason = text(own_field("REASON"));
     record.bytes = number(own_field("BYTES"));
-    record.warm_bytes = number(own_field("WARM_BYTES")).value_or(0);
-    record.microseconds = *microseconds;
     record.ready_microseconds = number(own_field("READY_USEC"));
     const std::string phases = text(own_field("PHASES_USEC"));
     for (const auto phase : prealloc::split(phases, " ")) {
@@ -109,9 +118,6 @@ std::optional<StartRecord> record_from(const JournalFields& fields) {
     for (std::size_t index = 0; fields.contains(warning_field(index)); ++index) {
         record.warnings.push_back(text(warning_field(index)));
     }
-    record.fingerprint = text(own_field("FINGERPRINT"));
-    record.uptime = number(own_field("UPTIME_USEC")).value_or(0);
-    record.began = number(own_field("BEGAN_USEC")).value_or(0);
     record.launcher_pid = static_cast<int>(number(own_field("PID")).value_or(0));
     record.time = number("__REALTIME_TIMESTAMP").value_or(0);
     record.uid = static_cast<std::uint32_t>(*uid);

@@ -101,22 +101,6 @@ std::vector<FillJob> jobs_of(const json& values) {
     return jobs;
 }
 
-json pools_json(const prealloc::PoolCounts& counts) {
-    json list = json::array();
-    for (const auto& [pool, pages] : counts) {
-        list.push_back({pool.page_size, pool.node, pages});
-    }
-    return list;
-}
-
-prealloc::PoolCounts pools_of(const json& values) {
-    prealloc::PoolCounts counts;
-    for (const json& item : values) {
-        counts[{number(item.at(0)), id(item.at(1))}] = number(item.at(2));
-    }
-    return counts;
-}
-
 prealloc::PageCounts counts_of(const json& values) {
     prealloc::PageCounts counts;
     for (const json& item : values) {
@@ -165,6 +149,22 @@ auto decode(std::string_view text, const char* version_key, int version, const R
 }
 
 } // namespace
+
+json pools_json(const prealloc::PoolCounts& counts) {
+    json list = json::array();
+    for (const auto& [pool, pages] : counts) {
+        list.push_back({pool.page_size, pool.node, pages});
+    }
+    return list;
+}
+
+prealloc::PoolCounts pools_of(const json& values) {
+    prealloc::PoolCounts counts;
+    for (const json& item : values) {
+        counts[{number(item.at(0)), id(item.at(1))}] = number(item.at(2));
+    }
+    return counts;
+}
 
 std::string encode(const Request& request) {
     const Order& order = request.order;

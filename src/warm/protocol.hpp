@@ -3,6 +3,8 @@
 #include "plan/model/ledger.hpp"
 #include "prealloc/fill.hpp"
 
+#include <nlohmann/json_fwd.hpp>
+
 #include <chrono>
 
 // A request is a line of JSON, and gets lines of replies until one ends the exchange. That ends the
@@ -82,6 +84,10 @@ using Layouts = std::map<std::string, std::vector<prealloc::FillJob>>;
 [[nodiscard]] Request decode_request(std::string_view line);
 [[nodiscard]] Reply decode_reply(std::string_view line);
 [[nodiscard]] Layouts decode_layouts(std::string_view text);
+
+/// Pages by pool, as rows of page size, node and count.
+[[nodiscard]] nlohmann::json pools_json(const prealloc::PoolCounts& counts);
+[[nodiscard]] prealloc::PoolCounts pools_of(const nlohmann::json& values);
 
 /// A file's pages by node.
 [[nodiscard]] prealloc::PageCounts pages_of(const prealloc::FillJob& job);

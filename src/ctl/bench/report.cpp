@@ -1,9 +1,9 @@
 #include "ctl/bench/report.hpp"
 
-#include "output/json.hpp"
 #include "output/text.hpp"
 #include "prealloc/system/sizes.hpp"
 #include "prealloc/system/text.hpp"
+#include "report/json_parts.hpp"
 
 #include <algorithm>
 
@@ -38,13 +38,9 @@ Json case_json(const StartCase& each, std::uint64_t bytes, double tuned) {
               {"ratio_to_tuned", median(times) / tuned},
               {"gib_per_s", each.fills ? gib_per_second(bytes, median(times)) : 0},
               {"phases_ms", Json::object()},
-              {"pages", Json::array()}};
+              {"pages", report::pages_json(each.last_seen.pages.value_or(prealloc::PoolCounts{}))}};
     for (const auto& [phase, samples] : each.phases) {
         json["phases_ms"][phase] = median(samples);
-    }
-    for (const auto& [pool, pages] : each.last_seen.pages.value_or(prealloc::PoolCounts{})) {
-        json["pages"].push_back(
-            {{"node", pool.node}, {"page_size", pool.page_size}, {"pages", pages}});
     }
     if (!each.until_full.empty()) {
         json["until_full_ms"] = median(each.until_full);

@@ -1,9 +1,9 @@
 #include "ctl/history/report.hpp"
 
-#include "output/json.hpp"
 #include "output/text.hpp"
 #include "prealloc/system/sizes.hpp"
 #include "prealloc/system/text.hpp"
+#include "report/json_parts.hpp"
 
 #include <array>
 #include <ctime>
@@ -63,15 +63,13 @@ Json start_json(const report::StartRecord& start) {
             {"user", user_name(start.uid)},
             {"uid", start.uid},
             {"pid", start.launcher_pid},
-            {"size", start.bytes ? Json(*start.bytes) : Json()},
+            {"size", report::or_null(start.bytes)},
             {"warm_bytes", start.warm_bytes},
             {"kind", report::kind_name(start.kind)},
             {"fallback", start.is_fallback},
             {"reason", start.reason},
             {"seconds", seconds_of(start.microseconds)},
-            {"ready_ms", start.ready_microseconds
-                             ? Json(static_cast<double>(*start.ready_microseconds) / 1000)
-                             : Json()},
+            {"ready_ms", report::milliseconds_or_null(start.ready_microseconds)},
             {"phase_seconds", phases},
             {"warnings", start.warnings}};
 }
@@ -100,12 +98,9 @@ std::string history_text(const Starts& starts) {
 }
 
 std::string history_json(const Starts& starts, bool is_complete) {
-    Json list = Json::array();
-    for (const auto& start : starts) {
-        list.push_back(start_json(start));
-    }
-    return output::json_text(
-        {{"format", output::json_format}, {"complete", is_complete}, {"starts", list}});
+    return output::json_text({{"format", output::json_format},
+                              {"complete", is_complete},
+                              {"starts", report::list_json(starts, start_json)}});
 }
 
 } // namespace history

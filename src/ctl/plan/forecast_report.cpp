@@ -1,8 +1,8 @@
 #include "ctl/plan/forecast_report.hpp"
 
-#include "output/json.hpp"
 #include "output/text.hpp"
 #include "prealloc/system/text.hpp"
+#include "report/json_parts.hpp"
 
 #include <algorithm>
 
@@ -119,15 +119,11 @@ std::string cpu_shortages_text(const Forecast& forecast) {
 
 Json member_json(const Member& member) {
     const plan::Admission admission = member.admission.value_or(plan::Admission{});
-    Json pages = Json::array();
-    for (const auto& [pool, count] : admission.pages) {
-        pages.push_back({{"node", pool.node}, {"page_size", pool.page_size}, {"pages", count}});
-    }
     return {{"name", member.name},
             {"wrapped", member.is_wrapped},
             {"verdict", verdict_on(member)},
             {"start", member.start.empty() ? Json() : Json(member.start)},
-            {"pages", pages},
+            {"pages", report::pages_json(admission.pages)},
             {"dedicated_cpus", admission.dedicated_cpus.ids()},
             {"unpinned_vcpus", admission.unpinned_vcpus.ids()},
             {"warnings", warnings_of(member)},

@@ -1,7 +1,6 @@
-#include "output/json.hpp"
 #include "ctl/history/report.hpp"
 #include "ctl/status/view.hpp"
-#include "report/plan_json.hpp"
+#include "report/json_parts.hpp"
 
 #include <cmath>
 
@@ -9,14 +8,8 @@ namespace status {
 namespace {
 
 using output::Json;
-
-Json pages_json(const prealloc::PoolCounts& counts) {
-    Json list = Json::array();
-    for (const auto& [pool, pages] : counts) {
-        list.push_back({{"node", pool.node}, {"page_size", pool.page_size}, {"pages", pages}});
-    }
-    return list;
-}
+using report::list_json;
+using report::pages_json;
 
 Json fill_json(const report::FillRecord& fill) {
     return {{"state", fill.state},
@@ -53,7 +46,7 @@ Json guest_json(const RunningGuest& guest) {
     return {
         {"pid", guest.pid},
         {"name", guest.name},
-        {"wrapped", guest.is_wrapped ? Json(*guest.is_wrapped) : Json()},
+        {"wrapped", report::or_null(guest.is_wrapped)},
         {"start", guest.start ? history::start_json(*guest.start) : Json()},
         {"vcpus", vcpus},
         {"vcpus_inferred", guest.vcpus_inferred},
@@ -87,27 +80,21 @@ Json stock_json(const warm::StockEntry& entry) {
             {"state", entry.state}, {"kept", entry.kept}, {"shares", shares}};
 }
 
+Json finding_json(const Finding& finding) {
+    return {{"kind", finding.kind}, {"pids", finding.pids.ids()}, {"message", finding.message}};
+}
+
 } // namespace
 
 std::string status_json(const StatusView& view) {
-    Json json{{"format", output::json_format}};
-    for (const char* list : {"guests", "nodes", "stock", "findings"}) {
-        json[list] = Json::array();
-    }
-    for (const auto& guest : view.guests) {
-        json["guests"].push_back(guest_json(guest));
-    }
-    for (const auto& [id, node] : view.host.nodes) {
-        json["nodes"].push_back(node_json(view, id, node));
-    }
-    for (const auto& entry : view.stock) {
-        json["stock"].push_back(stock_json(entry));
-    }
-    for (const auto& finding : view.findings) {
-        json["findings"].push_back(
-            {{"kind", finding.kind}, {"pids", finding.pids.ids()}, {"message", finding.message}});
-    }
-    return output::json_text(json);
+    const auto with_view = [&](const auto& node) {
+        return node_json(view, node.first, node.second);
+    };
+    return output::json_text({{"format", output::json_format},
+                              {"guests", list_json(view.guests, guest_json)},
+                              {"nodes", list_json(view.host.nodes, with_view)},
+                              {"stock", list_json(view.stock, stock_json)},
+                              {"findings", list_json(view.findings, finding_json)}});
 }
 
 } // namespace status
