@@ -90,8 +90,9 @@ Arguments parse_as(Rest rest, std::vector<Flag> flags, const Words& words) {
 }
 
 bool may_name_a_domain(const std::string& word) {
+    const bool may_be_a_pid = prealloc::parse_number(word).has_value();
     return !prealloc::contains(word, "/") && !qemu::is_named_like_qemu(word) &&
-           !prealloc::parse_size(word);
+           (may_be_a_pid || !prealloc::parse_size(word));
 }
 
 Arguments parse_domains_or_command(const Syntax& syntax, const Words& words) {

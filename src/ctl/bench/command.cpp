@@ -140,13 +140,13 @@ int bench_memory(const Arguments& arguments) {
 
 int bench_command(const Words& words) {
     const Syntax start{
-        "bench start [OPTIONS] [--domain NAME | --xml FILE | [--] QEMU [ARGS...]]",
+        "bench start [OPTIONS] [--domain NAME | PID | --xml FILE | [--] QEMU [ARGS...]]",
         "Time a guest's start with and without the launcher. Of a command line, only the\n"
         "memory layout is used, and locked memory stands in for a device. Of a guest that is\n"
         "too large, a part is timed. Missing hugepages are added, and taken out again.",
         bench_flags({{"size", "SIZE", "the guest's RAM; default 8G"},
                      {"page-size", "SIZE", "its hugepages, or 'ordinary' for none"},
-                     ctl::domain_flag,
+                     ctl::guest_flag,
                      ctl::xml_flag,
                      ctl::connect_flag,
                      {"pass-through", "", "add a case: the launcher with nothing to do"},

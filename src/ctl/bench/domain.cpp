@@ -1,6 +1,9 @@
 #include "ctl/bench/domain.hpp"
 
+#include "ctl/domains/running.hpp"
+#include "prealloc/host.hpp"
 #include "prealloc/system/affinity.hpp"
+#include "prealloc/system/process.hpp"
 
 namespace bench {
 namespace {
@@ -27,21 +30,10 @@ Words options_for(const plan::Settings& settings) {
     return options;
 }
 
-} // namespace
-
-Words enter_domain(const std::vector<ctl::DomainSource>& sources,
-                   const config::Arguments& arguments, StartSettings& settings) {
-    if (arguments.has("size") || arguments.has("page-size")) {
-        throw config::UsageError("give either a domain, or --size and --page-size");
-    }
-    const ctl::NamedDomain domain = ctl::read_domain(sources, arguments);
-    const survey::Invocation& invocation = domain.invocation;
-    settings.domain = domain.start.name;
-    plan::Settings configured = invocation.request.settings;
+/// This process, and so every case, takes on the CPUs and nodes of `limits`.
+void enter(const plan::DomainLimits& limits, plan::Settings configured, StartSettings& settings) {
     settings.must_fill = configured.always_preallocates;
-    const plan::DomainLimits limits = configured.domain.value_or(plan::DomainLimits{});
     if (!limits.emulator_cpus.empty()) {
-        settings.is_confined = !limits.emulator_cpus.includes(prealloc::get_affinity());
         prealloc::set_affinity(0, limits.emulator_cpus);
         // The stand-in's vCPUs have no <vcpupin> to take them off the emulator's CPUs.
         configured.pin = plan::PinMode::numa;
@@ -51,9 +43,48 @@ Words enter_domain(const std::vector<ctl::DomainSource>& sources,
     }
     const Words options = options_for(configured);
     settings.with_options.insert(settings.with_options.begin(), options.begin(), options.end());
+}
+
+/// Only what is narrower than our own confinement.
+plan::DomainLimits limits_of_process(int pid) {
+    const prealloc::Confinement ours = prealloc::read_host().self;
+    const prealloc::ProcessStatus status(prealloc::process_directory(pid));
+    const auto narrowed = [&](const std::string& field, const prealloc::IdSet& own) {
+        return status.ids(field).includes(own) ? prealloc::IdSet{} : status.ids(field) & own;
+    };
+    plan::DomainLimits limits;
+    limits.emulator_cpus = narrowed("Cpus_allowed_list", ours.cpu_mask);
+    limits.nodes = narrowed("Mems_allowed_list", ours.allowed_nodes);
+    return limits;
+}
+
+Words line_with_real_qemu(const survey::Invocation& invocation) {
     Words argv = invocation.request.argv;
     argv.front() = survey::real_qemu(invocation.configuration, argv.front(), false);
     return argv;
+}
+
+} // namespace
+
+Words enter_domain(const std::vector<ctl::DomainSource>& sources,
+                   const config::Arguments& arguments, StartSettings& settings) {
+    if (arguments.has("size") || arguments.has("page-size")) {
+        throw config::UsageError("give either a domain, or --size and --page-size");
+    }
+    const auto named = ctl::read_domain_or_running(sources, arguments);
+    if (const auto* running = std::get_if<ctl::RunningQemu>(&named)) {
+        enter(limits_of_process(running->process.pid), running->invocation.request.settings,
+              settings);
+        return line_with_real_qemu(running->invocation);
+    }
+    const auto& domain = std::get<ctl::NamedDomain>(named);
+    const plan::Settings& configured = domain.invocation.request.settings;
+    const plan::DomainLimits limits = configured.domain.value_or(plan::DomainLimits{});
+    settings.domain = domain.start.name;
+    settings.is_confined =
+        !limits.emulator_cpus.empty() && !limits.emulator_cpus.includes(prealloc::get_affinity());
+    enter(limits, configured, settings);
+    return line_with_real_qemu(domain.invocation);
 }
 
 } // namespace bench

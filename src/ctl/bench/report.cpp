@@ -17,7 +17,10 @@ using output::count_of;
 using output::Json;
 using prealloc::format_size;
 
-double gib_per_second(std::uint64_t bytes, double milliseconds) {
+/// A background fill is not done when QEMU answers, so its rate goes by the time until it is full.
+double gib_per_second(std::uint64_t bytes, const StartCase& each) {
+    const double milliseconds =
+        median(each.until_full.empty() ? each.milliseconds : each.until_full);
     return static_cast<double>(bytes) / prealloc::GiB / milliseconds * 1000;
 }
 
@@ -36,7 +39,7 @@ Json case_json(const StartCase& each, std::uint64_t bytes, double tuned) {
               {"spread_ms", quantile(times, 0.75) - quantile(times, 0.25)},
               {"samples_ms", times},
               {"ratio_to_tuned", median(times) / tuned},
-              {"gib_per_s", each.fills ? gib_per_second(bytes, median(times)) : 0},
+              {"gib_per_s", each.fills ? gib_per_second(bytes, each) : 0},
               {"phases_ms", Json::object()},
               {"pages", report::pages_json(each.last_seen.pages.value_or(prealloc::PoolCounts{}))}};
     for (const auto& [phase, samples] : each.phases) {
@@ -61,9 +64,7 @@ output::Row detail_row(const StartCase& each, const StandIn& guest) {
     }
     const auto places = each.fills ? each.last_seen.memory_lines() : std::vector<std::string>{};
     return {each.name,
-            each.fills
-                ? fmt::format("{:.1f}", gib_per_second(guest.bytes(), median(each.milliseconds)))
-                : "-",
+            each.fills ? fmt::format("{:.1f}", gib_per_second(guest.bytes(), each)) : "-",
             prealloc::join(phases, ", "), places.empty() ? "-" : prealloc::join(places, "; ")};
 }
 

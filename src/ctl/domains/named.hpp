@@ -8,6 +8,8 @@ namespace ctl {
 
 inline const config::Flag domain_flag{"domain", "NAME",
                                       "a libvirt domain, in place of a command line"};
+inline const config::Flag guest_flag{"domain", "NAME",
+                                     "a libvirt domain, or a running guest's name or PID"};
 inline const config::Flag xml_flag{"xml", "FILE", "the same, from a file of domain XML"};
 inline const config::Flag connect_flag{
     "connect", "URI", "which libvirt; default $LIBVIRT_DEFAULT_URI, or qemu:///system"};

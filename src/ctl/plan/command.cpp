@@ -1,8 +1,10 @@
 #include "ctl/plan/command.hpp"
 
 #include "config/arguments.hpp"
+#include "ctl/domains/running.hpp"
 #include "ctl/plan/domains.hpp"
-#include "ctl/plan/forecast.hpp"
+#include "ctl/plan/preview.hpp"
+#include "ctl/status/wrapped.hpp"
 #include "libvirt/wrapper.hpp"
 #include "output/refusal.hpp"
 #include "output/text.hpp"
@@ -10,6 +12,7 @@
 #include "report/plan_json.hpp"
 #include "report/plan_table.hpp"
 #include "report/reporter.hpp"
+#include "survey/reading.hpp"
 
 #include <set>
 
@@ -40,7 +43,9 @@ plan::Plan preview_of(survey::Invocation invocation, const config::Arguments& ar
     const prealloc::Sysroot root(arguments.text("sysroot"));
     plan::Plan plan = preview(request, root);
     if (!running.empty() && root.is_live() && !plan.backends.empty()) {
-        plan = preview_restart(request, running);
+        survey::ServiceSession service(request.socket);
+        plan = preview_restart(survey::read_guest_or_explain(request.argv), request.settings,
+                               request.program, process_of(running), service);
     }
     report::add_config_warnings(invocation.configuration.warnings, plan);
     return plan;
@@ -63,50 +68,77 @@ int say_problems(const plan::Plan& plan) {
     return plan.problems.empty() ? 0 : output::status_refused;
 }
 
-std::string verdict_on(const NamedDomain& domain, const plan::Plan& plan) {
-    const std::string when = domain.is_running ? ", once it has stopped" : "";
+std::string verdict_on(const plan::Plan& plan, const plan::Settings& settings, bool is_running,
+                       bool is_wrapped) {
+    const std::string when = is_running ? ", once it has stopped" : "";
     if (!plan.problems.empty()) {
         return "would not start" + when;
     }
-    const std::string kind =
-        kind_of_start(plan, domain.invocation.request.settings, domain.is_running);
-    const bool is_wrapped = libvirt::is_wrapped(domain.start.argv.front());
+    const std::string kind = kind_of_start(plan, settings, is_running);
     return "would start " + (kind == "background" ? "with a background fill" : kind) +
            (is_wrapped || kind == "unchanged" ? "" : " if it were wrapped") + when;
 }
 
-int plan_domain(const NamedDomain& domain, const config::Arguments& arguments) {
-    plan::Plan plan =
-        preview_of(domain.invocation, arguments, domain.is_running ? domain.start.uuid : "");
-    report::add_config_warnings(doubts_about(domain.start, domain.invocation.request), plan);
+/// Returns the exit status.
+int print_named(const std::string& headline, const plan::Plan& plan,
+                const config::Arguments& arguments) {
     if (arguments.has("json")) {
         report::write_plan_json(plan, output::print);
         return say_problems(plan);
     }
-    output::print(output::printable(domain.start.name) + " " + verdict_on(domain, plan) + ".\n");
+    output::print(output::printable(headline) + ".\n");
     const int status = say_problems(plan);
     print_warnings(plan);
     std::string tables = "\n" + report::plan_tables(plan);
     tables.pop_back();
     output::print(tables);
-    if (arguments.has("verbose")) {
+    return status;
+}
+
+int plan_named(const NamedDomain& domain, const config::Arguments& arguments) {
+    const survey::Request& request = domain.invocation.request;
+    plan::Plan plan =
+        preview_of(domain.invocation, arguments, domain.is_running ? domain.start.uuid : "");
+    report::add_config_warnings(doubts_about(domain.start, request), plan);
+    const std::string verdict = verdict_on(plan, request.settings, domain.is_running,
+                                           libvirt::is_wrapped(domain.start.argv.front()));
+    const int status = print_named(domain.start.name + " " + verdict, plan, arguments);
+    if (arguments.has("verbose") && !arguments.has("json")) {
         output::print("\nQEMU's arguments, without disks, networks and consoles:\n" +
                       report::plan_command_line(plan));
     }
     return status;
 }
 
+int plan_named(const RunningQemu& running, const config::Arguments& arguments) {
+    const survey::Invocation& invocation = running.invocation;
+    const survey::Request& request = invocation.request;
+    invocation.configuration.require_correct();
+    survey::ServiceSession service(invocation.choices.socket);
+    plan::Plan plan =
+        request.why_disabled.empty()
+            ? preview_restart(running.guest, request.settings, "", running.process, service)
+            : survey::fallback_plan(request, request.why_disabled);
+    plan.argv = running.process.argv; // its next line is its manager's to write
+    plan.files.clear();
+    report::add_config_warnings(invocation.configuration.warnings, plan);
+    const auto seen = status::examine_with_records({running.process}).front();
+    return print_named(seen.label() + " " +
+                           verdict_on(plan, request.settings, true, seen.is_wrapped == true),
+                       plan, arguments);
+}
+
 } // namespace
 
 int plan_command(const config::Words& words) {
     const config::Syntax syntax{
-        "plan [OPTIONS] (--domain NAME... | --xml FILE... | --all | [--] QEMU [ARGS...])",
+        "plan [OPTIONS] (--domain NAME... | PID | --xml FILE... | --all | [--] QEMU [ARGS...])",
         "Show what 'run' would do, and change nothing. Of several libvirt domains, show\n"
         "whether they all fit if they are started in turn.",
         config::flags_of(
             config::launch_options(),
             {config::config_flag,
-             domain_flag,
+             guest_flag,
              xml_flag,
              {"all", "", "every domain"},
              connect_flag,
@@ -122,7 +154,8 @@ int plan_command(const config::Words& words) {
         return plan_domains(sources, *arguments);
     }
     if (!sources.empty()) {
-        return plan_domain(read_domain(sources, *arguments), *arguments);
+        return std::visit([&](const auto& named) { return plan_named(named, *arguments); },
+                          read_domain_or_running(sources, *arguments));
     }
     const plan::Plan plan = preview_of(survey::read_invocation(*arguments), *arguments);
     if (arguments->has("json")) {

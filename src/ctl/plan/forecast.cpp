@@ -1,6 +1,6 @@
 #include "ctl/plan/forecast.hpp"
 
-#include "ctl/status/running_guest.hpp"
+#include "ctl/plan/preview.hpp"
 #include "prealloc/claims/owed_pages.hpp"
 #include "report/recorder.hpp"
 #include "survey/reading.hpp"
@@ -11,40 +11,6 @@
 
 namespace ctl {
 namespace {
-
-std::optional<status::RunningGuest> running_guest_of(const std::string& uuid) {
-    for (const auto& process : qemu::find_processes({})) {
-        if (process.uuid() == uuid) {
-            return status::examine_guest({}, process);
-        }
-    }
-    return std::nullopt;
-}
-
-void count_as_free(const std::optional<status::RunningGuest>& guest, plan::Facts& facts) {
-    for (const auto& vcpu : guest ? guest->vcpus : std::vector<status::RunningVcpu>{}) {
-        if (vcpu.cpus.size() == 1) {
-            facts.claimed_cpus = facts.claimed_cpus - vcpu.cpus;
-        }
-    }
-    for (const auto& [id, pages] : guest && guest->pages ? *guest->pages : prealloc::PoolCounts{}) {
-        if (id.page_size == facts.base_page_size) {
-            facts.room.free_bytes[id.node] += pages * id.page_size;
-        }
-    }
-    // A background fill has reserved pages that are on no node yet.
-    if (!guest || !guest->pages ||
-        (guest->background_fill && guest->background_fill->state != "full")) {
-        facts.ledger = facts.ledger.with_used_pages_as_stock();
-        return;
-    }
-    for (const auto& [id, pages] : *guest->pages) {
-        if (const auto pool = facts.ledger.pools.find(id.page_size);
-            pool != facts.ledger.pools.end()) {
-            pool->second.nodes[id.node].free += pages;
-        }
-    }
-}
 
 /// What a `plan::Inputs` refers to.
 struct Gathered {
@@ -57,11 +23,8 @@ struct Gathered {
 Gathered gather(Member& member, survey::ServiceSession& service, const prealloc::Sysroot& root) {
     const survey::Request& request = member.request;
     Gathered gathered{&member, survey::read_guest_or_explain(request.argv), request.settings, {}};
-    if (!request.why_disabled.empty()) { // plain QEMU takes its pages all the same
-        gathered.settings = {};
-        gathered.settings.pin = plan::PinMode::none;
-        gathered.settings.is_forecast = true;
-        gathered.settings.domain = request.settings.domain;
+    if (!request.why_disabled.empty()) {
+        gathered.settings = plain_qemu_settings(request.settings);
     }
     gathered.facts =
         survey::Survey::take(gathered.guest, gathered.settings, "", &service, root).facts();
@@ -98,37 +61,6 @@ void note_reliance_on_stock(std::vector<Member>& members, const plan::Ledger& le
 
 } // namespace
 
-plan::Plan preview(const survey::Request& request, const prealloc::Sysroot& root) {
-    if (qemu::is_query(request.argv)) {
-        return plan::unchanged_plan(request.argv, "it runs no guest");
-    }
-    try {
-        survey::ServiceSession service(request.socket);
-        return survey::Survey::take(survey::guest_of(request), request.settings, request.program,
-                                    &service, root)
-            .make_plan();
-    } catch (const survey::Unchanged& why) {
-        return survey::fallback_plan(request, why.what());
-    }
-}
-
-plan::Plan preview_restart(const survey::Request& request, const std::string& uuid) {
-    const qemu::Guest guest = survey::read_guest_or_explain(request.argv);
-    survey::ServiceSession service(request.socket);
-    auto surveyed = survey::Survey::take(guest, request.settings, request.program, &service);
-    count_as_free(running_guest_of(uuid), surveyed.facts());
-    return surveyed.make_plan();
-}
-
-std::string kind_of_start(const plan::Plan& plan, const plan::Settings& settings, bool is_running) {
-    std::uint64_t stageable = 0;
-    for (const prealloc::FillJob& file : plan.warm_layout) {
-        stageable += file.size;
-    }
-    return std::string(report::kind_name(report::start_kind_of(
-        plan, is_running && settings.keep_warm ? stageable : plan.stocked_bytes)));
-}
-
 std::size_t Forecast::misfits() const {
     return std::ranges::count_if(members, [](const Member& member) { return !member.fits(); });
 }
@@ -147,8 +79,10 @@ Forecast forecast(std::vector<Member> members, const std::string& socket,
                 member.start =
                     kind_of_start(plan::make_plan(inputs.back()), request.settings, false);
             } else if (!request.argv.empty() && root.is_live()) {
-                member.start =
-                    kind_of_start(preview_restart(request, member.uuid), request.settings, true);
+                member.start = kind_of_start(
+                    preview_restart(survey::read_guest_or_explain(request.argv), request.settings,
+                                    "", process_of(member.uuid), session),
+                    request.settings, true);
             }
             if (!request.why_disabled.empty()) {
                 member.start = report::kind_name(report::StartKind::unchanged);

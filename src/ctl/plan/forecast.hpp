@@ -5,17 +5,6 @@
 
 namespace ctl {
 
-/// The plan for the next start of a domain that is running, with the pages and CPUs that it holds
-/// counted as free.
-[[nodiscard]] plan::Plan preview_restart(const survey::Request& request, const std::string& uuid);
-
-/// The plan that a launch would start from. It changes nothing.
-[[nodiscard]] plan::Plan preview(const survey::Request& request, const prealloc::Sysroot& root);
-
-/// The kind of a plan's start. A running guest that is kept warm is staged when it stops.
-[[nodiscard]] std::string kind_of_start(const plan::Plan& plan, const plan::Settings& settings,
-                                        bool is_running);
-
 /// One of several domains.
 struct Member {
     std::string name;

@@ -6,6 +6,7 @@
 #include "prealloc/system/error.hpp"
 #include "prealloc/system/process.hpp"
 #include "prealloc/system/text.hpp"
+#include "report/journal_socket.hpp"
 #include "survey/program.hpp"
 
 #include <algorithm>
@@ -138,6 +139,18 @@ void find_wrapped(const Sysroot& root, const std::vector<qemu::Process>& process
             guest.is_wrapped = false; // libvirt's first argument is the domain's <emulator>
         }
     }
+}
+
+std::vector<RunningGuest> examine_with_records(const std::vector<qemu::Process>& processes) {
+    std::vector<RunningGuest> guests;
+    guests.reserve(processes.size());
+    for (const qemu::Process& process : processes) {
+        guests.push_back(examine_guest({}, process));
+    }
+    const bool asks = !processes.empty() && !report::is_journal_turned_off();
+    find_wrapped({}, processes, asks ? std::optional(history::journal_reach()) : std::nullopt,
+                 guests);
+    return guests;
 }
 
 } // namespace status

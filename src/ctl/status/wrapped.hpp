@@ -10,4 +10,8 @@ namespace status {
 void find_wrapped(const prealloc::Sysroot& root, const std::vector<qemu::Process>& processes,
                   const std::optional<history::Reach>& reach, std::vector<RunningGuest>& guests);
 
+/// `examine_guest` and `find_wrapped`, for processes of this host.
+[[nodiscard]] std::vector<RunningGuest>
+examine_with_records(const std::vector<qemu::Process>& processes);
+
 } // namespace status
