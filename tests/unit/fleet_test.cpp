@@ -5,7 +5,7 @@
 
 namespace {
 
-plan::Fleet fleet_of(Scenario scenario, const std::vector<std::string>& lines) {
+ctl::Fleet fleet_of(Scenario scenario, const std::vector<std::string>& lines) {
     scenario.facts.count_memory(scenario.stock);
     std::vector<qemu::Guest> guests;
     guests.reserve(lines.size());
@@ -14,14 +14,14 @@ plan::Fleet fleet_of(Scenario scenario, const std::vector<std::string>& lines) {
         guests.push_back(qemu::read_guest(argv_of("-S -chardev socket,id=charmonitor " + line)));
         inputs.push_back({guests.back(), scenario.facts, scenario.settings});
     }
-    return plan::plan_fleet(inputs, scenario.facts.ledger);
+    return ctl::plan_fleet(inputs, scenario.facts.ledger);
 }
 
 std::string bound_to(int node, std::uint64_t pages) {
     return cell("m", pages, "policy=bind,host-nodes=" + std::to_string(node));
 }
 
-std::vector<bool> starts_of(const plan::Fleet& fleet) {
+std::vector<bool> starts_of(const ctl::Fleet& fleet) {
     std::vector<bool> starts;
     starts.reserve(fleet.admissions.size());
     for (const auto& admission : fleet.admissions) {
@@ -42,7 +42,7 @@ TEST_CASE("guests draw pages by node, and one that fails takes none") {
     CHECK(fleet.pools[0].wanted == 160);
     CHECK(fleet.pools[0].missing == 60);
     CHECK(fleet.pools[1].missing == 0);
-    CHECK(plan::boot_parameters(fleet.pools) == "hugepagesz=2M hugepages=0:160,1:100");
+    CHECK(ctl::boot_parameters(fleet.pools) == "hugepagesz=2M hugepages=0:160,1:100");
 }
 
 TEST_CASE("the pool sizes that are advised hold every guest, bound or not") {

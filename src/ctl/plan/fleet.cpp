@@ -13,42 +13,46 @@
 #include <fmt/core.h>
 #include <fmt/format.h>
 
-namespace plan {
+namespace ctl {
 namespace {
 
+using prealloc::IdSet;
+using prealloc::PageCounts;
 using prealloc::PoolCounts;
 
-bool would_start(const Plan& plan) {
+bool would_start(const plan::Plan& plan) {
     return plan.problems.empty() && plan.short_pools.empty();
 }
 
 /// Pages that are left to QEMU and short are only a warning in a launch, but QEMU will fail.
-Admission admission_of(const Plan& plan) {
+Admission admission_of(const plan::Plan& plan) {
     Admission admission;
     admission.problems = plan.problems;
-    for (const Notice& notice : plan.warnings) {
-        const bool is_fatal = notice.kind == Kind::hugepages_short ||
-                              (notice.kind == Kind::ordinary_memory_short &&
-                               std::ranges::any_of(plan.backends, [](const BackendPlan& item) {
-                                   return item.page_size == 0 && item.is_resident;
-                               }));
+    for (const plan::Notice& notice : plan.warnings) {
+        const bool is_fatal =
+            notice.kind == plan::Kind::hugepages_short ||
+            (notice.kind == plan::Kind::ordinary_memory_short &&
+             std::ranges::any_of(plan.backends, [](const plan::BackendPlan& item) {
+                 return item.page_size == 0 && item.is_resident;
+             }));
         (is_fatal ? admission.problems : admission.warnings).push_back(notice);
     }
-    for (Notice& problem : admission.problems) {
-        if (problem.kind == Kind::hugepages_short) { // its remedy would be for this guest alone
+    for (plan::Notice& problem : admission.problems) {
+        if (problem.kind ==
+            plan::Kind::hugepages_short) { // its remedy would be for this guest alone
             problem.addition.clear();
         }
     }
     if (admission.starts()) {
-        admission.pages = pages_taken_by(plan);
+        admission.pages = plan::pages_taken_by(plan);
         admission.dedicated_cpus = plan.pins.dedicated;
     }
     return admission;
 }
 
 /// For each vCPU that lacks the CPU of its own that it should have, those that would do.
-std::map<int, IdSet> unpinned_vcpus(const Inputs& guest, const Plan& plan) {
-    const Settings& settings = guest.settings;
+std::map<int, IdSet> unpinned_vcpus(const plan::Inputs& guest, const plan::Plan& plan) {
+    const plan::Settings& settings = guest.settings;
     const prealloc::Host& host = guest.facts.host;
     std::map<int, IdSet> choices;
     for (const qemu::Vcpu& vcpu : guest.guest.processors.at_start) {
@@ -57,7 +61,7 @@ std::map<int, IdSet> unpinned_vcpus(const Inputs& guest, const Plan& plan) {
         }
         const IdSet own = settings.domain ? settings.domain->cpus_of_vcpu(vcpu.index) : IdSet{};
         const auto index = static_cast<std::size_t>(vcpu.index);
-        if (settings.pin == PinMode::one_to_one) {
+        if (settings.pin == plan::PinMode::one_to_one) {
             const IdSet& home = plan.pin_rules.home_of(vcpu.guest_node);
             const IdSet local = home.empty() ? host.online_cpus : host.cpus_served_by(home);
             choices[vcpu.index] = (own.empty() ? local : local & own) - settings.reserved_cpus;
@@ -73,15 +77,16 @@ std::map<int, IdSet> unpinned_vcpus(const Inputs& guest, const Plan& plan) {
 struct Sizing {
     PoolCounts wanted;
     PoolCounts missing;
+    PageCounts resident_bytes;
     std::vector<CpuShortage> cpu_shortages;
 };
 
-Sizing size_once(const std::vector<Inputs>& guests, const Ledger& ledger) {
+Sizing size_once(const std::vector<plan::Inputs>& guests, const plan::Ledger& ledger) {
     Sizing sizing;
     SimulatedHost host_so_far(ledger);
     std::map<IdSet, std::uint64_t> waiting_vcpus;
-    for (const Inputs& guest : guests) {
-        Plan plan = host_so_far.plan(guest);
+    for (const plan::Inputs& guest : guests) {
+        plan::Plan plan = host_so_far.plan(guest);
         const bool needs_more = !would_start(plan);
         if (needs_more) {
             plan = host_so_far.plan_with_growth(guest, false);
@@ -95,7 +100,7 @@ Sizing size_once(const std::vector<Inputs>& guests, const Ledger& ledger) {
         for (const auto& [id, count] : needs_more ? plan.growth : PoolCounts{}) {
             sizing.missing[id] += count;
         }
-        for (const auto& [id, count] : pages_taken_by(plan)) {
+        for (const auto& [id, count] : plan::pages_taken_by(plan)) {
             sizing.wanted[id] += count;
         }
         for (const auto& [index, cpus] : unpinned_vcpus(guest, plan)) {
@@ -103,8 +108,9 @@ Sizing size_once(const std::vector<Inputs>& guests, const Ledger& ledger) {
         }
         host_so_far.start(guest, plan);
     }
+    sizing.resident_bytes = host_so_far.resident_bytes();
     for (const auto& [cpus, count] : waiting_vcpus) {
-        const Facts& facts = guests.front().facts;
+        const plan::Facts& facts = guests.front().facts;
         const IdSet free = (cpus - facts.claimed_cpus) - host_so_far.dedicated();
         if (count > free.size()) {
             sizing.cpu_shortages.push_back(
@@ -114,7 +120,7 @@ Sizing size_once(const std::vector<Inputs>& guests, const Ledger& ledger) {
     return sizing;
 }
 
-Sizing size_pools(const std::vector<Inputs>& guests, Ledger ledger) {
+Sizing size_pools(const std::vector<plan::Inputs>& guests, plan::Ledger ledger) {
     constexpr int most_rounds = 64; // each adds pages; two or three are usual
     Sizing sizing;
     PoolCounts missing;
@@ -129,7 +135,7 @@ Sizing size_pools(const std::vector<Inputs>& guests, Ledger ledger) {
     return sizing;
 }
 
-std::vector<PoolBalance> balances_of(const Ledger& ledger, Sizing& sizing) {
+std::vector<PoolBalance> balances_of(const plan::Ledger& ledger, Sizing& sizing) {
     std::vector<PoolBalance> balances;
     for (const auto& [page_size, pool] : ledger.pools) {
         std::vector<PoolBalance> nodes;
@@ -146,17 +152,18 @@ std::vector<PoolBalance> balances_of(const Ledger& ledger, Sizing& sizing) {
     return balances;
 }
 
-PageCounts excess_of(const std::vector<PoolBalance>& pools, const Room& room) {
+PageCounts excess_of(const std::vector<PoolBalance>& pools, const plan::Room& room) {
     PageCounts bytes;
     for (const PoolBalance& each : pools) {
         bytes[each.pool.node] += each.missing * each.pool.page_size;
     }
-    take_from(bytes, room.free_bytes);
-    return only(bytes, prealloc::nodes_of(bytes));
+    plan::take_from(bytes, room.free_bytes);
+    return plan::only(bytes, prealloc::nodes_of(bytes));
 }
 
 /// The worst order has those first that may use the most nodes.
-void try_other_orders(const std::vector<Inputs>& guests, const Ledger& ledger, Fleet& fleet) {
+void try_other_orders(const std::vector<plan::Inputs>& guests, const plan::Ledger& ledger,
+                      Fleet& fleet) {
     std::multimap<std::size_t, std::size_t, std::greater<>> by_freedom;
     for (std::size_t index = 0; index < guests.size(); ++index) {
         IdSet nodes;
@@ -171,11 +178,11 @@ void try_other_orders(const std::vector<Inputs>& guests, const Ledger& ledger, F
     SimulatedHost host_so_far(ledger);
     std::map<prealloc::PoolId, std::string> strays;
     for (const auto& [freedom, index] : by_freedom) {
-        const Plan plan = host_so_far.plan(guests[index]);
+        const plan::Plan plan = host_so_far.plan(guests[index]);
         Admission& admission = fleet.admissions[index];
         if (would_start(plan)) {
             host_so_far.start(guests[index], plan);
-            for (const auto& [pool, count] : pages_taken_by(plan)) {
+            for (const auto& [pool, count] : plan::pages_taken_by(plan)) {
                 if (!admission.pages.contains(pool) || admission.pages.at(pool) < count) {
                     strays.emplace(pool, guests[index].guest.name);
                 }
@@ -183,19 +190,19 @@ void try_other_orders(const std::vector<Inputs>& guests, const Ledger& ledger, F
         } else if (const auto rival = std::ranges::find_first_of(
                        strays, plan.short_pools, {}, [](const auto& each) { return each.first; });
                    rival != strays.end()) {
-            admission.warnings.push_back(
-                notice(Kind::order_matters,
-                       "it is refused if {} starts first and takes its pages; bind that one to "
-                       "other nodes with <numatune>, or start this one before it",
-                       rival->second));
+            admission.warnings.push_back(plan::notice(
+                plan::Kind::order_matters,
+                "it is refused if {} starts first and takes its pages; bind that one to "
+                "other nodes with <numatune>, or start this one before it",
+                rival->second));
         }
     }
 }
 
 } // namespace
 
-Fleet plan_fleet(const std::vector<Inputs>& guests, const Ledger& present) {
-    Ledger ledger = present;
+Fleet plan_fleet(const std::vector<plan::Inputs>& guests, const plan::Ledger& present) {
+    plan::Ledger ledger = present;
     for (auto& [page_size, pool] : ledger.pools) { // stock that is kept warm yields to any start
         for (auto& [node, pages] : pool.nodes) {
             pages.stock += std::exchange(pages.kept, 0);
@@ -203,8 +210,8 @@ Fleet plan_fleet(const std::vector<Inputs>& guests, const Ledger& present) {
     }
     Fleet fleet;
     SimulatedHost host_so_far(ledger);
-    for (const Inputs& guest : guests) {
-        const Plan plan = host_so_far.plan(guest);
+    for (const plan::Inputs& guest : guests) {
+        const plan::Plan plan = host_so_far.plan(guest);
         Admission& admission = fleet.admissions.emplace_back(admission_of(plan));
         if (admission.starts()) {
             for (const auto& [index, cpus] : unpinned_vcpus(guest, plan)) {
@@ -216,6 +223,7 @@ Fleet plan_fleet(const std::vector<Inputs>& guests, const Ledger& present) {
     Sizing sizing = size_pools(guests, ledger);
     fleet.pools = balances_of(ledger, sizing);
     fleet.cpu_shortages = std::move(sizing.cpu_shortages);
+    fleet.resident_bytes = std::move(sizing.resident_bytes);
     if (!guests.empty()) {
         fleet.excess = excess_of(fleet.pools, guests.front().facts.room);
         try_other_orders(guests, ledger, fleet);
@@ -249,4 +257,4 @@ std::string boot_parameters(const std::vector<PoolBalance>& pools) {
     return prealloc::join(parameters, " ");
 }
 
-} // namespace plan
+} // namespace ctl
