@@ -115,6 +115,20 @@ def test_a_running_guests_own_ram_is_free_for_its_next_start(lab, stops_it):
     assert "of ordinary memory" not in lab.sh("qemu-prealloc plan gpu-1", 400)
 
 
+def test_a_running_guests_ram_is_free_for_another_that_names_its_device(lab, stops_it):
+    mib = free_mib(lab, 1) * 2 // 3
+    for name in ("gpu-1", "gpu-2"):
+        define(lab, recipe()[1], name, mib)
+    try:
+        lab.sh("virsh -q start gpu-1", 400)
+        forecast = json.loads(lab.sh("qemu-prealloc plan --json gpu-1 gpu-2", 400))
+    finally:
+        lab.sh("virsh -q undefine gpu-2", 400)
+    assert [each["verdict"] for each in forecast["domains"]] == ["running", "starts"]
+    assert forecast["shared_devices"] == [{"name": DEVICE, "domains": ["gpu-1", "gpu-2"]}]
+    assert forecast["nodes"][1]["bound_bytes"] == mib * MIB and forecast["overbound"] == []
+
+
 def test_bench_leaves_most_of_the_node_that_a_large_guest_is_bound_to(lab):
     free = free_mib(lab, 1)
     define(lab, recipe()[1], mib=free * 9 // 10)

@@ -46,8 +46,10 @@ Surveyed survey_member(Member& member, survey::ServiceSession& service,
 DeviceUser device_user_of(const Surveyed& own) {
     DeviceUser user;
     for (const qemu::HostDevice& device : own.guest.devices.passed_through) {
-        if (!device.sysfs_path.empty()) {
-            user.devices.emplace(prealloc::base_name(device.sysfs_path));
+        if (const std::string& path =
+                device.sysfs_path.empty() ? device.device_file : device.sysfs_path;
+            !path.empty() && !path.starts_with("/proc/")) {
+            user.devices.emplace(prealloc::base_name(path));
         }
     }
     for (const qemu::Backend& backend : own.guest.backends) {

@@ -44,6 +44,8 @@ def test_start_reports_each_case_and_draws_it(tmp_path):
     ]
     assert [name for name, case in cases.items() if "until_full_ms" in case] == ["background"]
     assert cases["background"]["until_full_ms"] >= cases["background"]["median_ms"]
+    for name, until in (("cold", "median_ms"), ("background", "until_full_ms")):
+        assert cases[name]["gib_per_s"] == pytest.approx(64 / 1024 / cases[name][until] * 1000)
     assert len(report["too_close"]) == 15  # three runs prove nothing
     assert set(cases) <= set(ElementTree.parse(tmp_path / "chart").getroot().itertext())
 
