@@ -4,6 +4,8 @@
 #include "prealloc/system/sysroot.hpp"
 #include "prealloc/system/text.hpp"
 
+#include <limits>
+
 #include <grp.h>
 #include <pwd.h>
 #include <sys/wait.h>
@@ -42,7 +44,17 @@ std::optional<Account> libvirt_account() {
 
 std::optional<Account> qemu_account(const std::string& named) {
     if (!named.empty()) {
-        return account_of(::getpwnam(named.c_str()), named == "libvirt-qemu" || named == "qemu");
+        const auto number = prealloc::parse_number(named);
+        const passwd* entry = ::getpwnam(named.c_str());
+        if (entry == nullptr && number && *number < std::numeric_limits<uid_t>::max()) {
+            const auto uid = static_cast<uid_t>(*number);
+            entry = ::getpwuid(uid);
+            if (entry == nullptr) { // as in a container, whose users the host does not list
+                return Account{named, uid, uid, false};
+            }
+        }
+        const std::string name = entry != nullptr ? entry->pw_name : "";
+        return account_of(entry, name == "libvirt-qemu" || name == "qemu");
     }
     if (auto account = ::geteuid() == 0 ? libvirt_account() : std::nullopt) {
         return account;

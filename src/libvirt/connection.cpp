@@ -162,8 +162,4 @@ void Connection::set_emulator(const Domain& domain, Copy copy, const std::string
     ask([=](Hypervisor& libvirt) { libvirt.set_emulator(domain.uuid, copy, from, to); });
 }
 
-std::vector<Domain> list_domains(const std::string& uri) {
-    return Connection(uri, Connection::Access::read, std::chrono::seconds(10)).domains();
-}
-
 } // namespace libvirt

@@ -62,8 +62,4 @@ private:
     std::shared_ptr<Hypervisor> hypervisor_; ///< null once libvirt has been silent for too long
 };
 
-/// Every domain, for a caller with one question and little time. Read-only, so any user may ask.
-/// Throws `Unreachable` if libvirt is absent, down or silent.
-[[nodiscard]] std::vector<Domain> list_domains(const std::string& uri = "");
-
 } // namespace libvirt

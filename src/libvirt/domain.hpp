@@ -21,13 +21,7 @@ struct Domain {
     std::string saved_emulator;   ///< in its managed save
     std::string unreadable_save;  ///< why libvirt cannot read its managed save
     bool uses_hugepages = false;
-    bool preallocates = false;            ///< by <allocation mode='immediate'/>, <locked/> or VFIO
-    std::uint64_t private_bytes = 0;      ///< its RAM, if that is ordinary and anonymous
-    std::uint64_t memfd_bytes = 0;        ///< or if it is ordinary and in a memfd
-    std::vector<std::string> pinned_cpus; ///< where its vCPUs are pinned, if all are
-    bool has_numatune = false;
-    std::vector<std::string> memory_nodes; ///< that its <numatune> names
-    std::vector<std::string> devices;      ///< passed through, by their paths in sysfs
+    bool preallocates = false; ///< by <allocation mode='immediate'/>, <locked/> or VFIO
 
     [[nodiscard]] bool is_running() const { return !running_emulator.empty(); }
     [[nodiscard]] bool is_persistent() const { return !emulator.empty(); }

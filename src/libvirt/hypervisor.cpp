@@ -131,7 +131,7 @@ std::optional<Domain> Hypervisor::describe(const std::string& uuid) const try {
     domain.name = virDomainGetName(handle.get());
     domain.uuid = uuid;
     domain.emulator = virDomainIsPersistent(handle.get()) == 1 ? xml.text(emulator_path) : "";
-    read_memory_and_devices(xml, domain);
+    read_memory_backing(xml, domain);
     if (virDomainIsActive(handle.get()) == 1) {
         domain.running_emulator = Xml(definition_of(handle.get(), 0)).text(emulator_path);
     } else if (virDomainHasManagedSaveImage(handle.get(), 0) == 1) {

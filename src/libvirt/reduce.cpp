@@ -90,30 +90,11 @@ void read_tuning(const Xml& domain, Start& start) {
 
 } // namespace
 
-void read_memory_and_devices(const Xml& xml, Domain& domain) {
+void read_memory_backing(const Xml& xml, Domain& domain) {
     domain.uses_hugepages = xml.has("memoryBacking/hugepages");
     domain.preallocates = xml.has("memoryBacking/allocation[@mode='immediate'] | "
                                   "memoryBacking/locked | devices/hostdev[@type='pci'] | "
                                   "devices/interface[@type='hostdev']");
-    // libvirt writes KiB, and puts shared memory in a file unless it is told otherwise.
-    const auto bytes = domain.uses_hugepages ? 0 : number_at(xml, "memory", nullptr) * 1024;
-    if (xml.has("memoryBacking/source[@type='memfd']")) {
-        domain.memfd_bytes = bytes;
-    } else if (!xml.has("memoryBacking/*[@type='file' or @mode='shared']")) {
-        domain.private_bytes = bytes;
-    }
-    for (xmlNode* cpus : xml.all("self::*[vcpu/@cpuset or count(cputune/vcpupin) = vcpu]/"
-                                 "*[self::vcpu or self::cputune]/descendant-or-self::*"
-                                 "[self::vcpu or self::vcpupin][@cpuset]")) {
-        domain.pinned_cpus.push_back(xml.text("@cpuset", cpus));
-    }
-    domain.has_numatune = xml.has("numatune");
-    for (xmlNode* nodes : xml.all("numatune/*[@nodeset]")) {
-        domain.memory_nodes.push_back(xml.text("@nodeset", nodes));
-    }
-    for (xmlNode* device : passed_through(xml)) {
-        domain.devices.push_back(sysfs_path_of(xml, device));
-    }
 }
 
 Start start_from(Xml domain, const std::function<std::string(const std::string&)>& to_native) {

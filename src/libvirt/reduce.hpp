@@ -8,7 +8,7 @@
 namespace libvirt {
 
 /// What the definition itself says, which needs no right to write.
-void read_memory_and_devices(const Xml& xml, Domain& domain);
+void read_memory_backing(const Xml& xml, Domain& domain);
 
 /// How the domain would start. `to_native` turns XML into libvirt's shell line.
 [[nodiscard]] Start start_from(Xml domain,

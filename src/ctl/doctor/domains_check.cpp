@@ -1,16 +1,9 @@
 #include "ctl/doctor/checks.hpp"
-#include "libvirt/limits.hpp"
 #include "libvirt/wrapper.hpp"
-#include "plan/distance.hpp"
-#include "plan/steps.hpp"
 #include "prealloc/system/text.hpp"
 #include "qemu/processes.hpp"
-#include "survey/device_sites.hpp"
 
 #include <algorithm>
-
-#include <fmt/core.h>
-#include <fmt/format.h>
 
 namespace doctor {
 namespace {
@@ -29,37 +22,6 @@ void find_idle_sections(const CheckContext& context, const std::vector<libvirt::
                                   Remedy{Cure::edit_configuration, {context.configuration.path}});
         }
     }
-}
-
-prealloc::IdSet union_of(const std::vector<std::string>& sets) {
-    prealloc::IdSet ids;
-    for (const std::string& text : sets) {
-        ids |= libvirt::parse_set(text);
-    }
-    return ids;
-}
-
-Findings find_devices(const CheckContext& context, const libvirt::Domain& domain) {
-    Findings findings;
-    qemu::Devices devices;
-    for (const std::string& path : domain.devices) {
-        devices.passed_through.push_back({path, {}});
-    }
-    const auto sites = survey::sites_of({}, devices);
-    const prealloc::IdSet configured =
-        context.configuration.choices_for(domain.name).settings.host_nodes;
-    const plan::Whereabouts guest{0,
-                                  domain.has_numatune ? union_of(domain.memory_nodes) : configured,
-                                  union_of(domain.pinned_cpus)};
-    for (const plan::DeviceSite& site : sites) {
-        const auto notices = plan::distance_notices(context.host, {site}, {guest}, true);
-        const auto* notice = notices.empty() ? nullptr : notices.data();
-        findings.push_back(
-            notice ? Finding("devices", Level::warning, domain.name + ": " + notice->line(),
-                             Remedy{Cure::edit_domain, {domain.name}})
-                   : Finding("devices", Level::ok, domain.name + ": " + site.text()));
-    }
-    return findings;
 }
 
 void find_unwrapped(const CheckContext& context, const std::vector<libvirt::Domain>& domains,
@@ -94,24 +56,19 @@ void find_unwrapped(const CheckContext& context, const std::vector<libvirt::Doma
 
 Findings check_domains(const CheckContext& context) {
     const std::vector<libvirt::Domain>& domains = context.domains;
-    if (!context.why_no_domains.empty()) { // a host need not have libvirt, unless one is named
-        return {{"domains", context.libvirt_uri.empty() ? Level::ok : Level::warning,
-                 "not checked: " + context.why_no_domains}};
+    if (!context.libvirt) {
+        return context.why_no_libvirt.empty()
+                   ? Findings{}
+                   : Findings{
+                         {"domains", Level::warning, "not checked: " + context.why_no_libvirt}};
     }
     Findings findings;
     find_unwrapped(context, domains, findings);
     find_idle_sections(context, domains, findings);
-    Findings devices;
-    for (const libvirt::Domain& domain : domains) {
-        const Findings own = find_devices(context, domain);
-
-        devices.insert(devices.end(), own.begin(), own.end());
-    }
     if (findings.empty()) {
         findings.emplace_back("domains", Level::ok,
                               "no domain that would gain from the wrapper lacks it");
     }
-    findings.insert(findings.end(), devices.begin(), devices.end());
     return findings;
 }
 

@@ -67,7 +67,9 @@ Findings check_apparmor(const CheckContext& context) {
     const prealloc::Sysroot root;
     if (!root.text_or_empty("/sys/module/apparmor/parameters/enabled").starts_with('Y') ||
         root.text_or_empty(policy_root + "abstractions/libvirt-qemu").empty()) {
-        return {{"apparmor", Level::ok, "AppArmor does not confine libvirt's guests here"}};
+        return context.libvirt ? Findings{{"apparmor", Level::ok,
+                                           "AppArmor does not confine libvirt's guests here"}}
+                               : Findings{};
     }
     Findings findings;
     const std::string prefix =
@@ -112,7 +114,7 @@ Findings check_capability_cache(const CheckContext& context) {
                 {"libvirt-cache", Level::problem, wrapper + ": " + error.what(), qemu_remedy()});
         }
     }
-    if (findings.empty()) {
+    if (findings.empty() && context.libvirt) {
         findings.push_back({"libvirt-cache", Level::ok, "no stale entry that this user can see"});
     }
     return findings;

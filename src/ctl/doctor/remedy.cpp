@@ -29,7 +29,6 @@ std::string_view pattern_of(Cure cure) {
     case Cure::mount_hugetlbfs:
         return "mkdir -p {0} && mount -t hugetlbfs -o pagesize={1} none {0}";
     case Cure::lift_cgroup_limit:
-    case Cure::allow_huge_pages:
         return "echo {0} > {1}";
     case Cure::check_as_root:
         return "sudo qemu-prealloc doctor";
@@ -70,8 +69,6 @@ std::string_view pattern_of(Cure cure) {
         return "touch {0}";
     case Cure::enable_domains:
         return "qemu-prealloc enable";
-    case Cure::bind_domain:
-        return "virsh numatune --config --mode strict --nodeset {0} --domain {1}";
     case Cure::edit_domain:
         return "virsh edit --domain {0}";
     }

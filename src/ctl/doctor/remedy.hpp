@@ -33,9 +33,7 @@ enum class Cure {
     replace_service,
     touch_wrapper,
     enable_domains,
-    bind_domain,
     edit_domain,
-    allow_huge_pages,
 };
 
 struct Remedy {

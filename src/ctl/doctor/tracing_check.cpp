@@ -1,18 +1,40 @@
 #include "ctl/doctor/checks.hpp"
 #include "libvirt/account.hpp"
+#include "prealloc/system/affinity.hpp"
 #include "survey/program.hpp"
 #include "survey/qemu_features.hpp"
 #include "survey/tracing.hpp"
 
-#include <csignal>
-
 #include <fmt/core.h>
 #include <fmt/format.h>
-#include <sys/ptrace.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 namespace doctor {
+
+Findings check_seccomp(const CheckContext& context) {
+    if (!survey::has_syscall_filter()) {
+        return {};
+    }
+    if (!context.filter.may_place) {
+        return {{"seccomp", Level::warning,
+                 "a seccomp filter would kill the launcher for placing memory or threads, so QEMU "
+                 "starts unchanged, and nothing else can be checked here; allow systemd's "
+                 "@resources, or set SystemCallErrorNumber=EPERM"}};
+    }
+    Findings findings;
+    if (!prealloc::may_set_affinity()) {
+        findings.emplace_back("seccomp", Level::warning,
+                              "no thread can be pinned here; allow sched_setaffinity");
+    }
+    if (context.host.nodes.size() > 1 && !prealloc::may_bind_memory()) {
+        findings.emplace_back("seccomp", Level::warning,
+                              "no memory can be bound to a node here; allow mbind");
+    }
+    if (findings.empty()) {
+        findings.emplace_back("seccomp", Level::ok,
+                              "the filter lets a launch place memory and threads");
+    }
+    return findings;
+}
 
 Findings check_tracing(const CheckContext& context) {
     Findings findings;
@@ -20,6 +42,11 @@ Findings check_tracing(const CheckContext& context) {
         findings.emplace_back("tracing", Level::warning,
                               cause + ", so QEMU fills its memory itself" + cure, remedy...);
     };
+    if (!context.filter.may_trace) {
+        warn("a seccomp filter kills for tracing",
+             "; allow ptrace, process_vm_writev, getxattr and waitid");
+        return findings;
+    }
     const auto account = libvirt::qemu_account(context.user);
     const bool may_trace_any = account && account->uid == 0 && !account->is_libvirts;
     if (const auto scope = survey::ptrace_scope(); scope > 2) {
@@ -30,9 +57,8 @@ Findings check_tracing(const CheckContext& context) {
                    .text_or_empty("/sys/fs/selinux/booleans/deny_ptrace")
                    .starts_with('1')) {
         warn("SELinux forbids tracing", "", Remedy{Cure::allow_ptrace});
-    } else if (!survey::try_tracing().empty()) {
-        warn("a seccomp filter, a policy or a debugger forbids tracing here",
-             "; allow ptrace, process_vm_writev and move_pages");
+    } else if (const std::string why = survey::try_tracing(); !why.empty()) {
+        warn(why, "; see whether a seccomp filter, a policy or a debugger forbids that");
     }
     try {
         const std::string program = context.real_qemu(survey::native_qemu_name());
