@@ -29,7 +29,8 @@ template <typename Target>
 struct Option {
     Flag flag;
     std::function<void(Target&, const std::string&)> apply; ///< throws `UsageError`
-    /// A further test of the key alone, for what a flag would be refused for by its own launch.
+    /// A further check for a key of the configuration. As a flag, the launch itself would refuse
+    /// the value.
     std::function<void(const std::string&)> check_key = {};
 };
 

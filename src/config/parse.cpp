@@ -60,7 +60,7 @@ std::string hint_at(std::string_view text, std::size_t wanted) {
     return hint;
 }
 
-/// A slip elsewhere must not lose the real QEMU or the service, so try their lines alone.
+/// A mistake elsewhere must not hide the real QEMU or the socket, so parse their lines alone.
 void salvage(std::string_view text, Configuration& configuration) {
     constexpr std::size_t longest_header = 1024;
     std::size_t tries = 0;

@@ -1,4 +1,4 @@
-// qemu-prealloc-ctl holds the commands that an operator types. The launcher executes it.
+// qemu-prealloc-ctl has the commands that an operator types. The launcher executes it.
 #include "ctl/bench/command.hpp"
 #include "ctl/doctor/command.hpp"
 #include "ctl/enable/command.hpp"

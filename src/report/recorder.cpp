@@ -116,7 +116,7 @@ void Recorder::settled(const Outcome& outcome, const std::vector<std::string>& c
         for (std::size_t index = 0; index + 1 < plan.problems.size(); ++index) {
             record_.warnings.push_back(plan.problems[index].line()); // the last is the reason
         }
-    } catch (const std::exception&) { // a start is worth more than its record
+    } catch (const std::exception&) { // a failure to record must not fail the start
     }
 }
 

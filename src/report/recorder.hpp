@@ -17,7 +17,8 @@ public:
     /// Records a plan without problems.
     void settled(const Outcome& outcome, const std::vector<std::string>& config_warnings,
                  bool is_turned_off) noexcept;
-    /// Ends the time in the launcher now, as each record does but the one with the whole time.
+    /// Stops the clock for the time in the launcher. Sending a record does so too, until QEMU has
+    /// answered.
     void leave_launcher();
     /// Microseconds since the start began.
     [[nodiscard]] std::uint64_t elapsed() const { return uptime_now() - record_.began; }
@@ -30,7 +31,7 @@ private:
 
     qemu::Argv argv_;
     bool may_fork_ = false; ///< under a seccomp filter
-    bool is_a_start_;       ///< and not, say, a mistyped command
+    bool is_a_start_;       ///< false for a mistyped command, which leaves no record
     StartRecord record_;
 };
 

@@ -22,13 +22,14 @@ struct StartRecord {
     std::string reason;       ///< for a refusal, a fallback or an unchanged start
     std::optional<std::uint64_t> bytes;
     std::uint64_t warm_bytes = 0;
-    std::uint64_t microseconds = 0;                  ///< until QEMU ran on, with its memory ready
+    /// Until QEMU was released, with its memory ready.
+    std::uint64_t microseconds = 0;
     std::optional<std::uint64_t> ready_microseconds; ///< until QEMU's monitor answered
     std::vector<std::pair<std::string, std::uint64_t>> phases;
     std::vector<std::string> warnings;
     std::string fingerprint;  ///< of the command line that QEMU got
-    std::uint64_t uptime = 0; ///< in microseconds, as that time ended
-    std::uint64_t began = 0;  ///< the same, as it began
+    std::uint64_t uptime = 0; ///< the host's, in microseconds, at that release
+    std::uint64_t began = 0;  ///< the host's uptime as the start began
     int launcher_pid = 0;     ///< not `pid` if a helper sent the record
 
     // The journal adds these, so the sender cannot choose them.

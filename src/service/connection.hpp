@@ -6,7 +6,7 @@
 
 namespace service {
 
-/// The service's end of a `Channel`. It waits through the loop, so no client can hold up another.
+/// The service's end of a `Channel`. It waits through the loop, so no client can delay another.
 struct Connection {
     Channel channel;
     Peer peer;

@@ -20,13 +20,13 @@ std::weak_ptr<const void>& open_question() {
     return running;
 }
 
-/// One question is put at a time.
+/// Asks libvirt on a worker, once any earlier question has been answered.
 template <typename Question>
 Task<std::invoke_result_t<Question, libvirt::Connection&>> ask(Question question) {
     std::weak_ptr<const void>& running = open_question();
     co_await Until([&] { return running.expired(); });
-    const auto turn = std::make_shared<char>();
-    running = turn;
+    const auto token = std::make_shared<char>();
+    running = token;
     co_return co_await on_worker([&] {
         libvirt::Connection connection("", libvirt::Connection::Access::write,
                                        std::chrono::seconds(60));

@@ -54,8 +54,8 @@ Task<> Filler::fill(std::vector<StockFile>& files, const Order* order) {
         co_return;
     }
     is_stopped_ = false;
-    // Never at low priority: a worker that is preempted holds one of the kernel's few hugetlb
-    // fault mutexes, and running guests' page faults wait until it runs again.
+    // Never at low priority: a worker may be preempted while it has one of the kernel's few hugetlb
+    // fault mutexes, and running guests' page faults then wait until it runs again.
     running_ = co_await on_worker(
         [&] { return std::make_unique<prealloc::Fill>(jobs, choose_crews(jobs, order)); });
     auto finishing = on_worker([&] { return running_->finish(); });

@@ -9,8 +9,8 @@ class Filler {
 public:
     explicit Filler(Stock& stock) : stock_(stock) {}
 
-    /// Fills the files that are not ready, until `stop`, and records what they then hold.
-    /// `order` chooses the workers; without one, they keep off dedicated CPUs.
+    /// Fills the files that are not ready, until `stop`, and records which pages they then have.
+    /// `order` chooses the workers; without one, they avoid dedicated CPUs.
     Task<> fill(std::vector<StockFile>& files, const Order* order);
     void stop() { is_stopped_ = true; }
     [[nodiscard]] prealloc::FillProgress progress() const {

@@ -60,7 +60,7 @@ Task<> KeepWarm::review() {
     detach(watch_running_guests());
     drained_.clear();
     auto listing = domain_names();
-    detach(keep_all(known, Staging::unless_stocked));
+    detach(keep_all_warm(known, Staging::unless_stocked));
     std::set<std::string> domains;
     try {
         domains = co_await listing;
@@ -71,7 +71,8 @@ Task<> KeepWarm::review() {
         return layouts_.contains(domain) || drained_.contains(domain);
     });
     unplanned_.insert(domains.begin(), domains.end());
-    co_await keep_all(domains, drained_.contains("") ? Staging::none : Staging::unless_stocked);
+    co_await keep_all_warm(domains,
+                           drained_.contains("") ? Staging::none : Staging::unless_stocked);
 }
 
 prealloc::Descriptor KeepWarm::guest_starts(const Order& order, const Peer& launcher) {
@@ -79,8 +80,8 @@ prealloc::Descriptor KeepWarm::guest_starts(const Order& order, const Peer& laun
         return {};
     }
     const std::string& guest = order.guest;
-    // A second start of a running guest is about to fail, and says nothing about the next. Nor
-    // does one that orders no file, which may be a slip.
+    // A second start of a running guest is about to fail, so its layout is not remembered. Nor is
+    // that of a start that orders no file, which may be a mistake.
     const bool is_running = std::ranges::any_of(watches_, [&](const Watch& each) {
         return each.guest == guest && !has_ended(each.lifeline ? each.lifeline : each.process);
     });
@@ -104,7 +105,7 @@ prealloc::Descriptor KeepWarm::guest_starts(const Order& order, const Peer& laun
                  : settings_.named_guests.contains(guest) && is_its_own(files))) {
             unplanned_.erase(guest);
             version_ += std::exchange(layouts_[guest], files) != files ? 1 : 0;
-        } else { // a guest can give any name, so only libvirt's word counts
+        } else { // a guest can claim any name, so libvirt is asked
             unplanned_.insert(guest);
         }
     }
@@ -123,7 +124,7 @@ void KeepWarm::forget(const std::string& guest) {
     unplanned_.erase(guest);
     drained_.insert(guest);
     const auto is_meant = [&](const std::string& each) { return guest.empty() || each == guest; };
-    std::erase_if(owed_, [&](const auto& each) { return is_meant(each.first); });
+    std::erase_if(to_stage_, [&](const auto& each) { return is_meant(each.first); });
     std::erase_if(postponed_, is_meant);
 }
 
@@ -143,7 +144,7 @@ Task<> KeepWarm::watch(Watch guest) {
     watches_.erase(entry);
     stock_.index().retry_waiting();
     due.merge(std::exchange(postponed_, {}));
-    detach(keep_all(due, Staging::afresh));
+    detach(keep_all_warm(due, Staging::afresh));
 }
 
 Task<> KeepWarm::watch_running_guests() {
@@ -160,23 +161,23 @@ bool KeepWarm::is_due(const std::string& guest) const {
            std::ranges::count(watches_, guest, &Watch::guest) == 0;
 }
 
-Task<> KeepWarm::keep_all(std::set<std::string> guests, Staging staging) {
+Task<> KeepWarm::keep_all_warm(std::set<std::string> guests, Staging staging) {
     std::erase_if(guests, [&](const std::string& guest) { return !is_due(guest); });
     if (guests.empty()) {
         co_return;
     }
     for (const std::string& guest : guests) {
-        owed_[guest] = std::max(owed_[guest], staging);
+        to_stage_[guest] = std::max(to_stage_[guest], staging);
     }
     Processes running = co_await find_processes(guests);
     for (const std::string& guest : guests) {
-        detach(running[guest] ? watch({guest, std::move(running[guest]), {}}) : keep(guest));
+        detach(running[guest] ? watch({guest, std::move(running[guest]), {}}) : keep_warm(guest));
     }
 }
 
 // NOLINTEND(misc-no-recursion)
 
-Task<> KeepWarm::keep(std::string guest) {
+Task<> KeepWarm::keep_warm(std::string guest) {
     Task<> asking = ask_libvirt(guest, false);
     co_await asking.ended(after(time_for_libvirt));
     if (!asking.is_done()) {
@@ -201,7 +202,7 @@ Task<> KeepWarm::follow_definitions() {
             } else if (settings_.keeps_any && settings_.kept(domain) &&
                        !drained_.contains(domain)) {
                 unplanned_.insert(domain);
-                detach(keep_all({domain}, Staging::unless_stocked));
+                detach(keep_all_warm({domain}, Staging::unless_stocked));
             }
         }
     }
@@ -218,7 +219,7 @@ Task<> KeepWarm::ask_libvirt(std::string guest, bool has_changed) {
         }
         if (!layouts_.contains(guest) && !domains_.contains(guest)) { // it may be made up
             unplanned_.erase(guest);
-            owed_.erase(guest);
+            to_stage_.erase(guest);
         }
         co_return;
     }
@@ -226,7 +227,7 @@ Task<> KeepWarm::ask_libvirt(std::string guest, bool has_changed) {
     const auto is_its = [&](const StagedGuest& each) {
         return (each.is_kept || has_changed) && each.is_for(guest);
     };
-    // A guest that libvirt has never had is none of libvirt's to speak for.
+    // A guest that never was a domain stays warm, although libvirt does not know it.
     const bool is_own_guest = layouts_.contains(guest) && !domains_.contains(guest) && !has_changed;
     const std::string obstacle = start          ? why_never_warm(*start, layouts_.contains(guest))
                                  : is_own_guest ? ""
@@ -242,11 +243,11 @@ Task<> KeepWarm::ask_libvirt(std::string guest, bool has_changed) {
         try {
             const auto files =
                 co_await on_worker([&] { return layout_of(*start, *settings, stock); });
-            // Meanwhile a launch may have said the layout, or a drain forgotten the guest.
+            // Meanwhile a launch may have given the layout, or a drain forgotten the guest.
             if (is_due(guest) && unplanned_.erase(guest) > 0) {
                 const auto before = std::exchange(layouts_[guest], files);
                 if (!before.empty() && before != files && stock_.index().has(is_its)) {
-                    owed_[guest] = Staging::afresh;
+                    to_stage_[guest] = Staging::afresh;
                 }
                 ++version_;
             }
@@ -259,7 +260,7 @@ Task<> KeepWarm::ask_libvirt(std::string guest, bool has_changed) {
 
 Task<> KeepWarm::stage(std::string guest) {
     // A change would halt the staging that is under way.
-    if (!owed_.contains(guest) || owed_[guest] == Staging::none) {
+    if (!to_stage_.contains(guest) || to_stage_[guest] == Staging::none) {
         co_return;
     }
     const auto is_its = [&](const StagedGuest& each) { return each.is_for(guest); };
@@ -267,13 +268,13 @@ Task<> KeepWarm::stage(std::string guest) {
         co_await stock_.change([&](StockIndex& index) {
             const auto settings = settings_.kept(guest);
             if (!settings || !is_due(guest) || !layouts_.contains(guest) ||
-                owed_[guest] == Staging::none) {
+                to_stage_[guest] == Staging::none) {
                 return;
             }
-            if (owed_[guest] == Staging::afresh || !index.has(is_its)) {
+            if (to_stage_[guest] == Staging::afresh || !index.has(is_its)) {
                 index.add({guest, true, settings->grow_pool}, layouts_[guest], settings_.max_stock);
             }
-            owed_.erase(guest);
+            to_stage_.erase(guest);
             index.retry_waiting();
         });
     } catch (const prealloc::Error& error) {

@@ -30,7 +30,8 @@ public:
     [[nodiscard]] bool is_saved() const { return saved_version_ == version_; }
 
 private:
-    /// What a guest is owed. Of two reasons to stage it, the later one here counts.
+    /// The staging that a guest is due. If there are two reasons to stage it, the later value
+    /// counts.
     enum class Staging { none, unless_stocked, afresh };
 
     struct Watch {
@@ -41,11 +42,12 @@ private:
     };
 
     Task<> watch(Watch guest);
-    /// The end of any of them may make room, whether or not it came through the service.
+    /// Watches every running QEMU, as the end of any may free pages, wrapped or not.
     Task<> watch_running_guests();
-    Task<> keep_all(std::set<std::string> guests, Staging staging);
-    Task<> keep(std::string guest);
-    /// If its definition `has_changed`, that decides on an operator's stock for it too.
+    Task<> keep_all_warm(std::set<std::string> guests, Staging staging);
+    Task<> keep_warm(std::string guest);
+    /// If its definition `has_changed` so that no stock can serve it, stock from `warm` is freed
+    /// too.
     Task<> ask_libvirt(std::string guest, bool has_changed);
     Task<> stage(std::string guest);
     [[nodiscard]] bool is_due(const std::string& guest) const;
@@ -55,15 +57,15 @@ private:
     const Log& log_;
     Events definitions_;
     Layouts layouts_;
-    std::set<std::string> domains_; ///< those of them that libvirt has had a definition of
+    std::set<std::string> domains_; ///< the guests in `layouts_` that are or were domains
     std::string read_from_;         ///< the state directory
     unsigned version_ = 0;
     unsigned saved_version_ = 0;
     std::list<Watch> watches_;
-    std::map<std::string, Staging> owed_; ///< until the guest is staged or drained
-    std::set<std::string> unplanned_;     ///< whose layout is to come from libvirt
-    std::set<std::string> postponed_;     ///< over the cap when last tried
-    std::set<std::string> drained_;       ///< since the last review began; "" is all
+    std::map<std::string, Staging> to_stage_; ///< until the guest is staged or drained
+    std::set<std::string> unplanned_;         ///< whose layout is to come from libvirt
+    std::set<std::string> postponed_;         ///< over the cap when last tried
+    std::set<std::string> drained_;           ///< since the last review began; "" is all
 };
 
 } // namespace service

@@ -130,7 +130,7 @@ std::jthread start_worker(const std::function<void()>& work) {
             work();
             ::eventfd_write(ended, 1);
         });
-    } catch (const std::system_error&) { // out of threads; holding up the loop beats losing pages
+    } catch (const std::system_error&) { // out of threads; better block the loop than lose pages
         work();
         return {};
     }

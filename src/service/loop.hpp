@@ -26,9 +26,9 @@ using Deadline = std::chrono::steady_clock::time_point;
 inline constexpr Deadline never = Deadline::max();
 [[nodiscard]] Deadline after(std::chrono::milliseconds time);
 
-/// `co_await Until(...)` goes on once the condition holds, the descriptor has one of `events`, or
+/// `co_await Until(...)` goes on once the condition is true, the descriptor has one of `events`, or
 /// the deadline has passed; it gives false for the last. The loop tests the condition after each
-/// event, and it still holds when the coroutine goes on. A descriptor has one waiter at a time.
+/// event, and it is still true when the coroutine goes on. A descriptor has one waiter at a time.
 class [[nodiscard]] Until {
 public:
     explicit Until(Condition condition, Deadline deadline = never, int fd = -1,

@@ -10,7 +10,7 @@ namespace service {
 /// The end of a pipe. Its keeper shrinks the pools again once every copy is closed.
 using Lifeline = std::shared_ptr<const prealloc::Descriptor>;
 
-/// A lifeline that is in systemd's store for as long as the service holds it.
+/// A lifeline that is in systemd's store for as long as this object exists.
 [[nodiscard]] Lifeline stored_lifeline(prealloc::Descriptor pipe);
 
 /// The real file behind a `StockFile`.

@@ -76,7 +76,7 @@ std::uint64_t Peer::guest_bytes(std::size_t words) const {
                argv.end() - static_cast<std::ptrdiff_t>(std::min(words, argv.size())));
     std::uint64_t bytes = 0;
     try {
-        // Root must open no file at a client's word.
+        // Root must not open a file that a client's command line names.
         const auto no_file = [](const std::string& /*path*/) { return std::string(); };
         for (const auto& backend : argv.empty() ? std::vector<qemu::Backend>{}
                                                 : qemu::read_guest(argv, no_file).backends) {
@@ -94,7 +94,7 @@ void Peer::leave_emulator_cgroup() const {
     if (!cgroup.path.ends_with("/emulator") || cgroup.lineage.size() < 3) {
         throw prealloc::Error("its cpuset is not libvirt's for an emulator, and so is left alone");
     }
-    // A QEMU has many, and would take its vCPUs along.
+    // Only a process with one thread: a QEMU would take its vCPUs along.
     if (status().number("Threads") != 1) {
         throw prealloc::Error("only a process with one thread is moved");
     }

@@ -62,7 +62,8 @@ public:
         co_await Until([&] { return keep_warm_.is_saved(); });
     }
 
-    /// Waits for no worker. The kernel frees the stock, unless systemd holds it.
+    /// Exits without waiting for workers. The kernel frees the stock, unless it is in systemd's
+    /// store.
     [[noreturn]] void end_process(int status) {
         listener_.remove();
         std::_Exit(status);
@@ -105,7 +106,8 @@ private:
             } else if (errno != EAGAIN) { // out of descriptors: do not spin
                 co_await Until([] { return false; }, after(std::chrono::milliseconds(1)));
             }
-            if (socket < 0 || count % most_asking == 0) { // so that a flood holds up no session
+            if (socket < 0 || count % most_asking == 0) {
+                // So that a flood of connections delays no session.
                 co_await readable(listener_.descriptor());
             }
         }

@@ -15,7 +15,7 @@ using Kind = Request::Kind;
 
 constexpr std::chrono::seconds time_to_ask{2};
 
-/// Bounds the work that a request can cause by what the host could ever hold.
+/// Refuses a request for more memory than the host has, which bounds the work that it can cause.
 void check_size(const std::vector<prealloc::FillJob>& files) {
     const auto host_bytes = static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) * ::getpagesize();
     std::uint64_t bytes = 0;

@@ -18,7 +18,7 @@ namespace service {
 namespace {
 
 constexpr std::chrono::milliseconds time_between_looks{20};
-/// Free pages may be on loan, and go back under the fill.
+/// Some free pages may be another guest's growth, which leaves the pool when that guest ends.
 constexpr int most_dry_fills = 3;
 
 std::string describe_shortage(const plan::PageDemand& demand, const plan::Grant& grant,

@@ -9,9 +9,8 @@
 
 namespace service {
 
-/// Fills the stock that is queued, one guest at a time, whenever nobody holds the stock.
-///
-/// It holds the pools' lock to count and to grow, but not to fill: a launch must never wait for
+/// Fills the stock that is queued, one guest at a time, whenever no launch has a lease on it. It
+/// takes the pools' lock to count and to grow, but not to fill: a launch must never wait for
 /// staging, so it halts the staging and takes what is done.
 class Stager {
 public:
@@ -26,7 +25,7 @@ public:
 private:
     /// How the staging of one guest has gone so far.
     struct Attempts {
-        /// A guest's helpers hold its pages a moment longer than it does.
+        /// A guest's pages come free only when its helpers have ended too, a moment after it.
         prealloc::ProgressDeadline freeing{std::chrono::seconds(1)};
         int dry_fills = 0;
     };

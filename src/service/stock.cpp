@@ -17,7 +17,8 @@ plan::Ledger read_ledger(const prealloc::Host& host, const plan::StockSummary& s
 std::vector<StockEntry> Stock::entries() const {
     std::vector<StockEntry> entries;
     for (const auto& guest : index_.guests()) {
-        // A copy, as the kernel gives only a total, and the guess at its nodes must not stick.
+        // The kernel gives only a total, so the nodes are a guess. It goes into a copy, not the
+        // index.
         for (StockFile file : guest->files) {
             if (guest->is_staging() && !is_paused()) {
                 recount(file);
@@ -36,7 +37,8 @@ Task<bool> Stock::change(std::function<void(StockIndex&)> decide) {
     std::vector<FileChange> changes = index_.take_changes();
     std::erase_if(changes, [&](const FileChange& each) { return !files_.contains(each.file); });
 
-    // After a crash, the store must hold no file that a guest has, or that its note is wrong about.
+    // In case we crash, systemd's store must never have a file that a guest has, or one whose note
+    // is out of date.
     bool was_stored = false;
     bool is_out_of_store = true;
     std::vector<std::pair<const OpenFile*, const FileChange*>> work;

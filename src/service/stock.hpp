@@ -15,7 +15,7 @@ namespace service {
 /// while no page is on its way between the stock and a pool.
 class Stock {
 public:
-    /// Has its effect for as long as a copy exists.
+    /// A pause or a move lasts until the last copy of its token is destroyed.
     using Token = std::shared_ptr<const void>;
 
     explicit Stock(systemd::Stored stored) : files_(restore_stock(std::move(stored), index_)) {}
@@ -23,7 +23,7 @@ public:
     /// Halts staging. What has been filled stays.
     [[nodiscard]] Token pause() const { return pauses_; }
     [[nodiscard]] bool is_paused() const { return pauses_.use_count() > 1; }
-    /// Says that pages are on their way.
+    /// Marks pages as moving between the stock and a pool.
     [[nodiscard]] Token move_pages() const { return moves_; }
     [[nodiscard]] bool is_settled() const { return moves_.use_count() == 1; }
 
@@ -33,7 +33,7 @@ public:
     [[nodiscard]] std::vector<StockEntry> entries() const;
 
     /// Halts staging, has `decide` change the index, and does to the files what follows from that.
-    /// False if systemd may still hold a file that was taken.
+    /// False if a file that was taken may still be in systemd's store.
     Task<bool> change(std::function<void(StockIndex&)> decide);
 
     /// Creates the file if it does not exist yet.

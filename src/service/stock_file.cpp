@@ -48,7 +48,7 @@ FileChange StockFile::reshape(prealloc::FillJob wanted) {
     return change;
 }
 
-void StockFile::record(const prealloc::PageCounts& seen, std::uint64_t held) {
+void StockFile::record(const prealloc::PageCounts& seen, std::uint64_t present) {
     if (prealloc::total_pages(seen) == layout.size / layout.page_size) {
         found = seen;
         is_ready = true;
@@ -59,8 +59,8 @@ void StockFile::record(const prealloc::PageCounts& seen, std::uint64_t held) {
         found[node] = std::max(found[node], pages);
     }
     const auto counted = prealloc::total_pages(found);
-    plan::take_from(found, plan::spread(prealloc::left_after(counted, held), found));
-    plan::add_to(found, plan::spread(prealloc::left_after(held, counted), missing()));
+    plan::take_from(found, plan::spread(prealloc::left_after(counted, present), found));
+    plan::add_to(found, plan::spread(prealloc::left_after(present, counted), missing()));
 }
 
 prealloc::PageCounts StockFile::missing() const {

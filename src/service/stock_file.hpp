@@ -36,8 +36,9 @@ struct StockFile {
 
     /// Keeps the pages that `wanted` has at the same place on the same node, and frees the rest.
     [[nodiscard]] FileChange reshape(prealloc::FillJob wanted);
-    /// Takes note of what a fill has `seen`, if anything, and of how many pages the file holds.
-    void record(const prealloc::PageCounts& seen, std::uint64_t held);
+    /// Takes note of where a fill has `seen` pages, if anywhere, and of how many are `present` in
+    /// the file.
+    void record(const prealloc::PageCounts& seen, std::uint64_t present);
 
     [[nodiscard]] prealloc::PageCounts missing() const;
     [[nodiscard]] std::uint64_t present_bytes() const;

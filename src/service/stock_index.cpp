@@ -131,7 +131,7 @@ StockIndex::Guest StockIndex::next_to_stage() {
             next = guest;
         }
     }
-    if (next) { // so that one that does not fit holds up no other
+    if (next) { // so that a guest that does not fit blocks no other
         guests_.remove(next);
         guests_.push_back(next);
     }
@@ -240,7 +240,7 @@ std::uint64_t StockIndex::give_up(const StockPart& part, const Filter& matches,
     std::uint64_t bytes = 0;
     for (const Guest& guest : in_order_of_yielding(matches)) {
         const std::uint64_t before = bytes;
-        for (const auto& [pool, held] : pools) {
+        for (const auto& [pool, in_stock] : pools) {
             if ((part.nodes.empty() || part.nodes.contains(pool.node)) &&
                 (part.page_size == 0 || part.page_size == pool.page_size)) {
                 const auto pages =
@@ -248,7 +248,8 @@ std::uint64_t StockIndex::give_up(const StockPart& part, const Filter& matches,
                 bytes += take_from(*guest, pool, pages, why) * pool.page_size;
             }
         }
-        // Or the next guest to end would have it staged again, in the room that was asked for.
+        // Stock that was drained stops being kept warm. Otherwise it would be staged again when the
+        // next guest ends, from the very pages that the operator asked for.
         guest->is_kept = guest->is_kept && bytes == before;
     }
     return bytes;

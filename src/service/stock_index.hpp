@@ -16,7 +16,7 @@ struct StagedGuest {
     std::string name;     ///< empty for whichever guest comes
     bool is_kept = false; ///< spared by other launches, and staged again once there is room
     bool may_grow = false;
-    bool is_awaited = false; ///< by a `warm`, and so goes first
+    bool is_awaited = false; ///< by a `warm` command, so it is staged first
     bool replaces_stock = false;
     std::vector<StockFile> files = {};
     State state = State::staging;
@@ -38,8 +38,8 @@ struct StagedGuest {
     return [&guest](const StagedGuest& other) { return &other == &guest; };
 }
 
-/// All stock, and the rules for who gets what. It holds no descriptor and makes no system call:
-/// what its decisions mean for the real files comes out of `take_changes`.
+/// All stock, and the rules for who gets what. It owns no descriptor and makes no system call:
+/// `take_changes` says what must be done to the real files.
 class StockIndex {
 public:
     using Guest = std::shared_ptr<StagedGuest>;

@@ -23,7 +23,7 @@ std::uint64_t bytes_in(const PoolCounts& pages) {
     std::uint64_t bytes = 0;
     for (const auto& [pool, count] : pages) {
         const auto page_size =
-            std::max<std::uint64_t>(pool.page_size, 1); // it is the client's word
+            std::max<std::uint64_t>(pool.page_size, 1); // the client may have sent 0
         const auto capped = std::min(count, more_than_any_host / page_size) * page_size;
         bytes = std::min(bytes + capped, more_than_any_host);
     }
@@ -68,8 +68,8 @@ public:
             prealloc::add_pages(all_pages, job.page_size, pages_of(job));
         }
         if (!client_.peer.is_trusted && !order_.growth.empty()) {
-            // The order's figures are the client's own word. The kernel has its command line, and
-            // pages that are free already, as after an earlier order, are not added again.
+            // A client can order any growth, so check it against its command line in /proc. Pages
+            // that are free already, as after an earlier order, are not added again.
             const auto needed =
                 std::min(bytes_in(all_pages), client_.peer.guest_bytes(order_.qemu_words));
             if (bytes_in(order_.growth) > needed) {
@@ -146,7 +146,7 @@ private:
                     fmt::format("node {} has too little free memory", pool.node));
             }
         }
-        // The client holds the pools' lock, and grows nothing itself while its connection is open.
+        // The client has the pools' lock, and grows nothing itself while its connection is open.
         prealloc::PoolLock none;
         auto growing = grow_pools(order_.growth, none, {client_.channel.descriptor()});
         Descriptor lifeline = co_await growing;

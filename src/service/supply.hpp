@@ -5,8 +5,8 @@
 
 namespace service {
 
-/// Carries out a launch's order, and returns the last reply. By then the service holds no copy of
-/// any file.
+/// Carries out a launch's order, and returns the last reply. By then the service has closed its
+/// copy of every file.
 Task<Reply> supply(Order order, Connection& client, Stock& stock, KeepWarm& keep_warm);
 
 } // namespace service

@@ -29,7 +29,7 @@ prealloc::PoolCounts cut_off(const Pools& before, const Pools& now) {
     return pages;
 }
 
-bool holds_any(const plan::StockSummary& stock, const prealloc::PoolCounts& pools) {
+bool has_any(const plan::StockSummary& stock, const prealloc::PoolCounts& pools) {
     return std::ranges::any_of(pools, [&](const auto& each) {
         const auto in = [&](const auto& all) {
             return all.contains(each.first) && all.at(each.first) > 0;
@@ -50,7 +50,7 @@ Task<> give_up_surplus(Stock& stock, const Log& log) {
             pages = cut_off(std::exchange(before, now), now);
         } catch (const prealloc::Error&) { // out of descriptors, for now
         }
-        if (holds_any(stock.index().summary(), pages)) {
+        if (has_any(stock.index().summary(), pages)) {
             const std::string why = "the pool was shrunk";
             log(why + ", so stock is given back");
             co_await stock.change([&](StockIndex& index) {

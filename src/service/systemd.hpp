@@ -6,8 +6,8 @@
 #include <map>
 #include <vector>
 
-// Notification, and the store that holds descriptors across a restart. Without $NOTIFY_SOCKET,
-// none of this does anything.
+// Notification, and the store in which systemd saves descriptors across a restart. Without
+// $NOTIFY_SOCKET, none of this does anything.
 #include "service/loop.hpp"
 namespace service::systemd {
 

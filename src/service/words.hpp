@@ -3,7 +3,7 @@
 #include "warm/channel.hpp"
 #include "warm/protocol.hpp"
 
-// The service speaks the protocol in nearly every line.
+// Names from warm/protocol.hpp, which nearly all of the service uses.
 namespace service {
 
 using namespace warm;

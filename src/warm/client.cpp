@@ -49,7 +49,8 @@ void check_files(const Delivery& delivery, const Order& order) {
     }
 }
 
-/// Tells a service that works from one that only says so. Stock that makes way shows in the pools.
+/// Notices a service that sends progress but makes none. Freed stock counts too: it shows in the
+/// pools.
 prealloc::ProgressSink stall_check(const prealloc::PoolCounts& growth) {
     // The service gives up on its keeper first, so that the error names the one that is stuck.
     const auto limit = growth.empty() ? stall_limit : stall_limit + prealloc::PoolLoan::patience;

@@ -55,7 +55,7 @@ private:
     [[nodiscard]] bool is_absent() const;
 
     std::string socket_;
-    std::optional<Channel> lease_; ///< the connection on which the service holds its stock for us
+    std::optional<Channel> lease_; ///< while this is open, the service leaves its stock as it is
 };
 
 } // namespace warm

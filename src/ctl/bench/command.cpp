@@ -171,7 +171,8 @@ int bench_command(const Words& words) {
     if (!arguments) {
         return 0;
     }
-    ::setenv(report::no_journal_variable, "1", 1); // its starts are no guest's
+    // The benchmark's starts do not belong in `history`.
+    ::setenv(report::no_journal_variable, "1", 1);
     output::require_writable(arguments->text("svg"), "chart");
     catch_interrupts();
     try {

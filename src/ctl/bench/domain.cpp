@@ -10,8 +10,8 @@ namespace {
 
 using config::Words;
 
-/// Those that bear on the time of a start. The benchmark grows the pools itself, and has a case of
-/// its own for a background fill.
+/// The launcher's options that affect the time of a start. The benchmark grows the pools itself,
+/// and has a case of its own for a background fill.
 Words options_for(const plan::Settings& settings) {
     Words options;
     const auto add = [&](bool is_set, const Words& words) {

@@ -68,8 +68,7 @@ output::Row detail_row(const StartCase& each, const StandIn& guest) {
             prealloc::join(phases, ", "), places.empty() ? "-" : prealloc::join(places, "; ")};
 }
 
-/// Of the starts that the guest can be given, the quickest; but no change for less than a
-/// twentieth.
+/// The quickest of the starts that the guest can be given. A change must gain at least 5%.
 const StartCase& best_of(const std::vector<StartCase>& cases) {
     return *std::ranges::min_element(cases, {}, [](const StartCase& each) {
         return std::pair(each.setting.empty(),

@@ -51,7 +51,7 @@ std::vector<Recipe> recipes_for(const StandIn& guest, const StartSettings& setti
     if (!guest.is_made_up() && !guest.original().has_resident_ram() && guest.huge_bytes() == 0) {
         wrap = with("prealloc = \"always\"", "--prealloc always");
     }
-    // Those are filled whatever their line says.
+    // A guest that locks its RAM is filled whatever its line says.
     const Prealloc ours = guest.is_locked() ? Prealloc::as_written : Prealloc::by_default;
     std::vector<Recipe> recipes{{"floor", Prealloc::none, {}}};
     if (!guest.is_made_up()) {
@@ -90,7 +90,8 @@ std::vector<Recipe> recipes_for(const StandIn& guest, const StartSettings& setti
     return recipes;
 }
 
-/// What QEMU takes without its memory, and the launcher beside its fill, does not grow with it.
+/// The time for the whole guest, if only 1/`factor` of it was timed. QEMU's own start and the
+/// launcher's steps other than the fill take the same time at any size.
 double project(const StartCase& each, double floor, double factor) {
     double fixed = floor;
     for (const char* phase : {"plan", "lock", "handover"}) {
@@ -173,7 +174,8 @@ private:
         }
     }
 
-    /// Returns the launcher's share of the time. A case that fell back must not pass for itself.
+    /// Returns the launcher's share of the time. Throws if the launcher fell back, as the time
+    /// would then be that of another case.
     double read_report(const Recipe& recipe, StartCase& result) const {
         const auto report = nlohmann::json::parse(prealloc::Sysroot().text_or_empty(report_path_));
         const auto& backends = report.at("backends");
@@ -221,7 +223,7 @@ std::vector<StartCase> time_starts(const StandIn& guest, const StartSettings& se
     std::iota(order.begin(), order.end(), 0);
     for (unsigned round = 0; round <= settings.runs; ++round) {
         on_round(round);
-        // A start is quicker after some cases than after others, so none keeps its predecessor.
+        // A start is quicker after some cases than after others, so each round has a new order.
         std::shuffle(order.begin(), order.end(), std::mt19937(round));
         for (const std::size_t index : order) {
             StartCase thrown_away;

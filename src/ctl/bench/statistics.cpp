@@ -31,7 +31,7 @@ bool differ(const Samples& left, const Samples& right) {
         chance += 2 * term;
         term *= static_cast<double>(rounds - upsets) / (upsets + 1);
     }
-    // One upset must not hide a gap that dwarfs the noise.
+    // A gap that is far larger than the noise counts, even if one round went the other way.
     const bool far_apart = quantile(left, 0.25) > 2 * quantile(right, 0.75) ||
                            quantile(right, 0.25) > 2 * quantile(left, 0.75);
     return chance < significance || (rounds >= 5 && far_apart);

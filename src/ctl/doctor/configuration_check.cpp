@@ -7,7 +7,7 @@
 namespace doctor {
 namespace {
 
-/// What this host would refuse in the defaults and in each section.
+/// Settings, in the defaults or in a section, that a launch on this host would refuse.
 std::set<std::string> unmet_settings(const config::Configuration& configuration,
                                      const prealloc::Host& host) {
     plan::Facts facts;

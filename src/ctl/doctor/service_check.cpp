@@ -13,7 +13,8 @@
 namespace doctor {
 namespace {
 
-/// The narrowest group that the user is in. On Debian, the main one of libvirt's is the wider kvm.
+/// The group with the fewest rights that the user is in. On Debian, the primary group of libvirt's
+/// user is kvm, which admits more users.
 std::string group_for(const libvirt::Account& account) {
     const group* namesake = ::getgrnam(account.name.c_str());
     for (char** member = namesake != nullptr ? namesake->gr_mem : nullptr;

@@ -41,8 +41,7 @@ void note_original(const Domain& domain, Copy copy, const std::string& emulator)
     if (::mkdir(notes_directory, readable_by_all) == 0) {
         ::chmod(notes_directory, readable_by_all); // whatever the umask
     }
-    // The note means nothing until the emulator has changed, so it need not be replaced at a
-    // stroke.
+    // The note is not read until the emulator has changed, so it need not be replaced atomically.
     const std::string path = note_path(domain, copy);
     ::unlink(path.c_str());
     if (::symlink(emulator.c_str(), path.c_str()) != 0 ||

@@ -68,8 +68,7 @@ private:
             environment = connection_.start_of(domain_).environment;
         } catch (const libvirt::Unreachable&) {
             throw;
-        } catch (
-            const prealloc::Error& error) { // a way back must work even if its emulator is gone
+        } catch (const prealloc::Error& error) { // `disable` must work even if the emulator is gone
             if (rollout_.wraps) {
                 throw LeftAlone(std::string("it is not known which QEMU the wrapper would run: ") +
                                 error.what());
@@ -117,8 +116,8 @@ private:
         return noted.empty() ? qemu_behind(link) : noted;
     }
 
-    /// Empty unless it still names a QEMU. A save that was made since `enable` has no note of its
-    /// own.
+    /// The emulator that `enable` replaced; empty if that is no QEMU any more. A managed save that
+    /// was made since `enable` has no note of its own.
     [[nodiscard]] std::string note_for(Copy copy, const std::string& link) const {
         for (const Copy source : {copy, Copy::definition}) {
             if (std::string noted = noted_original(domain_, source);

@@ -32,7 +32,7 @@ struct Switched {
     std::vector<std::string> snapshots; ///< that would undo the change
 };
 
-/// Points the domain at this installation's wrapper, or back. Each copy changes at a stroke and
+/// Points the domain at this installation's wrapper, or back. Each copy changes atomically and
 /// whatever the state of the other, so this can be interrupted and repeated. Throws `Unreachable`.
 [[nodiscard]] Switched switch_emulator(libvirt::Connection& connection,
                                        const libvirt::Domain& domain, const Rollout& rollout);

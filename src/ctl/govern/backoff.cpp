@@ -25,7 +25,7 @@ void Backoff::took(const prealloc::IdSet& core, const prealloc::IdSet& withheld,
     for (const int cpu : core) {
         records_[cpu] = {now_, now_ + (stood_out ? wait_ : 0), stood_out};
     }
-    if (was_wrong) { // all wait, or each of the others would be tried straight after
+    if (was_wrong) { // delay every core, or another would be tried at once
         for (const int cpu : withheld) {
             records_[cpu].due = now_ + wait_;
         }
@@ -37,7 +37,7 @@ bool Backoff::is_due(const prealloc::IdSet& core) const {
     return record == records_.end() || record->second.due <= now_;
 }
 
-std::uint64_t Backoff::turn_of(const prealloc::IdSet& core) const {
+std::uint64_t Backoff::rank_of(const prealloc::IdSet& core) const {
     const auto record = records_.find(core.front());
     const bool is_suspect = record != records_.end() && (record->second.stood_out || impasse_ > 0);
     return is_suspect ? record->second.taken : 0;

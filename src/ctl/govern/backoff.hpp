@@ -30,9 +30,10 @@ public:
     void gave_back() { trial_ends_ = now_ + trial; }
 
     [[nodiscard]] bool is_due(const prealloc::IdSet& core) const;
-    /// Cores are tried in the order of this. Suspects take turns after the others, or one that is
-    /// always contended would keep the rest out. At an impasse, all are suspects.
-    [[nodiscard]] std::uint64_t turn_of(const prealloc::IdSet& core) const;
+    /// Cores are given back in the order of this. Those that had the most steal come last, and in
+    /// rotation, or one that is always contended would keep the rest out. At an impasse, that
+    /// applies to all cores.
+    [[nodiscard]] std::uint64_t rank_of(const prealloc::IdSet& core) const;
     /// Whether to try a core despite high steal, as the contention may have moved to those left.
     [[nodiscard]] bool is_impasse_long() const;
 

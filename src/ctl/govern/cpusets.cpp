@@ -175,7 +175,7 @@ void Cpusets::disable_cpuset_if_unused(const std::string& above,
         if (!is_used) {
             root_.write(file_of(above, "cgroup.subtree_control"), "-cpuset");
         }
-    } catch (const prealloc::Error&) { // a cgroup below passes it on by now
+    } catch (const prealloc::Error&) { // a cgroup below has enabled it for its own children since
     }
 }
 

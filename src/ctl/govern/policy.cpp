@@ -70,11 +70,12 @@ std::optional<IdSet> core_to_take(const SortedCores& cores, const config::Marks&
     return chosen != nullptr && cores.in_use > 1 ? std::optional(chosen->cpus) : std::nullopt;
 }
 
-/// Of those that are `ready`, the least suspect, on the node with the fewest in use; empty if none.
+/// Among the cores that are `ready`, one that had the least steal, on the node with the fewest
+/// cores in use; empty if there is none.
 IdSet core_to_give_back(const SortedCores& cores, const Backoff& backoff,
                         const std::function<bool(const Candidate&)>& ready) {
     const auto rank = [&](const Candidate& core) {
-        return std::pair(backoff.turn_of(core.cpus), cores.in_use_on.at(core.node));
+        return std::pair(backoff.rank_of(core.cpus), cores.in_use_on.at(core.node));
     };
     const Candidate* chosen = nullptr;
     for (const Candidate& core : cores.taken) {
@@ -151,7 +152,7 @@ IdSet Policy::next_withheld(const prealloc::Host& host, const IdSet& usable, con
     if (*steal >= marks_.low && !backoff_.is_impasse_long()) {
         return cores.withheld;
     }
-    // Low steal on a core that is out proves nothing, but high steal there does.
+    // A withheld core is idle, so low steal on it proves nothing. High steal there does.
     const IdSet core = core_to_give_back(cores, backoff_, [&](const Candidate& each) {
         return each.steal <= marks_.high && backoff_.is_due(each.cpus);
     });

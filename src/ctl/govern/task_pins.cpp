@@ -18,8 +18,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// In a copy of /sys, a thread's id is no id of ours.
-bool holds_real_tasks(const prealloc::Sysroot& root, const std::string& cgroup) {
+/// False under a copy of /sys, whose thread ids are not this host's.
+bool has_real_tasks(const prealloc::Sysroot& root, const std::string& cgroup) {
     struct statfs system {};
     return ::statfs(root.path(hierarchy + cgroup).c_str(), &system) == 0 &&
            system.f_type == CGROUP2_SUPER_MAGIC;
@@ -39,7 +39,7 @@ IdSet effective_cpus(const prealloc::Sysroot& root, std::string cgroup) {
 void visit_threads(const prealloc::Sysroot& root,
                    const std::function<void(int, const IdSet&, const IdSet&)>& visit) {
     walk_cgroups(root, "", [&](const std::string& cgroup) {
-        if (!cgroup.empty() && holds_real_tasks(root, cgroup)) {
+        if (!cgroup.empty() && has_real_tasks(root, cgroup)) {
             const IdSet cpuset = effective_cpus(root, cgroup);
             for (const auto& [thread, mask] : thread_masks(root, cgroup)) {
                 visit(thread, mask, cpuset);
@@ -90,7 +90,7 @@ void walk_cgroups(const prealloc::Sysroot& root, const std::string& cgroup,
 }
 
 std::map<int, IdSet> thread_masks(const prealloc::Sysroot& root, const std::string& cgroup) {
-    const bool is_real = holds_real_tasks(root, cgroup);
+    const bool is_real = has_real_tasks(root, cgroup);
     const std::string threads = root.text_or_empty(hierarchy + cgroup + "/cgroup.threads");
     std::map<int, IdSet> masks;
     for (const auto word : prealloc::split(threads, "\n")) {

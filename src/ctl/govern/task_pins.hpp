@@ -29,7 +29,7 @@ using TaskPins = std::map<int, TaskPin>;
 // Before Linux 6.2, any change of a cpuset sets every task in it to the whole cpuset, and switching
 // the controller on does so in all sibling cgroups. These two carry tasks' own masks over that.
 
-/// The threads that are pinned now. `known` tells what was wanted by those that we have narrowed.
+/// The threads that are pinned now. `known` has the original masks of those that we have narrowed.
 [[nodiscard]] TaskPins find_task_pins(const prealloc::Sysroot& root, const TaskPins& known);
 void restore_task_pins(const prealloc::Sysroot& root, TaskPins& pins);
 

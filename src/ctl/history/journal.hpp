@@ -13,7 +13,7 @@ class Journal {
 public:
     enum class Part { system, all };
 
-    /// Of `matches` on one field any may hold, and of those on different fields all must.
+    /// An entry must satisfy one of the `matches` on each field that they name.
     Journal(Part part, const std::vector<std::string>& matches);
 
     /// In microseconds since 1970; 0 without an entry.

@@ -41,7 +41,7 @@ Reach journal_reach() {
 }
 
 Starts read_starts(std::vector<std::string> matches, std::size_t most) {
-    constexpr std::size_t most_entries = 300000; // any user can write what is no record
+    constexpr std::size_t most_entries = 300000; // any user can fill the journal with other entries
     for (const auto id : {report::start_message_id, report::ready_message_id}) {
         matches.push_back("MESSAGE_ID=" + std::string(id));
     }

@@ -19,7 +19,8 @@
 namespace ctl {
 namespace {
 
-/// A plan can be made for a QEMU that is not installed here, but not for any word at all.
+/// The QEMU to probe; empty if it is not installed here. Throws if the name is not even like
+/// QEMU's.
 std::string program_if_present(const survey::Invocation& invocation, bool for_another_host) {
     const std::string& name = invocation.request.argv[0];
     try {
@@ -99,7 +100,7 @@ int plan_named(const NamedDomain& domain, const config::Arguments& arguments) {
     const survey::Request& request = domain.invocation.request;
     plan::Plan plan =
         preview_of(domain.invocation, arguments, domain.is_running ? domain.start.uuid : "");
-    report::add_config_warnings(doubts_about(domain.start, request), plan);
+    report::add_config_warnings(caveats_about(domain.start, request), plan);
     const std::string verdict = verdict_on(plan, request.settings, domain.is_running,
                                            libvirt::is_wrapped(domain.start.argv.front()));
     const int status = print_named(domain.start.name + " " + verdict, plan, arguments);

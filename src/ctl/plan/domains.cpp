@@ -25,7 +25,7 @@ Member member_of_start(const libvirt::Start& start, const Arguments& arguments) 
     const survey::Invocation invocation = invocation_of(start, arguments);
     member.request = invocation.request;
     member.request.socket = invocation.choices.socket;
-    member.notes = doubts_about(start, member.request);
+    member.notes = caveats_about(start, member.request);
     return member;
 }
 
@@ -82,18 +82,18 @@ std::vector<Member> members_of(const std::vector<DomainSource>& sources,
 
 } // namespace
 
-config::Words doubts_about(const libvirt::Start& start, const survey::Request& request) {
-    config::Words doubts;
+config::Words caveats_about(const libvirt::Start& start, const survey::Request& request) {
+    config::Words caveats;
     if (start.asks_numad) {
-        doubts.emplace_back("numad chooses its nodes only as it starts, so it is planned as if it "
-                            "could use any");
+        caveats.emplace_back("numad chooses its nodes only as it starts, so it is planned as if it "
+                             "could use any");
     }
     if (!libvirt::is_wrapped(start.argv.front()) && request.why_disabled.empty() &&
         request.settings.changes_the_guest()) {
-        doubts.emplace_back("it is planned with settings that apply only once it is wrapped; use "
-                            "'qemu-prealloc enable'");
+        caveats.emplace_back("it is planned with settings that apply only once it is wrapped; use "
+                             "'qemu-prealloc enable'");
     }
-    return doubts;
+    return caveats;
 }
 
 int plan_domains(const std::vector<DomainSource>& sources, const Arguments& arguments) {

@@ -8,8 +8,8 @@ namespace ctl {
 /// `plan` for several domains, or for all if `sources` is empty. Returns the exit status.
 int plan_domains(const std::vector<DomainSource>& sources, const config::Arguments& arguments);
 
-/// What a plan for this start has to leave out of account.
-[[nodiscard]] config::Words doubts_about(const libvirt::Start& start,
-                                         const survey::Request& request);
+/// Warnings about what a plan for this start cannot foresee.
+[[nodiscard]] config::Words caveats_about(const libvirt::Start& start,
+                                          const survey::Request& request);
 
 } // namespace ctl

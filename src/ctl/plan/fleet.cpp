@@ -50,7 +50,7 @@ Admission admission_of(const plan::Plan& plan) {
     return admission;
 }
 
-/// For each vCPU that lacks the CPU of its own that it should have, those that would do.
+/// For each vCPU that should have a CPU of its own and got none, the CPUs that would suit it.
 std::map<int, IdSet> unpinned_vcpus(const plan::Inputs& guest, const plan::Plan& plan) {
     const plan::Settings& settings = guest.settings;
     const prealloc::Host& host = guest.facts.host;
@@ -161,7 +161,8 @@ PageCounts excess_of(const std::vector<PoolBalance>& pools, const plan::Room& ro
     return plan::only(bytes, prealloc::nodes_of(bytes));
 }
 
-/// The worst order has those first that may use the most nodes.
+/// Warns if another order would fail. The worst starts first the guests that may use the most
+/// nodes.
 void try_other_orders(const std::vector<plan::Inputs>& guests, const plan::Ledger& ledger,
                       Fleet& fleet) {
     std::multimap<std::size_t, std::size_t, std::greater<>> by_freedom;

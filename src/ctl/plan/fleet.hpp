@@ -21,7 +21,7 @@ struct PoolBalance {
     prealloc::PoolId pool;
     std::uint64_t total = 0;
     std::uint64_t available = 0; ///< before the first guest starts
-    std::uint64_t wanted = 0;    ///< by all the guests, once the pools hold them
+    std::uint64_t wanted = 0;    ///< by all the guests, if the pools were large enough
     std::uint64_t missing = 0;   ///< to add to `total` for that
 };
 

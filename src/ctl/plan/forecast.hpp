@@ -10,7 +10,7 @@ namespace ctl {
 struct Member {
     std::string name;
     std::string uuid;
-    std::string start; ///< the kind of its next one through the wrapper; empty if there is none
+    std::string start;       ///< the kind of its next start if wrapped; empty if it would fail
     bool is_running = false; ///< its pages are not free in the ledger
     bool is_wrapped = false;
     survey::Request request;

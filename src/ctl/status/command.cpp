@@ -25,7 +25,8 @@
 namespace status {
 namespace {
 
-/// Any user can write a record, and an alert must not be theirs to raise or to silence.
+/// Only the records of root, libvirt's user and ourselves. Any user can write one, and must not be
+/// able to raise or silence an alert.
 std::optional<history::Starts> trusted_starts(const std::optional<history::Reach>& reach) {
     constexpr std::size_t most = 10000;
     std::vector<std::string> users{"_UID=0", "_UID=" + std::to_string(::geteuid())};

@@ -128,7 +128,7 @@ int last_cpu(const Sysroot& root, int pid, int thread) {
     return cpu ? static_cast<int>(*cpu) : -1;
 }
 
-/// Who wants one CPU.
+/// The tasks that compete for one CPU.
 struct Queue {
     std::vector<std::string> waiting;
     std::vector<std::string> others;

@@ -21,7 +21,7 @@ struct RunningGuest {
     std::string name; ///< empty without `-name`
     std::optional<std::string> uuid;
     std::vector<RunningVcpu> vcpus;
-    bool vcpus_inferred = false; ///< its threads have no names, so they were told by their habits
+    bool vcpus_inferred = false; ///< its threads have no names, so vcpu_threads.cpp had to guess
     /// Mapped pages of guest RAM; nothing if this user may not look.
     std::optional<prealloc::PoolCounts> pages;
     /// How much of its ordinary memory on each node is in transparent huge pages.

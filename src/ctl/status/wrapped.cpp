@@ -123,7 +123,7 @@ void find_wrapped(const Sysroot& root, const std::vector<qemu::Process>& process
     try {
         has_asked = reach && !processes.empty();
         starts = has_asked ? starts_of(processes) : starts;
-    } catch (const prealloc::Error&) { // the traces must do
+    } catch (const prealloc::Error&) { // then only the process itself can tell
         has_asked = false;
     }
     for (std::size_t index = 0; index < guests.size(); ++index) {
