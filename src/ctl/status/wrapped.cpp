@@ -3,6 +3,7 @@
 #include "ctl/status/wrapped.hpp"
 
 #include "ctl/history/journal.hpp"
+#include "prealloc/host/mounts.hpp"
 #include "prealloc/system/error.hpp"
 #include "prealloc/system/process.hpp"
 #include "prealloc/system/text.hpp"
@@ -40,11 +41,24 @@ bool has_our_file(const Sysroot& root, int pid) {
     }
 }
 
+/// Telling may take opening the file, so of another user's paths only the system's are tried.
+bool is_run_as_wrapper(const Sysroot& root, const qemu::Process& process) {
+    const std::string& program = process.argv[0];
+    const auto owner =
+        prealloc::ProcessStatus(prealloc::process_directory(process.pid), root).numbers("Uid");
+    const bool is_ours = !root.is_live() || (!owner.empty() && owner.front() == ::geteuid());
+    const bool is_the_systems =
+        (program.starts_with("/usr/") || prealloc::is_within(program, survey::own_directory())) &&
+        !prealloc::contains(program, "/..");
+    return program.starts_with('/') && (is_ours || is_the_systems) &&
+           survey::is_launcher(root.path(program));
+}
+
 bool has_traces(const Sysroot& root, const qemu::Process& process) {
     const auto is_our_object = [](const std::string& word) {
         return prealloc::contains(word, "thread-context,id=qemu-prealloc-");
     };
-    return (process.argv[0].starts_with('/') && survey::is_launcher(root.path(process.argv[0]))) ||
+    return is_run_as_wrapper(root, process) ||
            std::any_of(process.argv.begin(), process.argv.end(), is_our_object) ||
            has_our_file(root, process.pid);
 }
