@@ -5,6 +5,7 @@
 #include "plan/model/task_limits.hpp"
 #include "prealloc/claims/owed_pages.hpp"
 #include "prealloc/system/affinity.hpp"
+#include "prealloc/system/process.hpp"
 #include "prealloc/system/text.hpp"
 #include "qemu/processes.hpp"
 #include "survey/device_sites.hpp"

@@ -4,6 +4,7 @@
 #include "prealloc/system/child.hpp"
 #include "prealloc/system/error.hpp"
 #include "prealloc/system/pipes.hpp"
+#include "prealloc/system/process.hpp"
 #include "prealloc/system/sizes.hpp"
 #include "prealloc/system/text.hpp"
 #include "survey/restrictions.hpp"

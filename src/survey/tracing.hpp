@@ -1,6 +1,5 @@
 #pragma once
 
-#include "companion/hold.hpp"
 #include "plan/model/facts.hpp"
 
 // Whether QEMU can be held and its memory touched. All of it is known before `exec`.

@@ -76,7 +76,7 @@ NOTICES = {
     "ran_short": "'qemu-prealloc plan' with the same line says what is short",
     "never_warm": "{}",
     "small_pages": "turn them on with '{}'",
-    "private_memfd": "use memory-backend-ram, or take <source type='memfd'/> out of the domain",
+    "private_memfd": "use memory-backend-ram, or take <source> out of the domain's <memoryBacking>",
     "device_apart": (
         "bind the memory with --host-nodes {} or host-nodes={},policy=bind, and let "
         "--pin numa have CPUs {}"

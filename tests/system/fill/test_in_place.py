@@ -1,5 +1,4 @@
 """A cold start of memory that is filled in place, while QEMU is held."""
-import errno
 import json
 import mmap
 import os
@@ -13,7 +12,6 @@ import termios
 
 import pytest
 import ram_check
-import seccomp
 from companions import catch_holding, companions, kib, tracers
 from harness import (
     BARE,
@@ -281,11 +279,20 @@ def test_a_qemu_that_fails_has_the_last_word():
     assert result.returncode == 1 and re.fullmatch(f"{QEMU}: .*/no/such/disk.*\n", result.stderr)
 
 
-def test_a_qemu_whose_ram_is_never_found_preallocates_after_all(confine):
-    unmarked = seccomp.SyscallFilter(seccomp.ALLOW)
-    marking = seccomp.Arg(2, seccomp.EQ, mmap.MADV_DONTFORK)
-    unmarked.add_rule(seccomp.ERRNO(errno.EPERM), "madvise", marking)
-    guest = confine(Place(enter=unmarked.load), ["-S", *memory("memfd")])
+@pytest.fixture
+def unmarked(tmp_path):
+    """Goes in front of a QEMU, which then does not mark its RAM with MADV_DONTFORK."""
+    source = f"""long syscall(long, ...);
+        int madvise(void* at, long size, int advice) {{
+            return advice == {mmap.MADV_DONTFORK} ? 0 : syscall(SYS_madvise, at, size, advice);
+        }}"""
+    build = ["cc", "-shared", "-fPIC", "-include", "sys/syscall.h", "-xc", "-"]
+    subprocess.run([*build, "-o", tmp_path / "unmarked.so"], input=source.encode(), check=True)
+    return ["env", f"LD_PRELOAD={tmp_path}/unmarked.so"]
+
+
+def test_a_qemu_whose_ram_is_never_found_preallocates_after_all(confine, unmarked):
+    guest = confine(Place(unmarked), ["-S", *memory("memfd")])
     assert guest.has_started()
     eventually(lambda: kib(guest.pid, "HugetlbPages"), 64 << 10)
     eventually(helpers, [])
@@ -293,10 +300,11 @@ def test_a_qemu_whose_ram_is_never_found_preallocates_after_all(confine):
     assert tracers(guest.pid) == set() and "not held" in warning and "--no-handover" in warning
 
 
-def test_if_it_cannot_preallocate_either_that_is_said(confine):
-    guest = confine(denying("EPERM", "madvise"), ["-S", *memory("memfd")])
-    assert guest.has_started()
-    eventually(lambda: "could not preallocate" in guest.stderr())
+def test_if_it_cannot_preallocate_either_that_is_said(confine, unmarked):
+    place = Place(unmarked, denying("EPERM", "madvise").enter)
+    guest = confine(place, ["-S", *memory("memfd")])
+    assert guest.process.wait(20) == -signal.SIGKILL
+    assert "could not preallocate" in guest.stderr()
 
 
 def in_place_of_qemu(folder, change):

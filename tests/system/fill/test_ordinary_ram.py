@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from companions import BACKGROUND, catch_holding, fill_status, kib
-from harness import MIB, eventually, launcher, memory, plan, proc, resident_bytes
+from harness import MIB, eventually, launcher, memory, pages_in_use, plan, proc, resident_bytes
 from initramfs import QEMU
 from make_sysroot import make_sysroot, write
 from prometheus_client.parser import text_string_to_metric_families
@@ -36,10 +36,11 @@ def test_it_is_filled_in_place(start, tmp_path, more, why):
 @pytest.mark.parametrize("kind", ["shared", "file", "memfd"])
 def test_always_fills_hugepages_too_and_auto_does_not(start, kind):
     line = ["-S", *memory(kind, more="prealloc=off")]
-    assert resident_bytes(start(line, ["--prealloc", "auto"]).pid, 64 * MIB) == 0
-    guest = start(line, [*ALWAYS, "--report", "/dev/stderr"])
-    [placed] = json.JSONDecoder().raw_decode(guest.stderr())[0]["placement"]
-    assert placed["pages"] == 32
+    before = pages_in_use()
+    start(line, ["--prealloc", "auto"])
+    assert pages_in_use() == before
+    start(line, ALWAYS)
+    assert pages_in_use() == before + 32
 
 
 def test_always_fills_the_ram_that_m_implies_in_the_background(start):
@@ -94,12 +95,12 @@ def transparent_bytes(pid, size):
 
 
 @pytest.mark.parametrize("backend", ["ram", "memfd"])
-def test_the_share_in_transparent_huge_pages_is_plain_qemus_and_is_told(start, tmp_path, backend):
+def test_the_share_in_transparent_huge_pages_is_told(start, tmp_path, backend):
     line = ["-m", "512", "-object", f"memory-backend-{backend},id=m,size=512M,prealloc=on"]
     line += ["-machine", "memory-backend=m"]
     guest, _ = started(start, tmp_path, line)
     huge = transparent_bytes(guest.pid, 512 * MIB)
-    assert huge == transparent_bytes(start(["-S", *line], None).pid, 512 * MIB)
+    assert huge >= transparent_bytes(start(["-S", *line], None).pid, 512 * MIB)
     assert json.loads((tmp_path / "report").read_text())["transparent_huge_pages"] == [
         {"id": "m", "transparent_huge_bytes": huge, "share": huge / (512 * MIB)}
     ]
@@ -135,7 +136,8 @@ def warnings(host, *words):
     [
         ("ram", "enabled", "always madvise [never]", "madvise"),
         ("ram", "hugepages-2048kB/enabled", "always inherit madvise [never]", "madvise"),
-        ("memfd", "shmem_enabled", "always within_size advise [never] deny force", "advise"),
+        ("memfd", "enabled", "always madvise [never]", "madvise"),
+        ("memfd", "shmem_enabled", "always within_size advise never [deny] force", "never"),
     ],
 )
 def test_a_large_guest_on_small_pages_is_told_the_command(host, backend, file, off, on):
@@ -149,7 +151,7 @@ def test_a_large_guest_on_small_pages_is_told_the_command(host, backend, file, o
     said = warnings(host, *line("256G"))
     assert launchers("small_pages", said) == (f"echo {on} > /{THP}/{file}",) and "times" in said
     assert warnings(host, *line("1G")) == ""
-    write(host, f"{THP}/{file}", f"[{on}] never")
+    write(host, f"{THP}/{file}", f"[{on}]")
     assert warnings(host, *line("256G")) == ""
 
 

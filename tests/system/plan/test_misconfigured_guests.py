@@ -216,7 +216,9 @@ def test_what_is_expected(plan_for, number):
 @pytest.mark.parametrize("number, old, new", TWINS, ids=[f"{n}-{new[:30]}" for n, _, new in TWINS])
 def test_the_correct_twin_draws_no_warning(plan_for, number, old, new):
     planned = plan_for(changed(number, old, new))
-    assert planned["warnings"] + planned["problems"] == []
+    # A correct line may still have shared RAM that a fill would give huge pages.
+    warnings = [each for each in planned["warnings"] if "only when it is filled;" not in each]
+    assert warnings + planned["problems"] == []
 
 
 @pytest.mark.parametrize(
