@@ -3,7 +3,7 @@
 // only that node's pages, under a per-thread policy. The pages of all jobs are cut into small
 // chunks, which oneTBB shares out within the crew: a worker on a busy CPU simply does fewer.
 //
-// The threads are our own and join the arena as guests. oneTBB's pool would cap their number,
+// The threads are our own and join the arena from outside. oneTBB's pool would cap their number,
 // abort the process when a thread cannot be made, and outlive the fill.
 #include "prealloc/fill.hpp"
 
@@ -271,7 +271,7 @@ private:
         return full_nodes_.contains(node);
     }
 
-    /// A node that is full of cache is passed over by a fault, but not by a move.
+    /// A fault skips a node that is full of page cache, but move_pages reclaims there.
     void bring_home(std::size_t index, const Extent& pages, const PageCounts& found) {
         const FillJob& job = jobs_[index];
         using Strays = ForeignMemory::Strays;

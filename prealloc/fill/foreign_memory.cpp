@@ -19,7 +19,7 @@
 namespace prealloc {
 namespace {
 
-/// The kernel stops after its first batch of pages, which has up to twice as many.
+/// One call faults in only the kernel's first batch, which is at most 1,024 pages.
 constexpr std::uint64_t pages_per_call = 512;
 /// A page may be swapped out, or on the move, at the moment of the question.
 constexpr int most_touches = 4;

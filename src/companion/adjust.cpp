@@ -50,7 +50,7 @@ void follow_qemu(Start& start, const QemuProcess& qemu) {
         return;
     }
     plan::Plan again = plan;
-    again.growth.clear(); // the room is without that already
+    again.growth.clear(); // the pools have grown, and the new count reflects that
     if (has_moved && !start.settings.assigns_nodes()) {
         plan::choose_homes(start.inputs(), again);
     }

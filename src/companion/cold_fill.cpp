@@ -140,14 +140,14 @@ void leave_to_qemu(Start& start, qemu::Monitor& monitor, const std::string& why)
 std::optional<Released> hold_and_fill(Start& start, Handshake& handshake, qemu::Monitor& monitor,
                                       report::WhileHeld report) {
     plan::Plan& plan = start.outcome.plan;
-    const bool is_cold = plan.holds_qemu();
+    const bool fills_while_held = plan.fills_while_held();
     const Terminal terminal;
-    std::optional<Hold> hold = handshake.attach(start.guest.daemonizes, is_cold);
+    std::optional<Hold> hold = handshake.attach(start.guest.daemonizes, fills_while_held);
     if (!hold) {
         return std::nullopt;
     }
     std::optional<Sentry> sentry;
-    if (is_cold) {
+    if (fills_while_held) {
         sentry.emplace([&] {
             terminal.restore();
             report.ended("the companion was killed while it held QEMU, so QEMU is ended before the "
@@ -159,10 +159,10 @@ std::optional<Released> hold_and_fill(Start& start, Handshake& handshake, qemu::
         if (!targets) {
             hold->release();
             handshake.hang_up();
-            if (is_cold && hold->has_become_qemu()) {
+            if (fills_while_held && hold->has_become_qemu()) {
                 prealloc::silence_standard_streams(); // QEMU's own message is the one to read
                 plan.warnings.push_back(plan::notice("QEMU ended before its memory was filled"));
-                static_cast<void>(std::move(report).concluded(start.outcome));
+                static_cast<void>(std::move(report).report_fill(start.outcome));
             }
             return std::nullopt;
         }
@@ -172,11 +172,11 @@ std::optional<Released> hold_and_fill(Start& start, Handshake& handshake, qemu::
         for (const Target& target : *targets) {
             (target.item->in_background ? background : now).push_back(target);
         }
-        if (is_cold) {
+        if (fills_while_held) {
             fill_while_held(now, start, *hold, report);
         }
-        Released released{is_cold ? std::move(report).concluded(start.outcome)
-                                  : std::move(report).passed(),
+        Released released{fills_while_held ? std::move(report).report_fill(start.outcome)
+                                           : std::move(report).skip_report(),
                           background};
         hold->release();
         return released;
@@ -192,10 +192,10 @@ std::optional<Released> hold_and_fill(Start& start, Handshake& handshake, qemu::
         sentry.reset();
         try {
             leave_to_qemu(start, monitor, error.what());
-        } catch (const prealloc::Error& refusal) {
-            plan.warnings.push_back(plan::notice("the memory is not filled: {}", refusal.what()));
+        } catch (const prealloc::Error& failure) {
+            plan.warnings.push_back(plan::notice("the memory is not filled: {}", failure.what()));
         }
-        Released released{std::move(report).concluded(start.outcome), std::nullopt};
+        Released released{std::move(report).report_fill(start.outcome), std::nullopt};
         const bool must_end = is_in_qemus_way(start);
         if (must_end) {
             monitor.leave();

@@ -41,7 +41,7 @@ void die_with(int lifeline) {
     ::fcntl(lifeline, F_SETFL, O_ASYNC);
 }
 
-/// What else a script has started has inherited the claims, and may outlive QEMU.
+/// A wrapper script's other children inherit the claims, and may outlive QEMU.
 void free_claims(int claims) {
     prealloc::unlock_bytes(claims, {0, prealloc::largest_id + 1});
 }
@@ -112,11 +112,11 @@ bool await_answer(Start& start, qemu::Monitor& monitor, const prealloc::Descript
             return false;
         }
     }
-    if (const std::string refusal = monitor.await_queued(); !refusal.empty()) {
+    if (const std::string qmp_error = monitor.await_queued(); !qmp_error.empty()) {
         start.outcome.plan.warnings.push_back(
-            plan::notice("QEMU could not preallocate its memory: {}", refusal));
+            plan::notice("QEMU could not preallocate its memory: {}", qmp_error));
         // The guest would die later, where plain QEMU would have given up at once.
-        if (prealloc::contains(refusal, "preallocating memory failed")) {
+        if (prealloc::contains(qmp_error, "preallocating memory failed")) {
             start.outcome.plan.problems.push_back(
                 plan::notice("QEMU is ended, as it would have ended itself for that"));
         }
@@ -160,7 +160,7 @@ void do_jobs(Start start, Ends ends, report::WhileHeld report) {
 
     auto released = plan.fills_in_place()
                         ? hold_and_fill(start, ends.handshake, monitor, std::move(report))
-                        : Released{std::move(report).passed(), {}};
+                        : Released{std::move(report).skip_report(), {}};
     if (!released) {
         return;
     }

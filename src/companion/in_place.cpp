@@ -59,18 +59,18 @@ bool is_charged_like(const QemuProcess& qemu, const prealloc::Host& host) {
     return payer("self") == payer(std::string(prealloc::base_name(qemu.directory())));
 }
 
-/// By whether its backends are optional, and whether its pages may stray.
+/// By whether its backends may stay unfilled, and whether its pages may land elsewhere.
 std::map<std::pair<bool, bool>, Wave> waves_of(const Targets& targets, const QemuProcess& qemu,
                                                const prealloc::Host& host, const plan::Plan& plan,
                                                Strays strays) {
     std::map<std::pair<bool, bool>, Wave> waves;
     for (const auto& [item, address, file] : targets) {
-        for (const bool may_stray : {false, true}) {
+        for (const bool may_land_elsewhere : {false, true}) {
             FillJob job = item->fill_job();
             job.foreign = {qemu.pid(), address, item->page_size != 0, "backend " + item->backend.id,
                            item->has_fixed_places() ? strays : Strays::stay};
             std::erase_if(job.extents, [&, item = item](const prealloc::Extent& extent) {
-                return plan::lands_as_planned(host, plan, *item, extent) == may_stray;
+                return plan::lands_as_planned(host, plan, *item, extent) == may_land_elsewhere;
             });
             if (job.extents.empty()) {
                 continue;
@@ -85,7 +85,7 @@ std::map<std::pair<bool, bool>, Wave> waves_of(const Targets& targets, const Qem
                 job.foreign->collapse = {file && is_charged_like(qemu, host) ? file->get() : -1,
                                          item->has_fixed_places() ? 1 : job.extents.front().stride};
             }
-            Wave& wave = waves[{!item->must_fit() && !item->in_background, may_stray}];
+            Wave& wave = waves[{!item->must_fit() && !item->in_background, may_land_elsewhere}];
             wave.items.push_back(item);
             wave.jobs.push_back(std::move(job));
         }
@@ -173,7 +173,7 @@ bool fill_in_place(const Targets& targets, const QemuProcess& qemu, Start& start
     std::map<std::string, prealloc::PageCounts> placement;
     std::set<const BackendPlan*> spilling;
     for (const auto& [kind, wave] : waves) {
-        const auto [is_optional, may_stray] = kind;
+        const auto [may_stay_unfilled, may_land_elsewhere] = kind;
         try {
             const auto found = run_wave(wave, outcome.plan.crews, tally, room, may_go_on);
             if (!found) {
@@ -182,9 +182,10 @@ bool fill_in_place(const Targets& targets, const QemuProcess& qemu, Start& start
             for (std::size_t index = 0; index < found->size(); ++index) {
                 plan::add_to(placement[wave.items[index]->backend.id], (*found)[index]);
             }
-            spilling.insert(wave.items.begin(), may_stray ? wave.items.end() : wave.items.begin());
+            spilling.insert(wave.items.begin(),
+                            may_land_elsewhere ? wave.items.end() : wave.items.begin());
         } catch (const prealloc::OutOfPages& error) {
-            if (!is_optional) {
+            if (!may_stay_unfilled) {
                 throw;
             }
             outcome.plan.warnings.push_back(plan::notice(

@@ -81,7 +81,7 @@ void Pinner::pin_helpers(const std::vector<qemu::VcpuThread>& vcpus) {
     for (const auto& vcpu : vcpus) {
         done.insert(vcpu.thread);
     }
-    helper_mask_ = plan::helper_mask(pins_, plan_.pin_rules.inherited_mask, host_, taken);
+    main_loop_mask_ = plan::helper_mask(pins_, plan_.pin_rules.inherited_mask, host_, taken);
     // The second pass finds threads that were born, with the old mask, during the first.
     for (int pass = 0; pass < 2; ++pass) {
         for (const auto& [its_id, thread] : qemu_.threads()) {
@@ -117,7 +117,7 @@ void Pinner::seek_sibling(plan::PinRequest& request) const {
 void Pinner::pin_new_vcpu(const qemu::VcpuThread& thread) {
     plan::PinRequest request = request_of(thread);
     // libvirt sets a new vCPU's mask itself; otherwise it comes from the main loop that we pinned.
-    if (!guest_.run_by_libvirt && request.mask == helper_mask_) {
+    if (!guest_.run_by_libvirt && request.mask == main_loop_mask_) {
         request.mask = plan_.pin_rules.inherited_mask;
     }
     const IdSet given_mask = request.mask;

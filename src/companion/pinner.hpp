@@ -59,7 +59,7 @@ private:
     std::chrono::steady_clock::time_point next_look_;
 
     plan::Pins pins_;
-    plan::IdSet helper_mask_; ///< what we gave the main loop, and so what a new thread inherits
+    plan::IdSet main_loop_mask_; ///< what we gave the main loop, and so what a new thread inherits
 };
 
 } // namespace companion

@@ -8,7 +8,7 @@ namespace {
 /// By address.
 using Filled = std::map<std::uint64_t, const plan::BackendPlan*>;
 
-/// The workers ask after one ordinary page in 512, and before they move it.
+/// The workers sample one ordinary page in 512, before any move, so all are counted again.
 void read_back_nodes(const Filled& filled, const QemuProcess& qemu, report::Outcome& outcome) {
     for (const auto& [address, pages] : prealloc::read_present_pages(qemu.directory())) {
         if (const auto found = filled.find(address); found != filled.end()) {

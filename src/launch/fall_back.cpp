@@ -66,7 +66,7 @@ void fall_back(Launch& launch, const std::exception_ptr& failure) {
     try {
         launch.service.client.let_go();
         if (!survey::is_cpr_exec()) {
-            inheritance.add(make_room_for(request.argv, launch.service, [&](const auto& warning) {
+            inheritance.add(free_stock_for(request.argv, launch.service, [&](const auto& warning) {
                 launch.report.warn(warning);
             }));
         }

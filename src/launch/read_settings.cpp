@@ -16,7 +16,9 @@ survey::Invocation invocation_of(const config::Arguments& arguments) {
         if (!survey::is_cpr_exec()) {
             throw;
         }
-        // A refusal would end a running guest. Without flags, a fault only turns the launcher off.
+        // A refusal would end a running guest. Without the flags, a mistake in the configuration
+        // only
+        // turns the launcher off.
         survey::Invocation invocation = survey::read_invocation({{}, arguments.rest});
         invocation.request.why_disabled = error.what();
         return invocation;

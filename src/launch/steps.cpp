@@ -17,7 +17,7 @@ namespace launch {
 namespace {
 
 /// A guest is not refused for pages that are about to come.
-bool has_waited_for_pages(Launch& launch) {
+bool wait_if_pages_are_coming(Launch& launch) {
     const survey::Survey& survey = *launch.prepared.survey;
     if (survey.owed_pages_were_stale()) {
         launch.prepared.lock = {};
@@ -56,7 +56,7 @@ void claim_memory(Launch& launch) {
                 {pages,
                  plan::bytes_by_limit(plan::ram_demand_of(inputs, plan), inputs.facts.room)});
         }
-    } catch (const prealloc::Error&) { // a security policy forbids locks; QEMU tells nobody either
+    } catch (const prealloc::Error&) { // a security policy forbids locks, so go on without a claim
         launch.prepared.owed.reset();
     }
 }
@@ -102,7 +102,7 @@ void lock_pools(Launch& launch) {
         launch.prepared.lock = prealloc::PoolLock(survey.pools());
         prealloc::wait_for_returning_pages();
         survey.count_pages();
-    } while (has_waited_for_pages(launch));
+    } while (wait_if_pages_are_coming(launch));
     launch.outcome.phases.end("lock");
 }
 
@@ -245,7 +245,7 @@ void start_companion(Launch& launch) {
         prepared.inheritance.numbered[plan.monitor_fd] = std::move(links.monitor);
         prepared.inheritance.add(std::move(links.for_qemu));
         prepared.inheritance.tracer = std::move(links.tracer);
-    } else if (plan.qemu_takes_pages && plan::has_room_for_helpers(inputs)) {
+    } else if (plan.qemu_takes_pages && plan::has_threads_for_helpers(inputs)) {
         try {
             companion::start_pool_guard(prepared.lock, plan.qemu_demand(), plan.argv);
         } catch (const prealloc::Error& error) {

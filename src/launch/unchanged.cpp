@@ -91,7 +91,7 @@ std::vector<prealloc::Descriptor> clear_pools(const qemu::Argv& argv, const Roug
 } // namespace
 
 std::vector<prealloc::Descriptor>
-make_room_for(const qemu::Argv& argv, survey::ServiceSession& service, const survey::Warn& warn) {
+free_stock_for(const qemu::Argv& argv, survey::ServiceSession& service, const survey::Warn& warn) {
     const RoughDemand demand = rough_demand_of(argv);
     std::vector<prealloc::Descriptor> lifelines;
     for (bool must_ask = demand.new_bytes > 0; must_ask;) {

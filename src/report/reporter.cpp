@@ -17,7 +17,7 @@ WhileHeld BeforeExec::for_companion(const plan::Plan& plan) {
     Outputs theirs = outputs_.copy();
     theirs.recorder().leave_launcher();
     static_cast<void>(theirs.take_new_warnings(plan)); // the launcher says those
-    if (plan.holds_qemu() || !theirs.is_report_a_pipe()) {
+    if (plan.fills_while_held() || !theirs.is_report_a_pipe()) {
         theirs.open_report(0); // the companion could not open it by its name
     }
     return WhileHeld(std::move(theirs));
@@ -25,7 +25,7 @@ WhileHeld BeforeExec::for_companion(const plan::Plan& plan) {
 
 void BeforeExec::settled(const Outcome& outcome) {
     const plan::Plan& plan = outcome.plan;
-    const bool is_final = !plan.holds_qemu() || !plan.problems.empty();
+    const bool is_final = !plan.fills_while_held() || !plan.problems.empty();
     if (is_final || !outputs_.is_report_a_pipe()) {
         outputs_.open_report(O_TRUNC);
         outputs_.write_report(outcome);
@@ -43,7 +43,7 @@ void BeforeExec::settled(const Outcome& outcome) {
 }
 
 void WhileHeld::ended(const Outcome& outcome) && {
-    std::move(*this).passed().ended(outcome);
+    std::move(*this).skip_report().ended(outcome);
 }
 
 void WhileStarting::ended(const Outcome& outcome) && {
@@ -60,7 +60,7 @@ void WhileHeld::ended(std::string_view why) {
     outputs_.recorder().refused(why);
 }
 
-WhileStarting WhileHeld::concluded(const Outcome& outcome) && {
+WhileStarting WhileHeld::report_fill(const Outcome& outcome) && {
     outputs_.write_report(outcome);
     outputs_.say_new_warnings(outcome.plan);
     outputs_.say_result(outcome);

@@ -50,9 +50,9 @@ public:
     /// The same from the sentry, which knows only why.
     void ended(std::string_view why);
     /// Says what became of the memory.
-    [[nodiscard]] WhileStarting concluded(const Outcome& outcome) &&;
+    [[nodiscard]] WhileStarting report_fill(const Outcome& outcome) &&;
     /// For a start whose launcher has said all there is.
-    [[nodiscard]] WhileStarting passed() && { return WhileStarting(std::move(outputs_)); }
+    [[nodiscard]] WhileStarting skip_report() && { return WhileStarting(std::move(outputs_)); }
 
 private:
     Outputs outputs_;

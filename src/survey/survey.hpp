@@ -31,11 +31,11 @@ public:
     [[nodiscard]] plan::Facts& facts() { return facts_; }
     /// True if the guest is short of pages that a silent service's stock or growth could give.
     [[nodiscard]] bool may_need_the_service() const;
-    /// What background fills say they are owed lags behind them. If the guest is short for that,
-    /// waits for their next word, and returns true if it is short by no more than the lag.
+    /// The published counts of owed pages lag behind the fills. If they cause a shortage, waits for
+    /// newer ones, and returns true if the guest then fits.
     [[nodiscard]] bool owed_pages_were_stale() const;
 
-    /// It does for a launcher that may not, or whose own helper would die with the guest.
+    /// True if the service grows the pools: we may not, or our keeper would die with the guest.
     [[nodiscard]] bool service_grows() const;
     /// The register that CPUs are claimed in; null if it cannot be opened.
     [[nodiscard]] prealloc::CpuClaims* claims() { return claims_ ? &*claims_ : nullptr; }

@@ -28,7 +28,7 @@ void check_foreground(const plan::Plan& plan, const std::string& why) {
     CHECK_FALSE(plan.fills_in_background());
     CHECK_SAYS(plan.backends.at(0).why_foreground, why);
     CHECK_SAYS(plan.backends.at(0).reason, "not in the background, as ");
-    CHECK(plan.holds_qemu());
+    CHECK(plan.fills_while_held());
 }
 
 } // namespace
@@ -38,7 +38,7 @@ TEST_CASE("a background fill is opt-in, and on one node keeps the policy") {
     const std::string line = cell("a", 8, "policy=bind,host-nodes=0");
     const plan::Plan plan = host.plan(line);
     CHECK(plan.backends.at(0).in_background);
-    CHECK_FALSE(plan.holds_qemu());
+    CHECK_FALSE(plan.fills_while_held());
     CHECK(plan.warnings.empty());
     CHECK_SAYS(told_to_qemu(plan), "prealloc=off");
     CHECK_SAYS(told_to_qemu(plan), "policy=bind");

@@ -1,6 +1,5 @@
 #include "plan/cpus/steps.hpp"
 #include "plan/memory/steps.hpp"
-#include "plan/steps.hpp"
 
 #include <algorithm>
 

@@ -1,7 +1,6 @@
 #include "plan/cpus/choose_pins.hpp"
 #include "plan/cpus/steps.hpp"
 #include "plan/model/task_limits.hpp"
-#include "plan/steps.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -80,7 +79,7 @@ std::string why_no_pinner(const Inputs& inputs) {
     // Pins that were asked for are worth a closer margin.
     if (inputs.settings.dedicates_cpus() ? inputs.facts.restrictions.spare_threads <
                                                threads_to_start(inputs.guest) + most_helper_tasks
-                                         : !has_room_for_helpers(inputs)) {
+                                         : !has_threads_for_helpers(inputs)) {
         return "pids.max or another limit leaves no room for the process that pins them";
     }
     if (inputs.facts.free_descriptors.size() <

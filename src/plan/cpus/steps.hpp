@@ -11,7 +11,7 @@ void choose_crews(const Inputs& inputs, Plan& plan);
 
 [[nodiscard]] prealloc::Crew crew_for(const Facts& facts, const Settings& settings, int node);
 
-/// The facts for a fill that would sooner zero from another node than on a CPU of a running vCPU.
+/// Adjusts the facts so that workers avoid running vCPUs, even if they must then use another node.
 [[nodiscard]] Facts beside_running_guests(Facts facts, const IdSet& own_cpus = {});
 
 /// False if QEMU's own policy may put these pages on another node, whoever touches them.

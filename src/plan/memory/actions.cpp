@@ -1,6 +1,5 @@
 #include "plan/memory/steps.hpp"
 #include "plan/model/task_limits.hpp"
-#include "plan/steps.hpp"
 #include "prealloc/system/sizes.hpp"
 #include "prealloc/system/text.hpp"
 
@@ -216,7 +215,7 @@ void infer_preallocation(const Inputs& inputs, BackendPlan& item) {
     const bool is_pinned = is_pinned_anyway(guest, backend);
     item.preallocates = is_asked || (is_filled_unasked(inputs, backend) && item.reason.empty());
     item.is_resident = item.preallocates || is_pinned;
-    item.is_optional = item.preallocates && !is_asked && !is_pinned;
+    item.is_only_asked_by_option = item.preallocates && !is_asked && !is_pinned;
     item.tolerates_holes = item.preallocates && !is_asked && !guest.pins_for_dma;
 }
 

@@ -5,7 +5,6 @@
 #include "plan/memory/extents.hpp"
 #include "plan/memory/steps.hpp"
 #include "plan/model/task_limits.hpp"
-#include "plan/steps.hpp"
 
 #include <algorithm>
 

@@ -73,7 +73,7 @@ PageCounts Budget::take_in_order(std::uint64_t pages, const std::vector<int>& or
     return taken;
 }
 
-void Budget::make_room(std::uint64_t pages, const IdSet& nodes) {
+void Budget::free_pages_on(std::uint64_t pages, const IdSet& nodes) {
     while (pages > 0) {
         const auto moved = shift_once(*this, pages, nodes);
         if (moved == 0) {

@@ -20,7 +20,7 @@ struct Budget {
     /// Takes up to `pages` from the nodes in `order`, draining each in turn.
     PageCounts take_in_order(std::uint64_t pages, const std::vector<int>& order);
     /// Frees up to `pages` on `nodes` by moving earlier backends' pages to their other nodes.
-    void make_room(std::uint64_t pages, const IdSet& nodes);
+    void free_pages_on(std::uint64_t pages, const IdSet& nodes);
     /// Adds up to `pages` to the pools of `nodes`, evening out `base`, if they may be grown.
     PageCounts grow(std::uint64_t pages, const IdSet& nodes, const PageCounts& base);
 

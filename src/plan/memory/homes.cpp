@@ -37,7 +37,7 @@ IdSet nearest_memory(const prealloc::Host& host, const IdSet& nodes, const IdSet
 /// What pins, the CPU mask and devices leave of the choice.
 struct Bounds {
     IdSet nodes;
-    bool is_settled = false; ///< all of `nodes` are its home, and none is left to choose
+    bool is_fixed = false; ///< all of `nodes` are its home, and none is left to choose
 };
 
 Bounds bounds_of(const Inputs& inputs, const Cell& cell, const IdSet& candidates) {
@@ -100,8 +100,8 @@ public:
         // Those with the least choice go first.
         std::map<std::tuple<bool, std::size_t, IdSet>, std::vector<Cell*>> groups;
         for (Cell& cell : cells) {
-            const auto [nodes, is_settled] = bounds_of(inputs_, cell, candidates_);
-            groups[{!is_settled, nodes.size(), nodes}].push_back(&cell);
+            const auto [nodes, is_fixed] = bounds_of(inputs_, cell, candidates_);
+            groups[{!is_fixed, nodes.size(), nodes}].push_back(&cell);
         }
         std::map<int, IdSet> homes;
         for (const auto& [key, group] : groups) {
@@ -158,8 +158,8 @@ private:
         return std::nullopt;
     }
 
-    /// A home that is to be bound, or to give CPUs, cannot spill later. If nothing would do, naming
-    /// every node lets the next step say what is short.
+    /// A bound home, or one that supplies dedicated CPUs, cannot spill, so nodes are added until it
+    /// fits. If nothing would do, naming every node lets the next step say what is short.
     [[nodiscard]] IdSet widened(const IdSet& home, const Cell& cell) const {
         const Settings& settings = inputs_.settings;
         if (!settings.assigns_nodes() && settings.pin != PinMode::one_to_one) {
@@ -186,7 +186,8 @@ private:
     IdSet in_use_;
 };
 
-/// Guest nodes go round the list one to a host node, if that comes out even and fits.
+/// Assigns the listed nodes round-robin if that divides evenly and fits. Otherwise each guest node
+/// gets the whole list.
 std::map<int, IdSet> listed_homes(const Inputs& inputs, const Plan& plan,
                                   const std::vector<Cell>& cells) {
     const IdSet& listed = inputs.settings.host_nodes;

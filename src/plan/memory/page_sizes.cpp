@@ -55,8 +55,8 @@ std::optional<Cause> cause_for_shared(const Inputs& inputs, const BackendPlan& i
                          : "use --prealloc always, or set prealloc = \"always\" for it",
                      "", false};
     }
-    if (item.lacks_room ||
-        !inputs.settings.handover) { // the one has its warning, and the other is meant
+    // Lack of room has its own warning, and --no-handover is deliberate.
+    if (item.lacks_room || !inputs.settings.handover) {
         return std::nullopt;
     }
     return Cause{"shared RAM gets huge ones only when it is filled in place", item.reason, "",

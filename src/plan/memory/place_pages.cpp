@@ -1,9 +1,8 @@
-// SimulatedHost the guest's backends into demands on the ledger, and the answer into shares or
+// Turns the guest's backends into demands on the ledger, and the answer into shares or
 // refusals.
 #include "plan/memory/extents.hpp"
 #include "plan/memory/shortage.hpp"
 #include "plan/memory/steps.hpp"
-#include "plan/steps.hpp"
 
 #include <algorithm>
 

@@ -40,7 +40,7 @@ void check_lock_limit(const Inputs& inputs, Plan& plan) {
 
 void leave_to_qemu(BackendPlan& item) {
     const bool is_asked = item.backend.prealloc == true;
-    item.is_resident = item.is_resident && !item.is_optional;
+    item.is_resident = item.is_resident && !item.is_only_asked_by_option;
     item.preallocates = is_asked;
     item.lacks_room = true;
     item.action = is_asked ? Action::delegate : Action::leave;
@@ -60,15 +60,17 @@ void check_residency(const Inputs& inputs, Plan& plan) {
             return item.page_size == 0 && test(item);
         });
     };
-    const bool is_optional = any_ordinary([](const auto& item) { return item.is_optional; });
+    const bool is_only_asked_by_option =
+        any_ordinary([](const auto& item) { return item.is_only_asked_by_option; });
     const bool must_fit = any_ordinary([&](const BackendPlan& item) {
-        return !item.is_optional && ((item.nodes_assigned && item.preallocates) ||
-                                     (item.is_resident && inputs.settings.domain));
+        return !item.is_only_asked_by_option && ((item.nodes_assigned && item.preallocates) ||
+                                                 (item.is_resident && inputs.settings.domain));
     });
     const auto found =
         shortfalls(ram_demand_of(inputs, plan), room_after_hugepages(inputs.facts, plan));
     for (auto [shortage, exceeds_capacity] : found) {
-        shortage.text.insert(0, is_optional ? "--prealloc always is not applied: " : "");
+        shortage.text.insert(0,
+                             is_only_asked_by_option ? "--prealloc always is not applied: " : "");
         (must_fit && exceeds_capacity ? plan.problems : plan.warnings).push_back(shortage);
     }
     for (BackendPlan& item : plan.backends) {

@@ -76,8 +76,8 @@ private:
                 grow(pages - count_on(grant_.shares, node), {node});
             }
         } else if (demand_.binding.mode == Policy::bind) {
-            budget_.make_room(left_after(demand_.pages, total_pages(only(budget_.free, nodes_))),
-                              nodes_);
+            budget_.free_pages_on(
+                left_after(demand_.pages, total_pages(only(budget_.free, nodes_))), nodes_);
         }
         took(budget_.take_evenly(missing(), nodes_));
         grow(missing(), nodes_);

@@ -1,7 +1,6 @@
 #include "plan/memory/warmth.hpp"
 
 #include "plan/memory/steps.hpp"
-#include "plan/steps.hpp"
 
 #include <algorithm>
 

@@ -80,7 +80,7 @@ bool Plan::fills_in_place() const {
     return std::ranges::any_of(backends, &BackendPlan::is_in_place);
 }
 
-bool Plan::holds_qemu() const {
+bool Plan::fills_while_held() const {
     return std::ranges::any_of(backends, [](const BackendPlan& item) {
         return item.is_in_place() && !item.in_background;
     });

@@ -51,7 +51,7 @@ struct BackendPlan {
     bool is_resident = false;     ///< from the start, by preallocation, VFIO or `mem-lock`
     bool preallocates = false;    ///< as written, or because it will be resident anyway
     bool tolerates_holes = false; ///< neither its line nor VFIO asks, so QEMU lives without pages
-    bool is_optional = false;     ///< only `--prealloc always` asks
+    bool is_only_asked_by_option = false; ///< only `--prealloc always` asks
     bool is_host_ram = true; ///< and not a device's own memory, or the cache of a file on a disk
     bool lacks_room = false; ///< ordinary RAM that does not fit, and so is not touched or tuned
     bool has_small_pages = false; ///< it gets no transparent huge pages
@@ -140,7 +140,7 @@ struct Plan {
     [[nodiscard]] bool fills_in_background() const;
     [[nodiscard]] bool fills_in_place() const;
     /// True if QEMU waits after `exec` for some of its memory to be filled.
-    [[nodiscard]] bool holds_qemu() const;
+    [[nodiscard]] bool fills_while_held() const;
     [[nodiscard]] bool pins_vcpus() const { return pin_rules.changes_masks(pins); }
 };
 

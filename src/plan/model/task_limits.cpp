@@ -34,7 +34,7 @@ std::uint64_t threads_worth_counting(const Inputs& inputs) {
            std::min(workers * inputs.guest.backends.size(), plenty) + 2 * workers;
 }
 
-bool has_room_for_helpers(const Inputs& inputs) {
+bool has_threads_for_helpers(const Inputs& inputs) {
     return inputs.facts.restrictions.spare_threads >=
            threads_under_load(inputs.guest) + most_helper_tasks;
 }
@@ -56,7 +56,7 @@ std::string why_no_companion(const Inputs& inputs) {
     if (guest.records_or_replays) {
         return "another monitor would upset record and replay";
     }
-    if (!has_room_for_helpers(inputs)) {
+    if (!has_threads_for_helpers(inputs)) {
         return "the limit on processes leaves no room for the companion";
     }
     if (facts.free_descriptors.size() < most_descriptors(guest) - guest.backends.size()) {

@@ -22,7 +22,7 @@ inline constexpr std::uint64_t most_helper_tasks = 5;
 [[nodiscard]] std::uint64_t threads_worth_counting(const Inputs& inputs);
 
 /// True if our helpers will not crowd QEMU out.
-[[nodiscard]] bool has_room_for_helpers(const Inputs& inputs);
+[[nodiscard]] bool has_threads_for_helpers(const Inputs& inputs);
 
 /// Why QEMU cannot have a companion that sees it come up; empty if it can.
 [[nodiscard]] std::string why_no_companion(const Inputs& inputs);

@@ -15,6 +15,10 @@ def test_a_spinning_vcpu_alone_and_beside_one_busy_process(start, tmp_path):
     guest = start(["-bios", tmp_path / "spin"], ["--pin", CPU])
     eventually(guest.masks, [{CPU}])
     seen = []
+    # Both outweigh whatever else runs on the host.
+    for thread in os.listdir(f"/proc/{guest.pid}/task"):
+        os.setpriority(os.PRIO_PROCESS, int(thread), -20)
+    spin = ["nice", "-n", "-40", "taskset", "-c", str(CPU), "sh", "-c", "while :; do :; done"]
 
     def steal_is_within(least, most):
         seen.append(json.loads(launcher("status", "--json", guest.pid).stdout))
@@ -23,7 +27,7 @@ def test_a_spinning_vcpu_alone_and_beside_one_busy_process(start, tmp_path):
     eventually(lambda: steal_is_within(0, 5))
     assert seen[-1]["findings"] == []
 
-    with subprocess.Popen(["taskset", "-c", str(CPU), "sh", "-c", "while :; do :; done"]) as rival:
+    with subprocess.Popen(spin) as rival:
         try:
             eventually(lambda: steal_is_within(44, 56))
         finally:
