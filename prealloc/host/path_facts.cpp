@@ -68,6 +68,7 @@ PathFacts examine_live_path(const Host& host, const std::string& path) {
             facts.file_size = static_cast<std::uint64_t>(status.st_size);
             facts.present_pages = status.st_blocks * stat_block_bytes / facts.page_size;
         } else if (S_ISREG(status.st_mode) && facts.is_on_tmpfs) {
+            facts.file_size = static_cast<std::uint64_t>(status.st_size);
             facts.present_bytes = status.st_blocks * stat_block_bytes;
         } else if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode)) {
             facts.is_on_tmpfs = false; // a device's memory is not that of /dev
@@ -126,6 +127,11 @@ PathFacts examine_path(const Sysroot& root, const Host& host, const std::string&
         return described_by(usual, host);
     }
     return local;
+}
+
+std::uint64_t missing_bytes(std::uint64_t size, std::uint64_t file_size,
+                            std::uint64_t present_bytes) {
+    return left_after(size, left_after(present_bytes, left_after(file_size, size)));
 }
 
 } // namespace prealloc

@@ -32,4 +32,8 @@ struct PathFacts {
 [[nodiscard]] PathFacts examine_path(const Sysroot& root, const Host& host,
                                      const std::string& path);
 
+/// At most this much of the first `size` bytes of a file is still to be allocated.
+[[nodiscard]] std::uint64_t missing_bytes(std::uint64_t size, std::uint64_t file_size,
+                                          std::uint64_t present_bytes);
+
 } // namespace prealloc

@@ -129,9 +129,10 @@ void leave_to_qemu(Start& start, qemu::Monitor& monitor, const std::string& why)
             monitor.queue_preallocation(item.backend.id);
         }
     }
-    plan.warnings.push_back(plan::notice(
-        "{} as {}",
-        is_any_asked ? "QEMU preallocates the memory itself," : "the memory is not filled,", why));
+    plan.warnings.push_back(plan::notice("{} as {}",
+                                         is_any_asked ? "QEMU preallocates the memory itself,"
+                                                      : "the rest of the memory is not filled,",
+                                         why));
     start.outcome.background.reset();
 }
 

@@ -172,8 +172,9 @@ void do_jobs(Start start, Ends ends, report::WhileHeld report) {
     if (!ends.background) {
         start.owed.reset();
     }
-    const bool has_more_to_say = ends.background || monitor.has_queued_preallocation();
-    if (!has_more_to_say || start.guest.daemonizes) { // a daemon's caller waits for these to close
+    // A daemon's caller waits for these to close, as it would wait for QEMU's own preallocation.
+    const bool reports_the_fill = ends.background && !start.guest.daemonizes;
+    if (!reports_the_fill && !monitor.has_queued_preallocation()) {
         prealloc::silence_standard_streams();
     }
 
@@ -188,6 +189,9 @@ void do_jobs(Start start, Ends ends, report::WhileHeld report) {
         return;
     }
     report::WhileRunning running = std::move(released->report).answered(start.outcome);
+    if (!reports_the_fill) {
+        prealloc::silence_standard_streams();
+    }
     if (ends.background || plan.pins_vcpus()) {
         fill_behind_and_pin(start, ends.background, monitor, std::move(running));
     }

@@ -151,7 +151,7 @@ std::optional<std::vector<prealloc::PageCounts>> run_wave(const Wave& wave,
 bool fill_in_place(const Targets& targets, const QemuProcess& qemu, Start& start,
                    const CarryOn& carry_on, Strays strays) {
     report::Outcome& outcome = start.outcome;
-    RoomWatch room(start, qemu);
+    RoomWatch room(start, qemu, targets);
     room.update({});
     std::optional<FirstToBeKilled> first;
     if (std::ranges::any_of(targets,

@@ -57,7 +57,7 @@ void RamBlocks::note_mmap(pid_t qemu, const __ptrace_syscall_info& call) {
     const auto [address, length, protection, flags, fd, offset] = call.entry.args;
     const auto size = in_whole_pages(backends_[next_]->backend.size);
     const auto huge = plan_.transparent_page_size();
-    if (address == 0 && protection == PROT_NONE && length > size &&
+    if (backends_[next_]->is_aligned && address == 0 && protection == PROT_NONE && length > size &&
         std::has_single_bit(length - size)) {
         if (free_address_ == 0) { // far from where the kernel puts mappings, and the heap grows
             const auto [start, end] = prealloc::widest_gap(QemuProcess(qemu).directory());
@@ -75,7 +75,8 @@ void RamBlocks::note_mmap(pid_t qemu, const __ptrace_syscall_info& call) {
 
 void RamBlocks::note_system_call(pid_t qemu, const __ptrace_syscall_info& call) {
     const plan::BackendPlan& item = *backends_.at(next_);
-    if (call.entry.nr == SYS_mmap && item.is_collapsed) {
+    if (call.entry.nr == SYS_mmap && item.page_size == 0 && item.backend.share &&
+        item.is_in_place()) {
         note_mmap(qemu, call);
     } else if (call.entry.nr == SYS_madvise && call.entry.args[2] == MADV_DONTFORK &&
                in_whole_pages(call.entry.args[1]) == in_whole_pages(item.backend.size)) {

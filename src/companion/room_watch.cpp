@@ -1,5 +1,6 @@
 #include "companion/room_watch.hpp"
 
+#include "prealloc/huge_file.hpp"
 #include "prealloc/system/error.hpp"
 
 #include <algorithm>
@@ -16,17 +17,43 @@ double ratio(std::uint64_t part, std::uint64_t whole) {
     return part >= whole ? 1 : static_cast<double>(part) / static_cast<double>(whole);
 }
 
+std::uint64_t workers_in(const prealloc::Crews& crews) {
+    std::uint64_t workers = 0;
+    for (const auto& [node, crew] : crews) {
+        workers += crew.workers;
+    }
+    return workers;
+}
+
 } // namespace
 
-RoomWatch::RoomWatch(Start& start, const QemuProcess& qemu)
+RoomWatch::RoomWatch(Start& start, const QemuProcess& qemu, const Targets& targets)
     : start_(start), qemu_(qemu), demand_(plan::ram_demand_of(start.inputs(), start.outcome.plan)) {
+    for (const Target& target : targets) {
+        if (target.file && *target.file) {
+            files_[target.item->backend.id] = target;
+        }
+    }
+}
+
+/// A shared file knows what it lacks, wherever its holes are and whoever has filled them.
+std::optional<std::uint64_t> RoomWatch::missing_in_file(const std::string& id) const {
+    const auto found = files_.find(id);
+    if (found == files_.end()) {
+        return std::nullopt;
+    }
+    const int file = found->second.file->get();
+    return prealloc::missing_bytes(found->second.item->backend.size, prealloc::file_size(file),
+                                   prealloc::present_bytes(file));
 }
 
 plan::Room count_room(plan::Facts& facts, const QemuProcess& qemu) {
     prealloc::read_free_memory(facts.host.nodes);
     for (auto& [name, path] : facts.paths) {
         if (path.tmpfs_bytes) {
-            path = prealloc::examine_path({}, facts.host, path.mount_point);
+            const auto now = prealloc::examine_path({}, facts.host, path.mount_point);
+            path.tmpfs_bytes = now.tmpfs_bytes;
+            path.tmpfs_free_bytes = now.tmpfs_free_bytes;
         }
     }
     const std::string process(prealloc::base_name(qemu.directory()));
@@ -37,6 +64,7 @@ plan::Room count_room(plan::Facts& facts, const QemuProcess& qemu) {
 void RoomWatch::update(const FilledBytes& filled) {
     const plan::Plan& plan = start_.outcome.plan;
     BytesLeft left;
+    std::map<std::string, std::uint64_t> untouched;
     std::map<std::string, double> fraction_left;
     std::uint64_t ordinary_bytes = 0;
     for (const plan::BackendPlan& item : plan.backends) {
@@ -49,6 +77,7 @@ void RoomWatch::update(const FilledBytes& filled) {
             plan::take_from(bytes, done->second);
         }
         plan::add_to(left[plan.page_size_of(item)], bytes);
+        untouched[item.backend.id] = prealloc::total_pages(bytes);
         fraction_left[item.backend.id] = ratio(prealloc::total_pages(bytes), item.backend.size);
         ordinary_bytes += item.page_size == 0 ? item.backend.size : 0;
     }
@@ -63,8 +92,11 @@ void RoomWatch::update(const FilledBytes& filled) {
         left_after(plan.qemu_demand().mapped_bytes, status.bytes("HugetlbPages"));
     const double correction =
         ratio(ordinary_left, prealloc::total_pages(left[plan.base_page_size]));
-    const plan::RamDemand rest =
-        demand_.scaled([&](const auto& id) { return fraction_left[id] * correction; });
+    const plan::RamDemand rest = demand_.scaled([&](const plan::BackendDemand& backend) {
+        const auto missing = missing_in_file(backend.id);
+        return missing ? ratio(std::min(*missing, untouched[backend.id]), backend.bytes)
+                       : fraction_left[backend.id] * correction;
+    });
 
     prealloc::Owed owed{{}, plan::bytes_by_limit(rest, room)};
     for (const auto& [page_size, bytes] : left) {
@@ -76,7 +108,12 @@ void RoomWatch::update(const FilledBytes& filled) {
     if (start_.owed) {
         start_.owed->publish(owed);
     }
-    if (ordinary_left > 0 && !plan::shortfalls(rest, room.with_half_the_margins()).empty()) {
+    // The page that a worker is zeroing has left the room, and is not yet anybody's.
+    const auto under_way =
+        filled.empty() ? 0 : workers_in(plan.crews) * plan.transparent_page_size();
+    const plan::RamDemand not_begun = rest.scaled(
+        [&](const auto& /*backend*/) { return 1 - ratio(under_way, rest.ram_bytes()); });
+    if (ordinary_left > 0 && !plan::shortfalls(not_begun, room.with_half_the_margins()).empty()) {
         throw prealloc::Error("the room for its RAM has gone: " +
                                   plan::shortfalls(rest, room).at(0).notice.line(),
                               ENOMEM);

@@ -42,6 +42,12 @@ plan::Restrictions read_restrictions(const Sysroot& root, const prealloc::Host& 
         restrictions.may_fork = filter.may_fork;
         restrictions.may_bind_memory =
             !(settings.assigns_nodes() || settings.background_fill) || prealloc::may_bind_memory();
+        restrictions.may_advise_others =
+            std::ranges::none_of(guest.backends,
+                                 [](const auto& each) {
+                                     return each.share && each.type == qemu::Backend::Type::ram;
+                                 }) ||
+            has_capability(CAP_SYS_NICE);
         restrictions.largest_file = soft_limit(RLIMIT_FSIZE);
         restrictions.lockable_bytes = locks && !has_capability(CAP_IPC_LOCK)
                                           ? std::optional(soft_limit(RLIMIT_MEMLOCK))

@@ -39,6 +39,19 @@ bool gets_huge_pages_unaided(const Facts& facts, const Plan& plan, const Backend
            backend.alignment >= plan.transparent_page_size();
 }
 
+/// A collapse would copy them, and charge this guest's cgroup for what another has paid for.
+bool has_pages_already(const Facts& facts, const Backend& backend) {
+    return backend.type == Backend::Type::file &&
+           facts.paths.at(backend.mem_path).present_bytes > 0;
+}
+
+/// Before QEMU 10.0, shared anonymous RAM has no file that we could map for ourselves.
+const char* promise_of_huge_pages(const Facts& facts, const Backend& backend) {
+    return backend.type == Backend::Type::ram && !facts.restrictions.may_advise_others
+               ? ", in transparent huge pages only with CAP_SYS_NICE or from QEMU 10.0"
+               : " in transparent huge pages";
+}
+
 std::optional<Cause> cause_for_shared(const Inputs& inputs, const BackendPlan& item) {
     const prealloc::TransparentPages& host = inputs.facts.transparent_pages;
     if (host.are_denied_to_shared) { // which may well be meant
@@ -90,9 +103,10 @@ void choose_page_sizes(const Inputs& inputs, Plan& plan) {
             gets_huge_pages_unaided(inputs.facts, plan, backend)) {
             continue;
         }
-        item.is_collapsed = may_collapse && backend.share && item.is_in_place();
-        item.has_small_pages = !item.is_collapsed;
-        item.reason += item.is_collapsed ? " in transparent huge pages" : "";
+        item.is_aligned = may_collapse && backend.share && item.is_in_place();
+        item.is_collapsed = item.is_aligned && !has_pages_already(inputs.facts, backend);
+        item.has_small_pages = !item.is_aligned;
+        item.reason += item.is_collapsed ? promise_of_huge_pages(inputs.facts, backend) : "";
         const auto cause = item.has_small_pages && backend.is_guest_ram()
                                ? cause_of_small_pages(inputs, item)
                                : std::nullopt;

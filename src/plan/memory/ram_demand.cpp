@@ -111,7 +111,10 @@ BackendDemand backend_demand(const Facts& facts, const BackendPlan& item) {
     const IdSet& allowed = facts.host.self.allowed_nodes;
     const auto path = facts.paths.find(backend.file_system_path());
     const bool is_on_tmpfs = path != facts.paths.end() && path->second.is_on_tmpfs;
-    const auto new_bytes = left_after(backend.size, is_on_tmpfs ? path->second.present_bytes : 0);
+    const auto new_bytes = is_on_tmpfs
+                               ? prealloc::missing_bytes(backend.size, path->second.file_size,
+                                                         path->second.present_bytes)
+                               : backend.size;
     BackendDemand demand{backend.id, new_bytes,
                          item.binding.mode == prealloc::Policy::bind ? item.binding.nodes & allowed
                                                                      : allowed,
@@ -127,17 +130,21 @@ BackendDemand backend_demand(const Facts& facts, const BackendPlan& item) {
 
 } // namespace
 
-std::uint64_t RamDemand::total_bytes() const {
-    const auto ram = load_within(*this, allowed_nodes).bytes;
-    return ram + table_copies * page_table_bytes(ram) + qemus_bytes;
+std::uint64_t RamDemand::ram_bytes() const {
+    return load_within(*this, allowed_nodes).bytes;
 }
 
-RamDemand RamDemand::scaled(const std::function<double(const std::string&)>& fraction_left) const {
+std::uint64_t RamDemand::total_bytes() const {
+    return ram_bytes() + table_copies * page_table_bytes(ram_bytes()) + qemus_bytes;
+}
+
+RamDemand
+RamDemand::scaled(const std::function<double(const BackendDemand&)>& fraction_left) const {
     RamDemand rest = *this;
     for (BackendDemand& backend : rest.backends) {
+        const double fraction = fraction_left(backend);
         for (std::uint64_t* bytes : {&backend.bytes, &backend.tmpfs_bytes}) {
-            *bytes =
-                static_cast<std::uint64_t>(static_cast<double>(*bytes) * fraction_left(backend.id));
+            *bytes = static_cast<std::uint64_t>(static_cast<double>(*bytes) * fraction);
         }
     }
     return rest;
@@ -170,7 +177,7 @@ std::vector<Shortfall> shortfalls(const RamDemand& demand, const Room& room) {
 std::map<std::uint64_t, std::uint64_t> bytes_by_limit(const RamDemand& demand, const Room& room) {
     std::map<std::uint64_t, std::uint64_t> bytes;
     for (const Room::Limit& limit : room.cgroups) {
-        bytes[limit.key] = load_within(demand, demand.allowed_nodes).bytes;
+        bytes[limit.key] = demand.ram_bytes();
     }
     for (const auto& [point, limit] : room.tmpfs) {
         bytes[limit.key] = load_on_tmpfs(demand, point).bytes;

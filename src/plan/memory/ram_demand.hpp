@@ -26,9 +26,11 @@ struct RamDemand {
 
     /// With page tables and QEMU's own memory.
     [[nodiscard]] std::uint64_t total_bytes() const;
+    /// The backends alone.
+    [[nodiscard]] std::uint64_t ram_bytes() const;
     /// What is left of it once each backend has only `fraction_left` of its memory to take.
     [[nodiscard]] RamDemand
-    scaled(const std::function<double(const std::string& id)>& fraction_left) const;
+    scaled(const std::function<double(const BackendDemand&)>& fraction_left) const;
 };
 
 /// Of the backends that are resident from the start, or that we bind.

@@ -45,8 +45,7 @@ void leave_to_qemu(BackendPlan& item) {
     item.lacks_room = true;
     item.action = is_asked ? Action::delegate : Action::leave;
     item.method = Method::none;
-    item.reason =
-        is_asked ? "it does not fit" : "it does not fit, and no preallocation is asked for";
+    item.reason = "it does not fit";
 }
 
 } // namespace

@@ -18,6 +18,7 @@ struct Restrictions {
     bool may_fork = true; ///< false under a seccomp filter that has not been tried out
     bool may_set_affinity = true;
     bool may_bind_memory = true;
+    bool may_advise_others = true; ///< with process_madvise
     /// Whatever else a script starts would inherit a file that is handed over, and keep it.
     bool runs_a_script = false;
     bool may_close_descriptors = false; ///< the program is not known to be QEMU itself

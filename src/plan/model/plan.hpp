@@ -55,7 +55,8 @@ struct BackendPlan {
     bool is_host_ram = true; ///< and not a device's own memory, or the cache of a file on a disk
     bool lacks_room = false; ///< ordinary RAM that does not fit, and so is not touched or tuned
     bool has_small_pages = false; ///< it gets no transparent huge pages
-    bool is_collapsed = false;    ///< shared RAM that gets them only as we align and collapse it
+    bool is_aligned = false;      ///< shared RAM whose mapping we align, so that it can have them
+    bool is_collapsed = false;    ///< and whose huge pages we make
     bool moved_to_hugepages = false;
     bool nodes_assigned = false; ///< `binding` goes on QEMU's command line
     bool supplied = false;       ///< the service is asked for its file

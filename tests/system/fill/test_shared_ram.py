@@ -14,7 +14,7 @@ from companions import BACKGROUND, WaitingCompanion, companions
 from harness import MIB, eventually, memory, plan, proc, resident_bytes, shared_huge_bytes
 from initramfs import QEMU, output
 from qtest import SLOT, Qtest
-from surroundings import Place, denying, unprivileged
+from surroundings import Cgroup, Place, denying, unprivileged
 
 PR_SET_THP_DISABLE = 41
 SIZE = 128
@@ -89,9 +89,64 @@ def test_a_file_keeps_its_data(start):
             stream.write(data)
         before = file.read_bytes()
         guest = start(["-S", *memory("tmpfs", SIZE, path=file)])
-        assert is_huge(guest.pid) and file.read_bytes()[MIB:] == before[MIB:]
+        assert resident_bytes(guest.pid, SIZE * MIB) == SIZE * MIB
+        assert file.read_bytes()[MIB:] == before[MIB:]
     finally:
         file.unlink()
+
+
+@pytest.fixture
+def tmpfs(tmp_path):
+    """Makes a tmpfs of so many MiB, and gives the path of a file in it."""
+    folder = tmp_path / "tmpfs"
+    folder.mkdir()
+
+    def mount(mib):
+        subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={mib}M", "none", folder], check=True)
+        return folder / "ram"
+
+    yield mount
+    subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def allocate(file, first_mib, mib):
+    with file.open("wb") as stream:
+        stream.seek(first_mib * MIB)
+        stream.writelines([b"x" * MIB] * mib)
+
+
+def test_a_kept_file_has_its_huge_pages_at_the_next_start(start, tmpfs):
+    line = ["-S", *memory("tmpfs", SIZE, path=tmpfs(SIZE))]
+    start(line).stop()
+    assert is_huge(start(line).pid)
+
+
+@pytest.mark.main_job
+@pytest.mark.parametrize(
+    "first, more, resident",
+    [(0, "prealloc=on", 512 * MIB), (512, "", 0)],
+    ids=["its own pages", "pages past its end"],
+)
+def test_a_file_that_others_paid_for_gets_no_guest_killed(confine, tmpfs, first, more, resident):
+    file = tmpfs(1024)
+    allocate(file, first, 512)
+    with Cgroup("memory", 300 * MIB) as limited:
+        line = ["-S", *memory("tmpfs", 512, more, path=file)]
+        guest = confine(limited.place, line, ["--prealloc", "always"])
+        try:
+            assert guest.has_started(), guest.stderr()
+            assert resident_bytes(guest.pid, 512 * MIB) == resident
+        finally:
+            guest.stop()
+
+
+@pytest.mark.parametrize("first, mib", [(0, 0), (0, 512), (512, 512)])
+def test_a_tmpfs_of_just_the_guests_size_will_do(start, tmpfs, first, mib):
+    file = tmpfs(1024)
+    allocate(file, first, mib)
+    os.truncate(file, 1024 * MIB)
+    guest = start(["-S", *memory("tmpfs", 1024, path=file)], ["--threads", "8"])
+    assert guest.warnings() == [] and resident_bytes(guest.pid, 1024 * MIB) == 1024 * MIB
 
 
 @pytest.mark.main_job
