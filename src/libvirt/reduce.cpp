@@ -38,6 +38,11 @@ std::vector<xmlNode*> passed_through(const Xml& domain) {
                       "devices/interface[@type='hostdev'][source/address/@type='pci']");
 }
 
+/// Those that QEMU drives itself, through VFIO.
+std::vector<xmlNode*> nvme_disks(const Xml& domain) {
+    return domain.all("devices/disk/descendant-or-self::*[@type='nvme'][source/address]");
+}
+
 std::string sysfs_path_of(const Xml& domain, xmlNode* device) {
     const auto part = [&](const std::string& name) {
         return number_at(domain, "source/address/@" + name, device);
@@ -59,6 +64,20 @@ Words stand_in_devices(const Xml& domain) {
         add((model.empty() ? "vfio-pci,host=" + path.filename().string()
                            : model + ",sysfsdev=" + path.string()) +
             bus_of(domain, device));
+    }
+    for (xmlNode* nic : domain.all("devices/interface[@type='vdpa']")) {
+        const std::string id = fmt::format("vdpa{}", words.size());
+        words.insert(words.end(), {"-netdev", fmt::format("vhost-vdpa,id={},vhostdev={}", id,
+                                                          domain.text("source/@dev", nic))});
+        add("virtio-net-pci,netdev=" + id + bus_of(domain, nic));
+    }
+    for (xmlNode* disk : domain.all("devices/disk[@type='vhostvdpa']")) {
+        words.insert(words.end(), {"-blockdev", "driver=virtio-blk-vhost-vdpa,path=" +
+                                                    domain.text("source/@dev", disk)});
+    }
+    for (xmlNode* disk : nvme_disks(domain)) {
+        const std::filesystem::path path = sysfs_path_of(domain, disk);
+        words.insert(words.end(), {"-blockdev", "driver=nvme,device=" + path.filename().string()});
     }
     if (domain.has("devices/interface[@type='vhostuser']")) {
         words.insert(words.end(), {"-netdev", "vhost-user,id=hostnet0"});
@@ -94,7 +113,8 @@ void read_memory_backing(const Xml& xml, Domain& domain) {
     domain.uses_hugepages = xml.has("memoryBacking/hugepages");
     domain.preallocates = xml.has("memoryBacking/allocation[@mode='immediate'] | "
                                   "memoryBacking/locked | devices/hostdev[@type='pci'] | "
-                                  "devices/interface[@type='hostdev']");
+                                  "devices/interface[@type='hostdev' or @type='vdpa'] | "
+                                  "devices/disk[@type='vhostvdpa']");
 }
 
 Start start_from(Xml domain, const std::function<std::string(const std::string&)>& to_native) {

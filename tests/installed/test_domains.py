@@ -194,6 +194,19 @@ def test_devices_that_need_the_host_are_not_touched_and_do_not_stop_a_plan(add, 
     assert "vfio-pci,host=0000:ee:1f.7" in plan["argv"] and not (tmp_path / "ran").exists()
 
 
+def test_a_plan_sees_vdpa_interfaces_and_nvme_disks(add):
+    nic = "<interface type='vdpa'><source dev='/dev/vhost-vdpa-7'/></interface>"
+    plan = planned("--domain", add("nic", extra="", devices=nic))
+    assert [device["name"] for device in plan["devices"]] == ["vhost-vdpa-7"]
+    assert plan["backends"][0]["action"] == "fill"
+
+    disk = """<disk type='nvme'><driver name='qemu' type='raw'/><target dev='vda'/>
+        <source type='pci' namespace='1'><address bus='0xee' slot='0x1f'/></source></disk>"""
+    plan = planned("--domain", add("disk", extra="", devices=disk))
+    assert [device["name"] for device in plan["devices"]] == ["0000:ee:1f.0"]
+    assert "NVMe" in plan["backends"][0]["reason"]
+
+
 def test_libvirts_own_line_is_planned_before_its_directory_exists(add):
     words = shlex.split(on(add("g"), "domxml-to-native", "qemu-argv"))
     [backend] = planned(*words[words.index(PLAIN) :])["backends"]
