@@ -143,6 +143,7 @@ def test_the_selinux_module_needs_a_policy_and_never_fails_dpkg(package, selinux
     relabel = "restorecon -F -i -R " + " ".join(
         f"{top}/qemu-prealloc" for top in ("/usr/bin", "/usr/libexec", "/etc", "/var/lib", "/run")
     )
+    relabel += " /run/qemu-prealloc-pins"
     Path("/etc/selinux/config").write_text("SELINUXTYPE=mine\n")
     dpkg("--install", package, env=selinux_tools)
     assert calls() == []

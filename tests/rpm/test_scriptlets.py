@@ -1,7 +1,7 @@
 """What installing, upgrading and erasing the RPM do to a host."""
 from pathlib import Path
 
-from packages import built_rpm, rpm, run
+from packages import HOOK, HOOK_PROGRAM, built_rpm, noted_reloads, rpm, run
 from virt import CONFIG
 
 PROGRAM = Path("/usr/bin/qemu-prealloc")
@@ -45,6 +45,16 @@ def test_a_new_qemu_moves_the_wrappers_ctime_and_spoils_no_verification(installe
     rpm("--erase", "qemu-kvm-core")
     assert PROGRAM.stat().st_ctime_ns > before
     assert rpm("--verify", "qemu-prealloc").stdout == ""
+
+
+def test_the_hook_comes_and_goes_and_libvirt_is_reloaded(tmp_path):
+    reloads = ["reload libvirtd.service", "reload virtqemud.service"]
+    with noted_reloads(tmp_path) as (environment, calls):
+        path = ("--define", f"_install_script_path {environment['PATH']}")
+        rpm("--install", *path, built_rpm())
+        assert (HOOK.resolve(strict=True), calls()) == (HOOK_PROGRAM, reloads)
+        rpm("--erase", *path, "qemu-prealloc")
+        assert (HOOK.is_symlink(), calls()) == (False, reloads)
 
 
 def test_it_requires_neither_libvirts_daemon_nor_selinux():

@@ -6,6 +6,9 @@ from pathlib import Path
 
 from harness import LAUNCHER
 
+HOOK = Path("/etc/libvirt/hooks/qemu.d/qemu-prealloc")
+HOOK_PROGRAM = Path("/usr/sbin/qemu-prealloc-hook")
+NOTES = Path("/run/qemu-prealloc-pins")
 RED_HAT_QEMU = Path("/usr/libexec/qemu-kvm")
 RED_HAT_WRAPPER = "/usr/libexec/qemu-prealloc/qemu-kvm"
 
@@ -33,6 +36,26 @@ def rpm(*words):
     """Debian's rpm would keep its database outside the sandbox, and knows no Debian package."""
     no_dependencies = [] if words[0] == "--query" else ["--nodeps"]
     return run("rpm", "--dbpath", "/var/lib/rpm", *no_dependencies, *words)
+
+
+@contextlib.contextmanager
+def noted_reloads(folder):
+    """As if systemd ran. Yields an environment, and what takes the calls that concern libvirt."""
+
+    def calls():
+        made = (folder / "calls").read_text().splitlines()
+        (folder / "calls").write_text("")
+        return [call for call in made if "virt" in call]
+
+    for name in ("systemctl", "deb-systemd-invoke"):
+        (folder / name).write_text(f'#!/bin/sh\necho "$@" >>{folder}/calls; exit 1\n')
+        (folder / name).chmod(0o755)
+    (folder / "calls").touch()
+    Path("/run/systemd/system").mkdir(parents=True)
+    try:
+        yield {**os.environ, "PATH": f"{folder}:{os.environ['PATH']}"}, calls
+    finally:
+        Path("/run/systemd/system").rmdir()
 
 
 @contextlib.contextmanager

@@ -37,7 +37,7 @@ set(example ${CMAKE_CURRENT_BINARY_DIR}/config.toml)
 add_custom_target(example-configuration ALL DEPENDS ${example})
 
 install(FILES ${example} alerts.yml apparmor DESTINATION ${CMAKE_INSTALL_DATADIR}/qemu-prealloc)
-install(PROGRAMS scripts/selinux-module scripts/warn-of-removal
+install(PROGRAMS scripts/libvirt-hook scripts/selinux-module scripts/warn-of-removal
         DESTINATION ${CMAKE_INSTALL_DATADIR}/qemu-prealloc)
 install(FILES selinux/qemu_prealloc.cil DESTINATION ${CMAKE_INSTALL_DATADIR}/selinux/packages)
 install(FILES completion.bash RENAME qemu-prealloc
@@ -52,6 +52,14 @@ install(FILES 50-qemu-prealloc.preset DESTINATION lib/systemd/system-preset)
 # Only a package writes to /etc, as only its manager knows how to keep an operator's edits.
 install(FILES ${example} DESTINATION /etc/qemu-prealloc COMPONENT etc EXCLUDE_FROM_ALL)
 install(FILES apparmor RENAME qemu-prealloc DESTINATION /etc/apparmor.d/abstractions/libvirt-qemu.d
+        COMPONENT etc EXCLUDE_FROM_ALL)
+
+# libvirt gets a link, for the reason that the hook gives. A link is no conffile, so it goes with the package.
+install(PROGRAMS scripts/libvirt-hook RENAME qemu-prealloc-hook DESTINATION /usr/sbin
+        COMPONENT etc EXCLUDE_FROM_ALL)
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/qemu.d)
+file(CREATE_LINK /usr/sbin/qemu-prealloc-hook ${CMAKE_CURRENT_BINARY_DIR}/qemu.d/qemu-prealloc SYMBOLIC)
+install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/qemu.d DESTINATION /etc/libvirt/hooks
         COMPONENT etc EXCLUDE_FROM_ALL)
 
 find_program(SCDOC scdoc)

@@ -1,4 +1,6 @@
 %global units %{name}.service %{name}-govern.service
+# libvirt looks for hooks when it reloads. One that is not running stays so.
+%global reload_libvirt for daemon in libvirtd virtqemud; do systemctl reload $daemon.service >/dev/null 2>&1 || :; done
 
 Name:           qemu-prealloc
 Version:        0.1.0
@@ -23,7 +25,9 @@ BuildRequires:  pkgconfig(libxml-2.0)
 BuildRequires:  scdoc
 BuildRequires:  systemd-rpm-macros
 
+Requires:       coreutils sed
 Requires(preun): coreutils findutils grep sed
+Requires(postun): findutils
 Recommends:     qemu-kvm-core
 # SELinux is not required, but a policy that comes in the same transaction must be there first.
 OrderWithRequires(post): policycoreutils selinux-policy-base
@@ -57,6 +61,9 @@ other virtual machine monitors.
 install -D -p -m 644 %{buildroot}%{_datadir}/%{name}/config.toml \
     %{buildroot}%{_sysconfdir}/%{name}/config.toml
 rm %{buildroot}%{_datadir}/%{name}/apparmor %{buildroot}%{_datadir}/%{name}/config.toml
+install -d %{buildroot}%{_sbindir} %{buildroot}%{_sysconfdir}/libvirt/hooks/qemu.d
+mv %{buildroot}%{_datadir}/%{name}/libvirt-hook %{buildroot}%{_sbindir}/%{name}-hook
+ln -s ../../../..%{_sbindir}/%{name}-hook %{buildroot}%{_sysconfdir}/libvirt/hooks/qemu.d/%{name}
 install -d %{buildroot}%{_sharedstatedir}/%{name} %{buildroot}%{_sharedstatedir}/%{name}-emulators
 
 %check
@@ -66,6 +73,7 @@ test "$(%{buildroot}%{_bindir}/%{name} --version)" = "%{name} %{version}"
 %post
 %{_datadir}/%{name}/selinux-module install || :
 %systemd_post %{units}
+%{reload_libvirt}
 
 %preun
 %systemd_preun %{units}
@@ -76,6 +84,10 @@ fi
 
 %postun
 %systemd_postun_with_restart %{units}
+if [ $1 -eq 0 ]; then
+    find /run/%{name}-pins -delete 2>/dev/null || :
+    %{reload_libvirt}
+fi
 
 %triggerin -- qemu-kvm-core, qemu-system-x86-core, qemu-system-aarch64-core, qemu-system-ppc-core, qemu-system-s390x-core
 # QEMU has changed. libvirt probes it again once the wrapper's ctime moves. Its mtime must stay.
@@ -85,7 +97,10 @@ touch -a -c %{_bindir}/%{name} || :
 %doc %{_docdir}/%{name}/
 %dir %{_sysconfdir}/%{name}
 %config(noreplace) %{_sysconfdir}/%{name}/config.toml
+%dir %{_sysconfdir}/libvirt/hooks/qemu.d
+%{_sysconfdir}/libvirt/hooks/qemu.d/%{name}
 %{_bindir}/%{name}
+%{_sbindir}/%{name}-hook
 %{_libexecdir}/%{name}/
 %{_datadir}/%{name}/
 %dir %{_datadir}/bash-completion
