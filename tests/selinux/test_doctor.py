@@ -3,6 +3,8 @@ import json
 
 import pytest
 from host_lab import CONFIG, WRAPPER
+from numa_domains import define, domain_xml, vcpupins
+from packages import NOTES
 from remedies import doctors
 from selinux_lab import MODULE, SelinuxLab, is_ours
 
@@ -18,6 +20,14 @@ def booted(debian):
 def findings(lab, launcher="/usr/bin/qemu-prealloc"):
     report = json.loads(lab.run(f"{launcher} doctor --json", 600)[1])
     return [finding for finding in report["findings"] if finding["check"] == "selinux"]
+
+
+def test_without_the_module_the_hook_stops_no_domain(lab):
+    define(lab, domain_xml(vcpupins(5, 1), emulator="/usr/bin/qemu-system-x86_64"))
+    lab.denials()
+    assert lab.try_to_start() == (0, "")
+    assert lab.sh(f"cat {NOTES}/*") == "0 5\n1 1\n"
+    assert [denial for denial in lab.denials() if is_ours(denial)] == []
 
 
 def test_doctors_commands_let_a_guest_start_warm(lab):

@@ -6,6 +6,16 @@ import pytest
 from harness import eventually
 from host_lab import AS_QEMU
 from labs import shared_cell
+from numa_domains import (
+    STOP_BALANCING,
+    define,
+    domain_xml,
+    found_mib,
+    huge_share_of_shared_ram,
+    vcpupins,
+    wholly_on,
+)
+from packages import NOTES
 from selinux_lab import ADMINISTRATOR, MODULE, POOLS, SelinuxLab, is_ours
 
 SERVICE = "system_u:system_r:qemu_prealloc_t:s0"
@@ -24,6 +34,7 @@ def booted(debian, tmp_path_factory):
     rule.write_text(RED_HATS_LEVELS)
     [variant] = store.extended(rule.with_name("root"), rule).files(POLICY).values()
     lab = SelinuxLab(store, {"/red-hats-levels": variant})
+    lab.sh(STOP_BALANCING)
     yield lab
     lab.close()
 
@@ -153,6 +164,29 @@ def test_a_guest_waits_for_a_pool_that_another_has_locked(lab):
     lab.start_domain()
     lab.stop("holder")
     assert "the holder of the lock on node 1" in str(last_start(lab))
+
+
+@pytest.mark.parametrize("backing", ["private", "hugepages"])
+def test_memory_follows_the_pins_that_the_hook_notes(lab, backing):
+    define(lab, domain_xml(vcpupins(5, 1), backing))
+    assert lab.try_to_start() == (0, "")
+    assert (found_mib(lab), last_start(lab)) == (wholly_on(1, 0), ("cold", []))
+    assert ":qemu_prealloc_pins_t:" in lab.sh(f"/usr/bin/stat -c %C {NOTES}/*")
+    lab.sh("virsh -q destroy g")
+    assert lab.sh(f"ls -A {NOTES}") == ""
+
+
+def test_shared_ram_is_in_huge_pages(lab):
+    define(lab, domain_xml(vcpupins(5, 1), "memfd"))
+    with lab.transparent_hugepages():
+        assert lab.try_to_start() == (0, "")
+    assert (found_mib(lab), last_start(lab)) == (wholly_on(1, 0), ("cold", []))
+    assert huge_share_of_shared_ram(lab) > 0.9
+
+
+def test_a_guest_may_see_whether_the_kernel_balances_nodes(lab):
+    reading = "true </proc/sys/kernel/numa_balancing"
+    assert lab.run_as(None, f"(printf {STRANGER} >/proc/self/attr/current && {reading})")[0] == 0
 
 
 def opens(lab, context, path):

@@ -6,11 +6,13 @@ from pathlib import Path
 from harness import LAUNCHER, PROJECT
 from initramfs import QEMU, closure, which
 from labs import LIBEXEC, GuestLab
+from packages import HOOK, HOOK_PROGRAM
 
 UNITS = Path("/usr/lib/systemd/system")
 WRAPPER = f"{LIBEXEC}/{QEMU}"
 CONFIG = "/etc/qemu-prealloc/config.toml"
 AS_QEMU = "/usr/bin/setpriv --reuid libvirt-qemu --regid kvm --init-groups"
+LINK_HOOK = f"mkdir -p {HOOK.parent}; ln -s {HOOK_PROGRAM} {HOOK}"
 TARGETS = ("default", "sysinit", "basic", "multi-user", "shutdown")
 FILES = {
     **{f"/etc/systemd/system/{name}.target": b"[Unit]\n" for name in TARGETS},
@@ -33,16 +35,24 @@ def copies(*paths):
     return {str(path): Path(path).read_bytes() for path in paths}
 
 
+def helper_of_libvirt(name):
+    [path] = filter(Path.is_file, (Path("/usr/lib/libvirt", name), Path("/usr/libexec", name)))
+    return str(path)
+
+
 def libvirt_files():
-    """libvirtd with its QEMU driver, and journald."""
+    """libvirtd with its QEMU driver, our hook, and journald."""
     [driver] = Path("/usr/lib").glob("*/libvirt/connection-driver/libvirt_driver_qemu.so")
     journald = re.search("ExecStart=(.*)", (UNITS / "systemd-journald.service").read_text())[1]
     programs = [str(driver), which("libvirtd"), which("virtlogd"), journald]
+    programs += map(which, ("sed", "mkdir", "mv", "rm"))
     units = ("libvirtd", "virtlogd", "virtlockd", "systemd-journald.")
     return {
         **copies(*set().union(*map(closure, programs))),
         **copies(*(unit for name in units for unit in UNITS.glob(f"{name}*") if unit.is_file())),
         **copies(*Path("/usr/share/libvirt/cpu_map").glob("*.xml")),
+        str(HOOK_PROGRAM): (PROJECT / "tools/packaging/scripts/libvirt-hook").read_bytes(),
+        "/usr/share/halt": GuestLab.halt,
         "/etc/libvirt/libvirtd.conf": b'auth_unix_rw = "none"\nauth_unix_ro = "none"\n',
         "/etc/libvirt/qemu.conf": b'security_driver = "none"\nnamespaces = []\n'
         b'cgroup_controllers = []\nuser = "libvirt-qemu"\ngroup = "libvirt-qemu"\n',
@@ -62,7 +72,7 @@ class HostLab(GuestLab):
 
     def prepare(self):
         super().prepare()
-        self.sh(f"ln -s /usr/bin/qemu-prealloc {WRAPPER}; ln -s /run /var/run")
+        self.sh(f"ln -s /usr/bin/qemu-prealloc {WRAPPER}; ln -s /run /var/run; {LINK_HOOK}")
         self.await_systemd()
 
     def write(self, path, text):

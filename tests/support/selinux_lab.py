@@ -32,7 +32,9 @@ def tool(name):
 
 def is_ours(denial):
     """All but those that only libvirt, systemd or the real QEMU have a part in."""
-    return bool(re.search("qemu.prealloc|hugetlbfs", denial))
+    return bool(
+        re.search('qemu.prealloc|hugetlbfs|memfd:|comm="(prealloc-|sed|mkdir|mv|rm)', denial)
+    )
 
 
 class Store:
@@ -98,7 +100,6 @@ class SelinuxLab(GuestLab):
             host["/etc/libvirt/qemu.conf"].replace(b'"none"', b'"selinux"')
             + b"remember_owner = 0\n"
         )
-        host["/usr/share/halt"] = b"\xf4" * 65536
         host["/var/lib/.keep"] = host["/var/log/.keep"] = host["/var/cache/.keep"] = b""
         super().__init__(
             "duo",
