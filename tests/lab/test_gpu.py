@@ -5,8 +5,9 @@ import re
 import pytest
 from harness import MIB, PROJECT, eventually
 from host_lab import CONFIG, HostLab, libvirt_files
+from numa_domains import domain_xml, found_mib, plan_of, planned_mib, vcpupins, wholly_on
 from numalab import DEVICE
-from remedies import doctors, launchers
+from remedies import doctors
 
 POOLS = {}
 THP = "/sys/kernel/mm/transparent_hugepage/enabled"
@@ -16,6 +17,8 @@ DOMAIN = """<domain type='kvm'><name>{name}</name><memory unit='MiB'>{mib}</memo
 <hostdev mode='subsystem' type='pci'><source><address bus='0x81'/></source></hostdev>
 <controller type='usb' model='none'/><memballoon model='none'/></devices></domain>"""
 APART = "<vcpu cpuset='0-3'>2</vcpu><numatune><memory nodeset='0'/></numatune>"
+PINS_REMEDY = "give each vCPU a <vcpupin> within cpuset='4-7'"
+REMEDY = f"; give the domain <numatune><memory nodeset='1'/></numatune>, and {PINS_REMEDY}"
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +62,7 @@ def test_the_recipe(lab, stops_it):
     define(lab, APART)
     said = lab.sh(ask, 400)
     assert re.search(rf"{DEVICE} +1\n", said)
-    assert launchers("device_apart_in_domain", said) == ("1", "4-7")
+    assert REMEDY in said
     assert doctors("edit_domain", doctor(lab, "devices")) == "virsh edit --domain gpu-1"
 
     define(lab, tuning)
@@ -95,13 +98,34 @@ def test_status_says_when_a_running_guest_is_away_from_its_device(lab, stops_it)
     status = json.loads(lab.sh("qemu-prealloc status --json --sample 0.01"))
     assert status["guests"][0]["devices"] == [{"name": DEVICE, "node": 1}]
     [finding] = [each for each in status["findings"] if each["kind"] == "remote-device"]
-    assert launchers("device_apart_in_domain", finding["message"]) == ("1", "4-7")
+    assert finding["message"].endswith(REMEDY)
 
 
 def test_no_remedy_takes_memory_away_from_the_device(lab):
     define(lab, "<vcpu cpuset='0-3'>2</vcpu>")
     said = lab.sh("qemu-prealloc plan gpu-1", 400) + lab.run("qemu-prealloc doctor", 400)[1]
-    assert re.findall(r"nodeset='(.*?)'", said) == ["1", "1"]
+    assert said.count(PINS_REMEDY) == 2 and "nodeset='0'" not in said
+
+
+def test_the_plan_foretells_that_a_guest_node_follows_the_device_on_its_expander_bus(lab):
+    def plan(guest_node, tuning=""):
+        devices = f"""<controller type='pci' index='1' model='pci-expander-bus'>
+          <target busNr='200'><node>{guest_node}</node></target></controller>
+          <hostdev mode='subsystem' type='pci'><source><address bus='0x81'/></source>
+          <address type='pci' bus='1' slot='1'/></hostdev>"""
+        lab.write("domain.xml", domain_xml(tuning, devices=devices))
+        lab.sh("virsh -q define domain.xml", 400)
+        return plan_of(lab)
+
+    try:
+        [warning] = plan(1, vcpupins(5, 1))["warnings"]
+        assert warning.endswith("put the device behind an expander bus with <node>0</node>")
+        assert plan(0, vcpupins(5, 1))["warnings"] == []
+        foretold = planned_mib(plan(0))
+        lab.sh("virsh -q start g", 400)
+        assert foretold == found_mib(lab) == wholly_on(1, 0)
+    finally:
+        lab.run("virsh -q 'destroy g; undefine g'", 400)
 
 
 def free_mib(lab, node):

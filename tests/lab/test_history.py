@@ -8,7 +8,8 @@ import pytest
 from harness import MIB, eventually
 from host_lab import AS_QEMU, CONFIG, WRAPPER, HostLab, libvirt_files
 from labs import NESTED, cell
-from remedies import doctors, launchers
+from numa_domains import plan_of, vcpupins
+from remedies import launchers
 
 POOLS = {0: 64, 1: 64}
 DOMAIN = """<domain type='qemu'><name>{name}</name><memory unit='MiB'>{mib}</memory>
@@ -126,24 +127,14 @@ def test_a_fill_from_another_node_is_called_that(lab):
     )
 
 
-@pytest.mark.parametrize(
-    "config, access",
-    [("", "<access mode='shared'/>"), ('host-nodes = "auto"', "")],
-    ids=["unbound-and-handed-over", "auto-and-in-place"],
-)
-def test_memory_away_from_vcpupin_is_told_with_the_numatune_to_add(lab, config, access):
-    def about_it():
-        findings = json.loads(lab.run("qemu-prealloc doctor --json", 400)[1])["findings"]
-        return [each for each in findings if each["message"].startswith(f"{name}'s memory")]
+def test_pins_away_from_bound_memory_are_told_with_the_pins_to_give(lab):
+    def said(cpuset):
+        lab.run("virsh -q undefine apart", 400)
+        define(lab, "apart", vcpupins(cpuset) + numatune(1))
+        planned = plan_of(lab, "apart")["warnings"]
+        lab.sh("virsh -q 'start apart; destroy apart'", 400)
+        assert starts(lab, "apart")[-1]["warnings"] == planned
+        return planned
 
-    name = f"wide{len(config)}"
-    lab.write(CONFIG, config)
-    define(lab, name, "<cputune><vcpupin vcpu='0' cpuset='6'/></cputune>", access=access)
-    planned = lab.sh(f"qemu-prealloc plan {name}", 400)
-    assert launchers("away_from_vcpus", planned) == ("1",)
-    assert config or "libvirt pins vCPU 0, to CPU 6." in planned
-    lab.sh(f"virsh -q start {name}", 400)
-    eventually(lambda: numatune(1) in lab.sh(f"cat /var/log/libvirt/qemu/{name}.log"), seconds=60)
-    assert numatune(1) in lab.sh(f"qemu-prealloc status --sample 0.01 --domain {name}")
-    lab.sh(f"virsh -q destroy {name}; " + doctors("bind_domain", about_it()), 400)
-    assert about_it() == [] and "numatune" not in lab.sh(f"qemu-prealloc plan {name}", 400)
+    [warning] = said("0")
+    assert said(re.search("give each vCPU a <vcpupin> within cpuset='(.*)'$", warning)[1]) == []
