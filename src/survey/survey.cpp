@@ -116,7 +116,7 @@ void Survey::read_host(const std::string& program, const FilterTrial& filter) {
         facts_.libvirts_pins = read_noted_pins(guest_);
     }
     facts_.balances_numa =
-        facts_.host.nodes.size() > 1 && guest_.pins_for_dma &&
+        facts_.host.nodes.size() > 1 &&
         prealloc::parse_number(
             prealloc::trim(root_.text_or_empty("/proc/sys/kernel/numa_balancing")))
                 .value_or(0) != 0;

@@ -42,6 +42,7 @@ def booted():
 def nothing_is_left(lab):
     yield
     lab.run(f"virsh -q 'destroy g; undefine g --managed-save'; : >{CONFIG}", 400)
+    lab.sh(STOP_BALANCING)
     assert lab.run(f"ls -A {NOTES} 2>/dev/null")[1] == ""
     eventually(lambda: lab.pools("free"), POOLS)
 
@@ -65,10 +66,16 @@ def test_each_guest_node_follows_its_pins_and_then_an_edit(lab, backing):
     assert (start(lab), warnings(lab)) == (wholly_on(0, 1), [])
 
 
+def start_balancing(lab):
+    """The kernel would then move RAM to the thread that loads it."""
+    lab.sh("echo 1 >/proc/sys/kernel/numa_balancing")
+
+
 @pytest.mark.parametrize("backing", KINDS)
 def test_a_restore_follows_the_pins_that_were_saved(lab, backing):
     define(lab, domain_xml(vcpupins(1, 5), backing))
     assert start(lab) == wholly_on(0, 1)
+    start_balancing(lab)
     lab.sh("virsh -q 'vcpupin g 0 5 --live; vcpupin g 1 1 --live; managedsave g'", 400)
     assert planned_mib(plan_of(lab)) == start(lab) == wholly_on(1, 0)
     lab.sh("virsh -q 'save g /tmp/g.save; restore /tmp/g.save' && rm g.save", 400)
@@ -100,6 +107,7 @@ def other_host(booted):
 
 @pytest.mark.parametrize("backing", KINDS)
 def test_a_migrations_target_follows_the_pins_that_it_is_sent(lab, other_host, backing):
+    start_balancing(lab)
     lab.write("source.xml", domain_xml(vcpupins(1, 5), backing))
     lab.write("target.xml", domain_xml(CROSSED, backing))
     lab.sh(

@@ -7,8 +7,8 @@ from host_lab import WRAPPER
 # Each guest node's size, by which its mapping is found. QEMU has no other of these sizes.
 SIZES = (36, 44, 52)
 IMMEDIATE = "<allocation mode='immediate'/>"
-# These vCPUs never touch their RAM. So the kernel would move it to the thread that loads a saved
-# guest, and Linux 6.1 would leave huge pages out of smaps while it waits for a touch.
+# These vCPUs never touch their RAM, and Linux 6.1 leaves huge pages out of smaps while balancing
+# waits for a touch.
 STOP_BALANCING = "echo 0 >/proc/sys/kernel/numa_balancing"
 BACKINGS = {
     "private": IMMEDIATE,

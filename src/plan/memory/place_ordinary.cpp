@@ -87,8 +87,11 @@ void place_ordinary_memory(const Inputs& inputs, Plan& plan) {
         spill(placing, room, inputs.facts, plan);
         placing.item->extents = lay_out(*placing.item, placing.shares, placing.nodes);
     }
-    plan.stops_numa_balancing =
-        inputs.facts.balances_numa && !placings.empty() && host.self.policy.mode == Policy::none;
+    // Balancing would pull the RAM to the one thread that pins it for a device, or that loads it.
+    const bool is_loaded = inputs.guest.line.has("incoming") && !inputs.libvirts_pin(0).empty();
+    plan.stops_numa_balancing = inputs.facts.balances_numa &&
+                                (inputs.guest.pins_for_dma || is_loaded) && !placings.empty() &&
+                                host.self.policy.mode == Policy::none;
 }
 
 } // namespace plan

@@ -110,7 +110,7 @@ struct Plan {
     bool qemu_takes_pages = false;     ///< from the pools, as it starts
     std::set<prealloc::PoolId> short_pools;
     std::map<int, IdSet> libvirts_pins; ///< of the vCPUs that we leave to them
-    bool stops_numa_balancing = false;  ///< for QEMU, which would else move RAM before it is pinned
+    bool stops_numa_balancing = false;  ///< for this QEMU alone
     PinRules pin_rules;
     Pins pins;
 
