@@ -133,6 +133,16 @@ private:
                              "give <numatune> a <memnode cellid='{}' mode='strict' nodeset='{}'/>",
                              cell.guest_node, nodes);
         }
+        if (host_.self.allowed_nodes.includes(home & host_.memory_nodes())) {
+            return policy_remedy(cell, home);
+        }
+        // No policy reaches outside the cpuset.
+        const std::string cpuset = "add " + name_ids("node", home) + " to its cgroup's cpuset.mems";
+        return cell.tie == Tie::cpuset ? cpuset : cpuset + ", and " + policy_remedy(cell, home);
+    }
+
+    [[nodiscard]] static std::string policy_remedy(const Whereabouts& cell, const IdSet& home) {
+        const std::string nodes = home.to_string();
         if (cell.tie == Tie::inherited) {
             return "start it under numactl --membind " + nodes;
         }
@@ -172,9 +182,10 @@ Tie tie_of(const prealloc::Host& host, const BackendPlan& item) {
     if (item.backend.policy.mode != prealloc::Policy::none) {
         return Tie::backend;
     }
-    const bool is_confined = item.binding.mode != prealloc::Policy::none ||
-                             host.self.allowed_nodes != host.memory_nodes();
-    return is_confined ? Tie::inherited : Tie::none;
+    if (item.binding.mode != prealloc::Policy::none) {
+        return Tie::inherited;
+    }
+    return host.self.allowed_nodes != host.memory_nodes() ? Tie::cpuset : Tie::none;
 }
 
 std::vector<Whereabouts> whereabouts_of(const Inputs& inputs, const Plan& plan) {

@@ -8,7 +8,7 @@ namespace plan {
 /// Where one guest node is. Its nodes and CPUs are empty if they may be anywhere.
 struct Whereabouts {
     /// What keeps its memory where it is, and so what must be changed to move it.
-    enum class Tie { none, backend, option, inherited };
+    enum class Tie { none, backend, option, inherited, cpuset };
 
     int guest_node = 0;
     IdSet memory_nodes;
