@@ -81,7 +81,38 @@ class Process:
         sh(self.lab, f"{ended} || kill -9 {self.pid}\n{until(ended)}rm {self.name}.pid")
 
 
-class Guest(Process):
+class Ram:
+    """What the kernel says of the RAM of a QEMU in the lab."""
+
+    def __init__(self, lab: Lab, pid: int, mib: int) -> None:
+        self.lab, self.pid, self.mib = lab, pid, mib
+
+    def ram_by_node(self, mib: int | None = None) -> dict[int, float]:
+        """The MiB that each node has of its RAM, or of its backends of that size."""
+        text = sh(self.lab, f"cat /proc/{self.pid}/maps /proc/{self.pid}/numa_maps")
+        kib: Counter[int] = Counter()
+        for start, end in re.findall(r"^(\w+)-(\w+) rw", text, re.M):
+            if int(end, 16) - int(start, 16) == (mib or self.mib) << 20:
+                for line, page in re.findall(rf"^{start} (.*)kernelpagesize_kB=(\d+)", text, re.M):
+                    for node, pages in re.findall(r" N(\d+)=(\d+)", line):
+                        kib[int(node)] += int(pages) * int(page)
+        return {node: amount / 1024 for node, amount in kib.items()}
+
+    def shared_huge_mib(self, mib: int | None = None) -> int:
+        """How much of its RAM, or of its backends of that size, is in ShmemPmdMapped."""
+        size = (mib or self.mib) << 10
+        total = '$1 == "Size:" { size = $2 } /^ShmemPmdMapped/ && size == ram { sum += $2 }'
+        awk = f"awk -v ram={size} '{total} END {{ print sum + 0 }}'"
+        return int(sh(self.lab, f"{awk} /proc/{self.pid}/smaps")) >> 10
+
+    def resident_mib(self) -> float:
+        return sum(self.ram_by_node().values())
+
+    def is_full(self) -> bool:
+        return self.resident_mib() == self.mib
+
+
+class Guest(Process, Ram):
     """`options` are the launcher's, or None for plain QEMU. `front` is a command to run it with."""
 
     def __init__(
@@ -99,20 +130,3 @@ class Guest(Process):
         super().__init__(lab, name, f"{front} {command}", cgroup)
         self.mib = mib
         self.send('{"execute": "qmp_capabilities"}')
-
-    def ram_by_node(self, mib: int | None = None) -> dict[int, float]:
-        """The MiB that each node has of its RAM, or of its backends of that size."""
-        text = sh(self.lab, f"cat /proc/{self.pid}/maps /proc/{self.pid}/numa_maps")
-        kib: Counter[int] = Counter()
-        for start, end in re.findall(r"^(\w+)-(\w+) rw", text, re.M):
-            if int(end, 16) - int(start, 16) == (mib or self.mib) << 20:
-                for line, page in re.findall(rf"^{start} (.*)kernelpagesize_kB=(\d+)", text, re.M):
-                    for node, pages in re.findall(r" N(\d+)=(\d+)", line):
-                        kib[int(node)] += int(pages) * int(page)
-        return {node: amount / 1024 for node, amount in kib.items()}
-
-    def resident_mib(self) -> float:
-        return sum(self.ram_by_node().values())
-
-    def is_full(self) -> bool:
-        return self.resident_mib() == self.mib

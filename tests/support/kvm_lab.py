@@ -56,13 +56,17 @@ class KvmLab(GuestLab):
     def warnings(self, name="g"):
         return self.sh(f"cat {name}.err")
 
-    def vcpu_threads(self, name="g"):
-        """The id of the thread that KVM last saw running each vCPU."""
+    def kvm_numbers(self, files, name="g"):
+        """Those that KVM has for the guest in debugfs."""
         text = self.sh(
             "cd /sys/kernel/debug; [ -d kvm ] || mount -t debugfs debug $PWD\n"
-            f"cat $PWD/kvm/$(cat /tmp/{name}.pid)-*/vcpu*/pid"
+            f"cat $PWD/kvm/$(cat /tmp/{name}.pid)-*/{files}"
         )
-        return [int(thread) for thread in text.split()]
+        return [int(number) for number in text.split()]
+
+    def vcpu_threads(self, name="g"):
+        """The id of the thread that KVM last saw running each vCPU."""
+        return self.kvm_numbers("vcpu*/pid", name)
 
     def status(self, options=""):
         return json.loads(self.sh(f"qemu-prealloc status --json {options}"))

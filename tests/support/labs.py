@@ -166,6 +166,24 @@ class GuestLab(Lab):
         ram = [span for span in spans if len(span) == mib << 20]
         return [event for event in self.zeroing_events() if any(event.address in s for s in ram)]
 
+    @contextlib.contextmanager
+    def huge_allocations(self):
+        """Yields a list that gets the CPU and the node of each huge page that a helper takes.
+
+        A collapse zeroes in line, where no probe fits, right after it has allocated the page.
+        """
+        event, found = f"{TRACE}/events/kmem/mm_page_alloc", []
+        self.sh(f"""echo 'order == 9 && comm ~ "prealloc-*"' >{event}/filter""")
+        self.sh(f"echo >{TRACE}/trace; echo 1 >{event}/enable")
+        try:
+            yield found
+        finally:
+            self.sh(f"echo 0 >{event}/enable")
+        zones = self.sh("awk '/^Node/ {node = $2 + 0} /start_pfn/ {print $2, node}' /proc/zoneinfo")
+        starts = [tuple(map(int, zone.split())) for zone in zones.splitlines()]
+        for cpu, pfn in re.findall(r"\[(\d+)\].* pfn=(0x\w\w+)", self.sh(f"cat {TRACE}/trace")):
+            found.append((int(cpu), max(zone for zone in starts if zone[0] <= int(pfn, 0))[1]))
+
     def is_filled_in_place(self, name="g"):
         """Whether QEMU was told not to preallocate."""
         line = self.sh(f"cat /proc/$(cat {name}.pid)/cmdline")

@@ -5,12 +5,15 @@ import json
 import re
 import subprocess
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 from lab_guests import ALIVE, CGROUPS, HUNG, Guest, Process, await_helpers, until
+from kvm_lab import KvmLab
 from labs import GuestLab
 
 THP = "/sys/kernel/mm/transparent_hugepage/enabled"
+SHARED_THP = "/sys/kernel/mm/transparent_hugepage/shmem_enabled"
 AS_USER = "/usr/bin/setpriv --reuid 9 --regid 9 --clear-groups"
 
 
@@ -24,13 +27,35 @@ def compiled(source):
 
 
 class WatchedGuest(Guest):
-    def warnings(self):
+    def report(self):
         await_helpers(self.lab)
-        return json.loads(self.lab.sh(f"cat {self.name}.report"))["warnings"]
+        return json.loads(self.lab.sh(f"cat {self.name}.report"))
+
+    def warnings(self):
+        return self.report()["warnings"]
+
+    def reported_by_node(self):
+        """The MiB that its report gives for each node."""
+        mib = Counter()
+        for place in self.report()["placement"]:
+            mib[place["node"]] += place["pages"] / 256
+        return dict(mib)
+
+    def planned_by_node(self):
+        mib = Counter()
+        for backend in self.report()["backends"]:
+            for share in backend["shares"]:
+                mib[share["node"]] += share["pages"] / 256
+        return dict(mib)
 
     def move_to(self, cgroup):
         """Moves QEMU alone, as a manager that knows its PID does."""
         self.lab.sh(f"echo {self.pid} >{CGROUPS}/{cgroup}/cgroup.procs")
+
+    def resume(self):
+        """A companion that has vCPUs to pin stays until then. Give it -bios /halt."""
+        self.send('{"execute": "cont"}')
+        return self
 
     def open_gate(self):
         self.lab.sh(f"/unix-client {self.name}.gate")
@@ -64,7 +89,8 @@ class RamLab(GuestLab):
     tools = (*GuestLab.tools, "setpriv")
 
     def __init__(self, shape, programs=(), files=None, **more):
-        own = {"/hog": compiled("hog.c"), "/unix-client": compiled("unix_client.c")}
+        names = ("hog", "page-cache", "unix-client")
+        own = {f"/{name}": compiled(f"{name.replace('-', '_')}.c") for name in names}
         self.processes, self.serial = [], itertools.count()
         super().__init__(shape, programs, {**own, **(files or {})}, **more)
 
@@ -95,6 +121,11 @@ class RamLab(GuestLab):
         hog = self.process(f"{'' if node is None else f'numactl -m {node}'} /hog {mib}", cgroup)
         assert hog.fate() == ALIVE
         return hog
+
+    def fill_with_cache(self, node):
+        """As on a host in use: a fault passes the node over, though it could be reclaimed."""
+        cache = self.process(f"numactl --preferred {node} /page-cache {self.free_mib(node)}")
+        assert cache.fate() == ALIVE
 
     def guest(self, mib, args="", options="", cgroup="", front="", gated=False):
         """Starts one, and does not wait for it. `options` is None for plain QEMU.
@@ -131,6 +162,10 @@ class RamLab(GuestLab):
             print(f"{process.name} said: {process.stderr()}")  # pytest shows it after a failure
             process.end()
         self.processes.clear()
-        self.sh(f"echo madvise >{THP}")
+        self.sh(f"echo madvise >{THP}; echo never >{SHARED_THP}")
         await_helpers(self)
         super().reset()
+
+
+class KvmRamLab(RamLab, KvmLab):
+    """Both kinds of guest: paused ones that answer, and those that run under KVM."""

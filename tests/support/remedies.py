@@ -81,6 +81,13 @@ NOTICES = {
         "bind the memory with --host-nodes {} or host-nodes={},policy=bind, and let "
         "--pin numa have CPUs {}"
     ),
+    "device_needs_option": "use --host-nodes {}",
+    "device_needs_numactl": "start it under numactl --membind {}",
+    "device_needs_cpuset": "add node {} to its cgroup's cpuset.mems",
+    "device_needs_binding": "give backend {} host-nodes={},policy=bind",
+    "device_needs_cpus": "let {} run on CPUs {}",
+    "device_needs_both": "give backend {} host-nodes={},policy=bind, and let {} run on CPUs {}",
+    "device_needs_expander": "put the device behind an expander bus with numa_node={}",
     "device_apart_in_domain": (
         "give the domain <numatune><memory nodeset='{}'/></numatune> and <vcpu "
         "cpuset='{}'>, and keep any <vcpupin> within those"
