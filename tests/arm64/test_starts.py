@@ -4,7 +4,7 @@ import re
 import pytest
 from arm_lab import GIB, KIB, MIB, guest
 from harness import eventually, warnings_in
-from labs import in_cgroup
+from labs import cell, in_cgroup
 
 
 def pages_of(size):
@@ -97,6 +97,17 @@ def test_ordinary_ram_moves_to_the_smallest_size(lab):
     assert lab.mapped() == {(size, 1): 32 * MIB // size}
     lab.stop()
     eventually(lab.pools, {})
+
+
+def test_a_memfd_gets_transparent_huge_pages_on_its_node(lab):
+    with lab.transparent_hugepages():
+        said = lab.start("-m 128" + cell("m", 128, "bind 1", kind="memfd"))
+    assert warnings_in(said) == []
+    assert lab.mapped("memfd:memory-backend") == {
+        (lab.kernel.base, 1): 128 * MIB // lab.kernel.base
+    }
+    huge_kib = lab.sh("grep ShmemPmdMapped /proc/$(cat g.pid)/smaps_rollup").split()[1]
+    assert int(huge_kib) * KIB >= 0.95 * 128 * MIB
 
 
 @pytest.mark.parametrize(

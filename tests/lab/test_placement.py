@@ -73,6 +73,20 @@ def test_ordinary_ram_is_zeroed_locally(lab, binding, pages):
     assert all(event.cpu // 2 == event.node for event in events)
 
 
+def test_an_unbound_guests_nodes_go_whole_to_host_nodes_of_their_own(lab):
+    with lab.transparent_hugepages():
+        lab.start("-m 80 -smp 2" + cell("a", 32, kind="ram") + cell("b", 48, kind="ram"))
+    [first], [second] = ({event.node for event in lab.zeroings_of_ram(mib)} for mib in (32, 48))
+    assert first != second and remote_zeroings(lab) == 0
+
+
+def test_a_memfd_gets_huge_pages_from_its_own_node(lab):
+    with lab.transparent_hugepages(), lab.huge_allocations() as taken:
+        lab.start("-m 64" + cell("a", 64, "bind 2", kind="memfd"), front="taskset -c 0")
+    assert lab.sh("grep ShmemPmdMapped /proc/$(cat g.pid)/smaps_rollup").split()[1] == "65536"
+    assert {(cpu // 2, node) for cpu, node in taken} == {(2, 2)} and len(taken) >= 32
+
+
 @pytest.mark.parametrize("kind", ["memfd,hugetlb=on", "file,mem-path=/dev/hugepages", "ram"])
 def test_equal_backends_are_each_zeroed_on_their_own_node(lab, kind):
     cells = [cell(name, 32, f"bind {node}", kind=kind) for name, node in zip("abc", (3, 1, 2))]
