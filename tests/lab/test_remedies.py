@@ -169,7 +169,8 @@ def test_pages_that_are_held_by_a_service_which_the_guest_cannot_reach(lab):
     output(lab, "systemctl start qemu-prealloc; qemu-prealloc warm --size 32M --node 1")
     launchers("service_out_of_reach", launch(lab, guest, front=AS_QEMU))
     lab.sh("qemu-prealloc drain")
-    assert "filled 32 MiB" in launch(lab, guest, front=AS_QEMU)
+    launch(lab, guest, front=AS_QEMU)
+    assert [event.node for event in lab.zeroing_events()] == [1] * 16
 
 
 def test_a_cgroups_limit_on_hugepages(lab):

@@ -147,10 +147,12 @@ def test_qemu_preallocates_for_itself_where_only_our_margin_has_gone(lab):
     assert guest.warnings()
 
 
-def test_a_hog_in_mid_fill_stops_the_fill(lab):
+@pytest.mark.parametrize("front", [ONE_CPU, ""], ids=["one-worker", "all-workers"])
+def test_a_hog_in_mid_fill_stops_the_fill(lab, front):
     lab.use_small_pages()
     group = lab.cgroup(max=720)
-    guest = lab.guest(384, options=ALWAYS, front=ONE_CPU, cgroup=group, gated=True)
+    spread = "" if front else backend(384, "ram,policy=bind,host-nodes=0-3")
+    guest = lab.guest(384, spread, f"{ALWAYS} --pin none", front=front, cgroup=group, gated=True)
     with guest.stopped_in_mid_fill():
         hog = lab.hog(360, group, node=3)
     assert lab.fates(guest, hog) == [ALIVE, ALIVE] and lab.oom_kills(group) == 0
