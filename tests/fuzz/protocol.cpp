@@ -2,6 +2,7 @@
 #include "warm/protocol.hpp"
 
 #include "fuzz.hpp"
+#include "prealloc/system/error.hpp"
 
 namespace {
 

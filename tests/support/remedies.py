@@ -33,7 +33,6 @@ DOCTOR = {
     "replace_service": "kill {} && tail --pid {} -f /dev/null && systemctl start qemu-prealloc",
     "touch_wrapper": "touch {}",
     "enable_domains": "qemu-prealloc enable",
-    "bind_domain": "virsh numatune --config --mode strict --nodeset {} --domain {}",
     "edit_domain": "virsh edit --domain {}",
 }
 # Each ends a warning or a refusal, after a semicolon.
@@ -62,7 +61,6 @@ NOTICES = {
     "unreserved_short": "enlarge the pool",
     "stock_out_of_reach": "first use 'qemu-prealloc enable' or 'drain'",
     "order_matters": "bind that one to other nodes with <numatune>, or start this one before it",
-    "away_from_vcpus": "give the domain <numatune><memory nodeset='{}'/></numatune>",
     "ordinary_memory_short": "give it more nodes, free some memory, or make it smaller",
     "memory_limit_short": "raise it to {} with 'echo {} > {}'",
     "tmpfs_short": "raise it with 'mount -o remount,size={}M' on it",
@@ -77,10 +75,6 @@ NOTICES = {
     "never_warm": "{}",
     "small_pages": "turn them on with '{}'",
     "private_memfd": "use memory-backend-ram, or take <source> out of the domain's <memoryBacking>",
-    "device_apart": (
-        "bind the memory with --host-nodes {} or host-nodes={},policy=bind, and let "
-        "--pin numa have CPUs {}"
-    ),
     "device_needs_option": "use --host-nodes {}",
     "device_needs_numactl": "start it under numactl --membind {}",
     "device_needs_cpuset": "add node {} to its cgroup's cpuset.mems",
@@ -88,10 +82,6 @@ NOTICES = {
     "device_needs_cpus": "let {} run on CPUs {}",
     "device_needs_both": "give backend {} host-nodes={},policy=bind, and let {} run on CPUs {}",
     "device_needs_expander": "put the device behind an expander bus with numa_node={}",
-    "device_apart_in_domain": (
-        "give the domain <numatune><memory nodeset='{}'/></numatune> and <vcpu "
-        "cpuset='{}'>, and keep any <vcpupin> within those"
-    ),
     "widen_emulatorpin": "widen it to {}",
     "fill_confined": (
         "widen it, or set guest-group and let the service lift that: systemctl enable "

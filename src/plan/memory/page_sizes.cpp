@@ -12,16 +12,16 @@ using qemu::Backend;
 constexpr std::uint64_t large_guest_bytes = 8 * prealloc::GiB;
 
 /// Why some RAM has small pages, and what to do about it.
-struct Cause {
+struct WhySmall {
     std::string why;
     std::string remedy;
     std::string command = {};
     bool is_said_at_starts = true; ///< and not only by `plan` and `doctor`
 
-    bool operator<(const Cause& other) const { return why < other.why; }
+    bool operator<(const WhySmall& other) const { return why < other.why; }
 };
 
-Cause cured_by(std::string why, const std::string& value, const std::string& file,
+WhySmall cured_by(std::string why, const std::string& value, const std::string& file,
                bool is_said_at_starts) {
     const std::string command = fmt::format("echo {} > {}", value, file);
     return {std::move(why), fmt::format("turn them on with '{}'", command), command,
@@ -52,17 +52,17 @@ const char* promise_of_huge_pages(const Facts& facts, const Backend& backend) {
                : " in transparent huge pages";
 }
 
-std::optional<Cause> cause_for_shared(const Inputs& inputs, const BackendPlan& item) {
+std::optional<WhySmall> cause_for_shared(const Inputs& inputs, const BackendPlan& item) {
     const prealloc::TransparentPages& host = inputs.facts.transparent_pages;
     if (host.are_denied_to_shared) { // which may well be meant
         return cured_by("shmem_enabled is deny", "never", prealloc::shared_pages_file, false);
     }
     if (!host.can_collapse) {
-        return Cause{"shared RAM gets huge ones only from Linux 6.1", "upgrade the kernel", "",
+        return WhySmall{"shared RAM gets huge ones only from Linux 6.1", "upgrade the kernel", "",
                      false};
     }
     if (!item.preallocates && why_not_in_place(inputs).empty()) {
-        return Cause{"shared RAM gets huge ones only when it is filled",
+        return WhySmall{"shared RAM gets huge ones only when it is filled",
                      inputs.guest.run_by_libvirt
                          ? "set prealloc = \"always\" for it"
                          : "use --prealloc always, or set prealloc = \"always\" for it",
@@ -72,14 +72,14 @@ std::optional<Cause> cause_for_shared(const Inputs& inputs, const BackendPlan& i
     if (item.lacks_room || !inputs.settings.handover) {
         return std::nullopt;
     }
-    return Cause{"shared RAM gets huge ones only when it is filled in place", item.reason, "",
+    return WhySmall{"shared RAM gets huge ones only when it is filled in place", item.reason, "",
                  false};
 }
 
-std::optional<Cause> cause_of_small_pages(const Inputs& inputs, const BackendPlan& item) {
+std::optional<WhySmall> cause_of_small_pages(const Inputs& inputs, const BackendPlan& item) {
     const Backend& backend = item.backend;
     if (backend.type != Backend::Type::ram && !backend.share) { // each write copies one small page
-        return Cause{
+        return WhySmall{
             fmt::format("backend {} is a private {}", backend.id,
                         backend.type == Backend::Type::memfd ? "memfd" : "file"),
             "use memory-backend-ram, or take <source> out of the domain's <memoryBacking>"};
@@ -96,7 +96,7 @@ void choose_page_sizes(const Inputs& inputs, Plan& plan) {
     const prealloc::TransparentPages& host = inputs.facts.transparent_pages;
     const bool may_collapse =
         host.can_collapse && host.turned_off_in.empty() && !host.are_denied_to_shared;
-    std::map<Cause, std::uint64_t> small_bytes;
+    std::map<WhySmall, std::uint64_t> small_bytes;
     for (BackendPlan& item : plan.backends) {
         const Backend& backend = item.backend;
         if (item.page_size != 0 || !item.is_host_ram ||

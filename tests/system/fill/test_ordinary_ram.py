@@ -120,9 +120,7 @@ def test_the_share_in_transparent_huge_pages_is_told(start, tmp_path, backend):
 
 @pytest.fixture
 def host(tmp_path):
-    """Two nodes of four CPUs, with a device on the second."""
     make_sysroot(tmp_path, 2, 4, 1, 0)
-    write(tmp_path, "sys/bus/pci/devices/0000:81:00.0/numa_node", 1)
     return tmp_path
 
 

@@ -33,8 +33,8 @@ def give_each_node(host, gib):
 def test_a_guest_is_not_sent_to_a_devices_node_that_cannot_hold_it(host):
     give_each_node(host, 192)
     line = ["--pin", "0", QEMU, "-device", "vfio-pci,host=81:00.0", "-m"]
-    assert launchers("device_apart", warnings(host, *line, "128G")) == ("1", "1", "4-7")
-    assert launchers("device_apart", warnings(host, *line, "256G")) == ("0-1", "0-1", "0-7")
+    assert launchers("device_needs_cpus", warnings(host, *line, "128G")) == ("vCPU 0", "4-7")
+    assert launchers("device_needs_cpus", warnings(host, *line, "256G")) == ("vCPU 0", "0-7")
 
 
 def test_a_device_is_shown_with_its_node_and_what_brings_the_guest_there(host):
@@ -44,8 +44,8 @@ def test_a_device_is_shown_with_its_node_and_what_brings_the_guest_there(host):
     assert plan("--sysroot", host, *line())["devices"] == [{"name": "0000:81:00.0", "node": 1}]
     assert re.search(r"0000:81:00.0 +1\n", launcher("plan", "--sysroot", host, *line()).stdout)
     said = warnings(host, *line("host-nodes=0,policy=bind"))
-    assert "memory is on node 0 and the guest's vCPUs run on node 0" in said
-    assert launchers("device_apart", said) == ("1", "1", "4-7")
+    assert "is on node 1, but the guest's memory is on node 0" in said
+    assert launchers("device_needs_binding", said) == ("m", "1")
     assert "vCPUs run on node 0" in warnings(host, "--pin", "0", "--host-nodes", "1", *line())
     assert warnings(host, *line("host-nodes=1,policy=bind")) == ""
     assert warnings(host, "--host-nodes", "1", *line()) == warnings(host, *line()) == ""
