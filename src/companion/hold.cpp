@@ -110,7 +110,6 @@ Hold::End Hold::run_until_mapped(RamBlocks& blocks, const std::function<bool()>&
         const int signal = stop->si_status & 0xff;
         if (signal == system_call_stop) {
             watch_system_call(pid_, blocks, shared_cpu);
-
         } else if (event == PTRACE_EVENT_EXEC) {
             has_become_qemu_ = true;
             ::ptrace(PTRACE_GETSIGMASK, pid_, sizeof(blocked_), &blocked_);
@@ -134,6 +133,9 @@ Hold::End Hold::run_until_mapped(RamBlocks& blocks, const std::function<bool()>&
         const bool is_watched = has_made_a_thread && !blocks.is_complete();
         const auto go_on = is_watched ? PTRACE_SYSCALL : PTRACE_CONT;
         ::ptrace(is_suspended ? PTRACE_LISTEN : go_on, pid_, 0L, passed_on);
+        if (event == PTRACE_EVENT_EXEC) {
+            blocks.note_exec(pid_);
+        }
     }
     return End::impatient;
 }

@@ -10,6 +10,7 @@
 #include "prealloc/system/process.hpp"
 #include "prealloc/system/sizes.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cstddef>
 
@@ -53,16 +54,21 @@ std::uint64_t RamBlocks::in_whole_pages(std::uint64_t bytes) const {
     return prealloc::pages_for(bytes, plan_.base_page_size) * plan_.base_page_size;
 }
 
+void RamBlocks::note_exec(pid_t qemu) {
+    if (std::ranges::any_of(backends_, &plan::BackendPlan::is_aligned)) {
+        // Far from where the kernel puts mappings, and from where the heap grows.
+        const auto [start, end] = prealloc::widest_gap(QemuProcess(qemu).directory());
+        const auto huge = plan_.transparent_page_size();
+        free_address_ = (start + (end - start) / 8) / huge * huge;
+    }
+}
+
 void RamBlocks::note_mmap(pid_t qemu, const __ptrace_syscall_info& call) {
     const auto [address, length, protection, flags, fd, offset] = call.entry.args;
     const auto size = in_whole_pages(backends_[next_]->backend.size);
     const auto huge = plan_.transparent_page_size();
-    if (backends_[next_]->is_aligned && address == 0 && protection == PROT_NONE && length > size &&
-        std::has_single_bit(length - size)) {
-        if (free_address_ == 0) { // far from where the kernel puts mappings, and the heap grows
-            const auto [start, end] = prealloc::widest_gap(QemuProcess(qemu).directory());
-            free_address_ = (start + (end - start) / 8) / huge * huge;
-        }
+    if (backends_[next_]->is_aligned && free_address_ != 0 && address == 0 &&
+        protection == PROT_NONE && length > size && std::has_single_bit(length - size)) {
         set_first_argument(qemu, free_address_);
         free_address_ += (length / huge + 2) * huge;
     } else if (length == size && (flags & MAP_SHARED) != 0 && (flags & MAP_ANONYMOUS) == 0) {

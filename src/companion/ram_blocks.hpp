@@ -16,6 +16,8 @@ public:
     /// For a QEMU that is stopped on its way into that call.
     void note_system_call(pid_t qemu, const __ptrace_syscall_info& call);
     [[nodiscard]] const Targets& targets() const { return targets_; }
+    /// QEMU need not be stopped for this.
+    void note_exec(pid_t qemu);
 
 private:
     void note_mmap(pid_t qemu, const __ptrace_syscall_info& call);
