@@ -1,5 +1,6 @@
 #include "ctl/bench/start.hpp"
 
+#include "ctl/bench/backed_memory.hpp"
 #include "ctl/bench/child.hpp"
 #include "ctl/bench/interrupts.hpp"
 #include "ctl/bench/scratch_directory.hpp"
@@ -226,6 +227,9 @@ std::vector<StartCase> time_starts(const StandIn& guest, const StartSettings& se
         // A start is quicker after some cases than after others, so each round has a new order.
         std::shuffle(order.begin(), order.end(), std::mt19937(round));
         for (const std::size_t index : order) {
+            if (recipes[index].prealloc != Prealloc::none) {
+                have_memory_backed(guest.bytes() - guest.huge_bytes());
+            }
             StartCase thrown_away;
             benchmark.run(recipes[index], round == 0 ? thrown_away : cases[index]);
         }
