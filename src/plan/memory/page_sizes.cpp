@@ -22,7 +22,7 @@ struct WhySmall {
 };
 
 WhySmall cured_by(std::string why, const std::string& value, const std::string& file,
-               bool is_said_at_starts) {
+                  bool is_said_at_starts) {
     const std::string command = fmt::format("echo {} > {}", value, file);
     return {std::move(why), fmt::format("turn them on with '{}'", command), command,
             is_said_at_starts};
@@ -59,21 +59,21 @@ std::optional<WhySmall> cause_for_shared(const Inputs& inputs, const BackendPlan
     }
     if (!host.can_collapse) {
         return WhySmall{"shared RAM gets huge ones only from Linux 6.1", "upgrade the kernel", "",
-                     false};
+                        false};
     }
     if (!item.preallocates && why_not_in_place(inputs).empty()) {
         return WhySmall{"shared RAM gets huge ones only when it is filled",
-                     inputs.guest.run_by_libvirt
-                         ? "set prealloc = \"always\" for it"
-                         : "use --prealloc always, or set prealloc = \"always\" for it",
-                     "", false};
+                        inputs.guest.run_by_libvirt
+                            ? "set prealloc = \"always\" for it"
+                            : "use --prealloc always, or set prealloc = \"always\" for it",
+                        "", false};
     }
     // Lack of room has its own warning, and --no-handover is deliberate.
     if (item.lacks_room || !inputs.settings.handover) {
         return std::nullopt;
     }
     return WhySmall{"shared RAM gets huge ones only when it is filled in place", item.reason, "",
-                 false};
+                    false};
 }
 
 std::optional<WhySmall> cause_of_small_pages(const Inputs& inputs, const BackendPlan& item) {
@@ -119,7 +119,7 @@ void choose_page_sizes(const Inputs& inputs, Plan& plan) {
         if (bytes >= large_guest_bytes) {
             Notice& warning = plan.warnings.emplace_back(
                 notice(Kind::small_pages,
-                       "{} of the guest's RAM gets small pages, which take about four times as "
+                       "{} of the guest's RAM gets small pages, which take several times as "
                        "long to fill and are slower to use: {}; {}",
                        prealloc::format_size(bytes), cause.why, cause.remedy));
             warning.command = cause.command;
