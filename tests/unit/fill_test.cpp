@@ -54,7 +54,7 @@ public:
 
 } // namespace
 
-TEST_CASE("a fill makes every page present, changes no byte, and counts what it did") {
+TEST_CASE("a fill makes every page present, changes no byte, and counts what it did", "[kernel]") {
     const Scratch memory(41 * MiB);
     memory.bytes[5 * MiB] = 'x';
     prealloc::Fill fill({memory.job({.count = 21})}, memory.crews(GENERATE(1, 3, 64)));
@@ -65,7 +65,7 @@ TEST_CASE("a fill makes every page present, changes no byte, and counts what it 
     CHECK(memory.bytes[5 * MiB] == 'x');
 }
 
-TEST_CASE("a fill touches only the pages of its extent") {
+TEST_CASE("a fill touches only the pages of its extent", "[kernel]") {
     const Scratch memory(16 * MiB);
     prealloc::Fill({memory.job({.first = 1, .count = 4, .stride = 2})}, memory.crews(2)).finish();
     for (std::uint64_t page = 0; page < 8; ++page) {
@@ -74,7 +74,7 @@ TEST_CASE("a fill touches only the pages of its extent") {
     }
 }
 
-TEST_CASE("pages that do not come are an error that names the node") {
+TEST_CASE("pages that do not come are an error that names the node", "[kernel]") {
     const Scratch memory(4 * MiB, PROT_NONE);
     prealloc::Fill fill({memory.job({.count = 2})}, memory.crews(2));
     CHECK_THROWS_WITH(
@@ -82,7 +82,7 @@ TEST_CASE("pages that do not come are an error that names the node") {
         fmt::format("node {} ran out of ordinary memory during the fill of scratch", memory.node));
 }
 
-TEST_CASE("a node without workers is refused before anything is touched") {
+TEST_CASE("a node without workers is refused before anything is touched", "[kernel]") {
     const Scratch memory(4 * MiB);
     CHECK_THROWS_AS(prealloc::Fill({memory.job({.count = 2})}, memory.crews(0)), prealloc::Error);
     CHECK(memory.resident_bytes(0, 4 * MiB) == 0);

@@ -14,6 +14,7 @@ from harness import (
     launcher,
     mapped_pages,
     memory,
+    resident_bytes,
     shared_huge_bytes,
 )
 from initramfs import output
@@ -90,7 +91,7 @@ def test_ignore_shared_finds_a_tmpfs_file_as_the_source_has_it(start, tmp_path, 
         args = ["-S", *memory("tmpfs", path=f"{folder}/ram")]
         source = start([*args, *with_pattern], None)
         target = start([*args, "-incoming", "defer"])
-        assert shared_huge_bytes(target.pid) > 0
+        assert resident_bytes(target.pid, 64 * MIB) == 64 * MIB
         migrate(source, target, tmp_path, ["x-ignore-shared"])
 
 
