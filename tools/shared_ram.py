@@ -88,7 +88,7 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         mount = stack.enter_context(tempfile.TemporaryDirectory())
         subprocess.run(["mount", "-t", "tmpfs", "-o", "huge=always", "none", mount], check=True)
-        stack.callback(subprocess.run, ["umount", mount], check=True)
+        stack.callback(lambda: subprocess.run(["umount", mount], check=True))
         cases = commands(options.launcher, options.gib, mount)
         if options.fragmented:
             del cases["by hand"]
