@@ -82,7 +82,8 @@ set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/prealloc)
 install(TARGETS prealloc EXPORT prealloc-targets)
 foreach(header fill host huge_file pool_lock # and what these include or throw:
                fill/foreign_memory fill/mapping host/cgroup host/cores host/mounts pools/pools
-               system/descriptor system/error system/id_set system/memory_policy system/sysroot)
+               system/descriptor system/error system/id_set system/memory_policy system/sysroot
+               system/text)
   get_filename_component(folder prealloc/${header} DIRECTORY)
   install(FILES ${PROJECT_SOURCE_DIR}/prealloc/${header}.hpp DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/${folder})
 endforeach()
