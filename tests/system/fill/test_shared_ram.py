@@ -11,7 +11,16 @@ from pathlib import Path
 import initramfs
 import pytest
 from companions import BACKGROUND, WaitingCompanion, companions
-from harness import MIB, eventually, memory, plan, proc, resident_bytes, shared_huge_bytes
+from harness import (
+    MIB,
+    eventually,
+    memory,
+    open_files,
+    plan,
+    proc,
+    resident_bytes,
+    shared_huge_bytes,
+)
 from initramfs import QEMU, output
 from qtest import SLOT, Qtest
 from surroundings import Cgroup, Place, denying, unprivileged
@@ -36,8 +45,8 @@ def is_huge(pid, mib=SIZE):
 
 def file_bytes(pid):
     """What the guest's memfds take of the host's memory."""
-    files = [fd for fd in Path(f"/proc/{pid}/fd").iterdir() if "memory-backend" in os.readlink(fd)]
-    return sum(fd.stat().st_blocks * 512 for fd in files)
+    memfds = [fd for fd, name in open_files(pid).items() if "memory-backend" in name]
+    return sum(os.stat(f"/proc/{pid}/fd/{fd}").st_blocks * 512 for fd in memfds)
 
 
 @pytest.mark.main_job
