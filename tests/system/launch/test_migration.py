@@ -161,6 +161,12 @@ def qemu10():
     return ["env", f"PATH={newer.parent}:{os.environ['PATH']}"] if newer.is_absolute() else []
 
 
+def is_listening(socket_path):
+    """Its file is there a moment before it accepts connections."""
+    rows = [line.split() for line in Path("/proc/net/unix").read_text().splitlines()]
+    return any(row[-1] == str(socket_path) and row[3] == "00010000" for row in rows)
+
+
 @pytest.mark.parametrize("options", [[], ["--background-fill"]])
 def test_a_cpr_transfer_keeps_the_guests_ram(start, spawn, tmp_path, with_pattern, qemu10, options):
     channels = [
@@ -175,7 +181,7 @@ def test_a_cpr_transfer_keeps_the_guests_ram(start, spawn, tmp_path, with_patter
     pages = huge_inodes(source.pid)
     incoming = ["-incoming", json.dumps(channels[0]), "-incoming", json.dumps(channels[1])]
     target = spawn([*args, *incoming], options, qemu10)
-    eventually((tmp_path / "cpr").exists)
+    eventually(lambda: is_listening(tmp_path / "cpr"))
     source.qmp("migrate-set-parameters", mode="cpr-transfer")
     source.qmp("migrate", channels=channels)
     assert target.has_started(), target.stderr()
