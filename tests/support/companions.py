@@ -83,6 +83,18 @@ def catch_holding(spawn):
     raise AssertionError(f"never caught the companion in its fill: {said}")
 
 
+@contextlib.contextmanager
+def waking_on_time():
+    """On a busy host, a short sleep could otherwise last as long as a whole fill."""
+    before = os.sched_getscheduler(0), os.sched_getparam(0)
+    with contextlib.suppress(PermissionError):
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, *before)
+
+
 class WaitingCompanion(Companion):
     """One that has not begun its background fill. With `arguments`, QEMU reads a FIFO once it has
     been let go, and the companion waits for it."""
@@ -110,11 +122,12 @@ class WaitingCompanion(Companion):
     def fill_some(self):
         """Lets it get into its fill, and stops it again. It gets little time between two looks."""
         before, deadline = memory_kib(self.qemu), time.monotonic() + 20
-        while memory_kib(self.qemu) < before + (16 << 10):
-            assert time.monotonic() < deadline
-            os.kill(self.pid, signal.SIGCONT)
-            time.sleep(0.001)
-            os.kill(self.pid, signal.SIGSTOP)
+        with waking_on_time():
+            while memory_kib(self.qemu) < before + (16 << 10):
+                assert time.monotonic() < deadline
+                os.kill(self.pid, signal.SIGCONT)
+                time.sleep(0.001)
+                os.kill(self.pid, signal.SIGSTOP)
         self.stop()
 
 
