@@ -105,6 +105,12 @@ def proc(pid, name):
         return ""
 
 
+def is_listening(socket_path):
+    """Its file is there a moment before it accepts connections."""
+    rows = [line.split() for line in Path("/proc/net/unix").read_text().splitlines()]
+    return any(row[-1] == str(socket_path) and row[3] == "00010000" for row in rows)
+
+
 def open_files(pid):
     """What each descriptor names. One that is closed during the listing is left out."""
     files = {}

@@ -11,6 +11,7 @@ from harness import (
     MIB,
     eventually,
     fake_qemu,
+    is_listening,
     launcher,
     mapped_pages,
     memory,
@@ -159,12 +160,6 @@ def qemu10():
     newer = Path(machine_for(SHAPES["duo"], False, None).emulator())
     assert "aux-ram-share" in output(str(newer), "-machine", "pc,help")
     return ["env", f"PATH={newer.parent}:{os.environ['PATH']}"] if newer.is_absolute() else []
-
-
-def is_listening(socket_path):
-    """Its file is there a moment before it accepts connections."""
-    rows = [line.split() for line in Path("/proc/net/unix").read_text().splitlines()]
-    return any(row[-1] == str(socket_path) and row[3] == "00010000" for row in rows)
 
 
 @pytest.mark.parametrize("options", [[], ["--background-fill"]])
