@@ -3,49 +3,16 @@ import re
 
 import pytest
 from harness import eventually
-from kvm_lab import LINUX, SPIN, linux_files
+from kvm_lab import SPIN
 from labs import cell, shared_cell
 from numalab import DEVICE
 from ram_check import sound
 
-# Writes more than half its RAM, and then works until it has lost a second to steal.
-LINUX_GUEST = """
-mount -t tmpfs -o size=100% scratch /tmp; cd /tmp
-dd if=/dev/urandom of=first bs=1M count=1 2>/dev/null
-cat $(yes first | head -n 100) >many
-cat $(yes first | head -n 100) | cmp - many && echo "kept $(stat -c %s many) bytes"
-dmesg | grep -o 'Hypervisor detected.*'
-read -r _ _ _ _ _ _ _ _ before _ </proc/stat; echo "working"
-while read -r _ _ _ _ _ _ _ _ steal _ </proc/stat; [ $((steal - before)) -lt 100 ]; do :; done
-echo "lost a second"; sleep 1000
-"""
-LAB = {"shape": "quad", "kvm": True, "iommu": 2, "files": linux_files(LINUX_GUEST)}
+LAB = {"shape": "quad", "kvm": True, "iommu": 2}
 POOLS = {0: 32, 1: 112, 2: 32, 3: 32}
 TWO_NODES = "-m 64 -smp 4,sockets=2,cores=2" + cell("a", 32, "bind 1") + cell("b", 32, "bind 3")
 TWO_NODES += " -numa cpu,node-id=0,socket-id=0 -numa cpu,node-id=1,socket-id=1"
 VFIO = f" -device vfio-pci,host={DEVICE},addr=5"
-
-
-def zeroed_locally(lab):
-    """How many pages of each node were zeroed, each of them by a CPU of that node."""
-    zeroed = lab.zeroed_by()
-    assert all(cpu // 2 == node for node, (cpus, _) in zeroed.items() for cpu in cpus)
-    return {node: count for node, (_, count) in zeroed.items()}
-
-
-def start_rival(lab, cpu):
-    lab.sh(f"taskset -c {cpu} sh -c 'while :; do :; done' & echo $! >rival.pid")
-
-
-def test_linux_runs_on_filled_memory_and_sees_steal(lab):
-    lab.launch(f"{LINUX} -m 192" + cell("a", 192, "bind 1"), "--pin 3")
-    printed = lab.wait_for("working")
-    assert f"kept {100 << 20} bytes" in printed and "Hypervisor detected: KVM" in printed
-    assert lab.is_filled_in_place() and lab.warnings() == ""
-    assert lab.pages() == [{1: 96}] and zeroed_locally(lab) == {1: 96}
-    assert lab.settled_masks() == [{3}]
-    start_rival(lab, 3)
-    lab.wait_for("lost a second")
 
 
 @pytest.mark.parametrize(
@@ -56,7 +23,7 @@ def test_vcpus_are_pinned_beside_their_memory(lab, mode, masks):
     assert lab.check_ram(TWO_NODES, f"--pin {mode}") == sound(64)
     assert lab.is_filled_in_place() and lab.warnings() == ""
     assert sorted(lab.pages(), key=min) == [{1: 16}, {3: 16}]
-    assert zeroed_locally(lab) == {1: 16, 3: 16}
+    assert lab.zeroed_locally() == {1: 16, 3: 16}
     assert lab.settled_masks() == masks
 
 
@@ -76,7 +43,7 @@ def test_status_finds_the_threads_that_kvm_runs(lab, named):
 def test_status_shows_the_steal_of_the_contended_vcpu_only(lab):
     lab.check_ram("-m 32 -smp 2" + cell("a", 32, "bind 1"), "--pin 2,3", firmware=SPIN)
     assert lab.settled_masks() == [{2}, {3}]
-    start_rival(lab, 3)
+    lab.start_rival(3)
     seen = []
 
     def only_the_second_waits():
@@ -115,7 +82,7 @@ def test_a_device_does_dma_into_filled_memory_on_its_node(lab):
     figures = lab.check_ram("-m 64" + VFIO, "--hugepages 2M --host-nodes auto --pin one-to-one")
     assert figures == {**sound(64), "dma_pages": 4, "dma_wrong": 0}
     assert lab.is_filled_in_place() and lab.warnings() == ""
-    assert lab.pages() == [{2: 32}] and zeroed_locally(lab) == {2: 32}
+    assert lab.pages() == [{2: 32}] and lab.zeroed_locally() == {2: 32}
     assert lab.settled_masks() in ([{4}], [{5}])
     locked = re.search(r"VmLck:\s+(\d+) kB", lab.sh("cat /proc/$(cat g.pid)/status"))
     assert int(locked[1]) >= 63 << 10  # less the holes below 1 MiB

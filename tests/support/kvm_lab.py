@@ -56,6 +56,15 @@ class KvmLab(GuestLab):
     def warnings(self, name="g"):
         return self.sh(f"cat {name}.err")
 
+    def zeroed_locally(self):
+        """How many pages of each node of `quad` were zeroed, each of them by a CPU of that node."""
+        zeroed = self.zeroed_by()
+        assert all(cpu // 2 == node for node, (cpus, _) in zeroed.items() for cpu in cpus)
+        return {node: count for node, (_, count) in zeroed.items()}
+
+    def start_rival(self, cpu):
+        self.sh(f"taskset -c {cpu} sh -c 'while :; do :; done' & echo $! >rival.pid")
+
     def kvm_numbers(self, files, name="g"):
         """Those that KVM has for the guest in debugfs."""
         text = self.sh(
