@@ -65,6 +65,13 @@ def test_bench_offers_no_empty_start_to_a_domain_that_is_to_be_filled(add, confi
     assert report["best"]["name"] in ("cold", "background")
 
 
+def test_bench_does_not_tell_a_wrapped_domain_to_take_the_wrapper(add, configure):
+    configure("prealloc = 'always'\n")
+    add("wrapped", extra="", emulator=WRAPPER)
+    report = json.loads(said("bench", "start", "--runs", "1", "--json", "wrapped"))
+    assert report["best"]["setting"].startswith("the wrapper that it has")
+
+
 def test_status_takes_a_domain_by_its_uuid(add):
     on(add("db"), "start")
     uuid = on("db", "domuuid").strip()

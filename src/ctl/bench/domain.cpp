@@ -1,6 +1,8 @@
 #include "ctl/bench/domain.hpp"
 
 #include "ctl/domains/running.hpp"
+#include "ctl/status/wrapped.hpp"
+#include "libvirt/wrapper.hpp"
 #include "prealloc/host.hpp"
 #include "prealloc/system/affinity.hpp"
 #include "prealloc/system/process.hpp"
@@ -73,6 +75,8 @@ Words enter_domain(const std::vector<ctl::DomainSource>& sources,
     }
     const auto named = ctl::read_domain_or_running(sources, arguments);
     if (const auto* running = std::get_if<ctl::RunningQemu>(&named)) {
+        settings.is_wrapped =
+            status::examine_with_records({running->process}).front().is_wrapped == true;
         enter(limits_of_process(running->process.pid), running->invocation.request.settings,
               settings);
         return line_with_real_qemu(running->invocation);
@@ -81,6 +85,7 @@ Words enter_domain(const std::vector<ctl::DomainSource>& sources,
     const plan::Settings& configured = domain.invocation.request.settings;
     const plan::DomainLimits limits = configured.domain.value_or(plan::DomainLimits{});
     settings.domain = domain.start.name;
+    settings.is_wrapped = libvirt::is_wrapped(domain.start.argv.front());
     settings.is_confined =
         !limits.emulator_cpus.empty() && !limits.emulator_cpus.includes(prealloc::get_affinity());
     enter(limits, configured, settings);

@@ -71,8 +71,7 @@ output::Row detail_row(const StartCase& each, const StandIn& guest) {
 /// The quickest of the starts that the guest can be given. A change must gain at least 5%.
 const StartCase& best_of(const std::vector<StartCase>& cases) {
     return *std::ranges::min_element(cases, {}, [](const StartCase& each) {
-        return std::pair(each.setting.empty(),
-                         each.projected_ms * (each.name == "as-written" ? 0.95 : 1));
+        return std::pair(each.setting.empty(), each.projected_ms * (each.is_unchanged ? 0.95 : 1));
     });
 }
 

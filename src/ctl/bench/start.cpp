@@ -32,24 +32,36 @@ struct Recipe {
     Prealloc prealloc;
     std::optional<qemu::Argv> options; ///< the launcher's; nothing for plain QEMU
     std::string setting = {};
+    bool is_unchanged = false;
 };
 
 double milliseconds_since(Clock::time_point start) {
     return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
 }
 
+std::string how_to_wrap(const StartSettings& settings) {
+    if (settings.is_wrapped) {
+        return "the wrapper that it has";
+    }
+    if (settings.domain.empty()) {
+        return "qemu-prealloc in front of its line";
+    }
+    return std::string("'qemu-prealloc enable ") + (settings.domain.starts_with('-') ? "-- " : "") +
+           prealloc::shell_word(settings.domain) + "'";
+}
+
 /// `floor` comes first.
 std::vector<Recipe> recipes_for(const StandIn& guest, const StartSettings& settings,
                                 const std::string& socket) {
     const bool is_domain = !settings.domain.empty();
-    std::string wrap = is_domain ? "'qemu-prealloc enable " +
-                                       std::string(settings.domain.starts_with('-') ? "-- " : "") +
-                                       prealloc::shell_word(settings.domain) + "'"
-                                 : "qemu-prealloc in front of its line";
+    std::string wrap = how_to_wrap(settings);
     const auto with = [&](const std::string& key, const std::string& flag) {
         return wrap + ", with " + (is_domain ? key : flag);
     };
-    if (!guest.is_made_up() && !guest.original().has_resident_ram() && guest.huge_bytes() == 0) {
+    const bool is_lazy =
+        !guest.is_made_up() && !guest.original().has_resident_ram() && guest.huge_bytes() == 0;
+    const bool is_filled_now = settings.is_wrapped && (!is_lazy || settings.must_fill);
+    if (is_lazy && !is_filled_now) {
         wrap = with("prealloc = \"always\"", "--prealloc always");
     }
     // A guest that locks its RAM is filled whatever its line says.
@@ -57,11 +69,13 @@ std::vector<Recipe> recipes_for(const StandIn& guest, const StartSettings& setti
     std::vector<Recipe> recipes{{"floor", Prealloc::none, {}}};
     if (!guest.is_made_up()) {
         const bool would_do = !settings.must_fill || guest.original().has_resident_ram();
-        recipes.push_back({"as-written", Prealloc::as_written, {}, would_do ? "no change" : ""});
+        const char* setting = is_filled_now ? "plain QEMU, without the wrapper" : "no change";
+        recipes.push_back(
+            {"as-written", Prealloc::as_written, {}, would_do ? setting : "", !is_filled_now});
     }
     recipes.push_back({"qemu-default", Prealloc::by_default, {}});
     recipes.push_back({"qemu-tuned", Prealloc::tuned, {}});
-    recipes.push_back({"cold", ours, qemu::Argv{}, wrap});
+    recipes.push_back({"cold", ours, qemu::Argv{}, wrap, is_filled_now});
     if (settings.is_confined) {
         recipes.push_back({"cold-service",
                            ours,
@@ -241,6 +255,7 @@ std::vector<StartCase> time_starts(const StandIn& guest, const StartSettings& se
         const Prealloc prealloc = recipes[index].prealloc;
         each.name = recipes[index].name;
         each.setting = recipes[index].setting;
+        each.is_unchanged = recipes[index].is_unchanged;
         each.fills = prealloc == Prealloc::as_written ? guest.original().has_resident_ram()
                                                       : prealloc != Prealloc::none;
         each.projected_ms = project(each, median(cases.front().milliseconds), factor);

@@ -10,7 +10,8 @@ namespace bench {
 
 struct StartSettings {
     unsigned runs = 7;
-    std::string domain;             ///< its name, if the guest is one
+    std::string domain; ///< its name, if the guest is one
+    bool is_wrapped = false;
     bool is_confined = false;       ///< by <emulatorpin>, which the service would lift
     bool must_fill = false;         ///< its settings say so, whatever its line does
     bool with_pass_through = false; ///< also time `floor` behind a launcher with nothing to do
@@ -24,9 +25,10 @@ struct StartCase {
     Samples staging;                       ///< for `warm`: the time spent beforehand
     Samples until_full;                    ///< from the spawn, for a background fill
     status::RunningGuest last_seen;
-    bool fills = false;      ///< all memory is resident when it ends, or soon after
-    std::string setting;     ///< that gives the guest this start; empty for a case to compare with
-    double projected_ms = 0; ///< for the whole guest, if only a part is timed
+    bool fills = false;  ///< all memory is resident when it ends, or soon after
+    std::string setting; ///< that gives the guest this start; empty for a case to compare with
+    bool is_unchanged = false; ///< the guest has this start already
+    double projected_ms = 0;   ///< for the whole guest, if only a part is timed
 };
 
 /// Times spawn to the first `query-status` reply. Each round runs every case once, in shuffled

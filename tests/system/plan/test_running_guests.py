@@ -57,6 +57,11 @@ def test_bench_times_its_layout(start, options):
     assert (report["size"], report["page_size"]) == (32 * MIB, PAGE)
     assert {"as-written", "cold", "warm"} <= {case["name"] for case in report["cases"]}
     assert guest.qmp("query-status")["status"] == "prelaunch"
+    advice = report["best"]["setting"]
+    if options is None:
+        assert advice.startswith(("qemu-prealloc in front", "no change"))
+    else:
+        assert advice.startswith(("the wrapper that it has", "plain QEMU, without"))
 
 
 def test_root_touches_no_path_and_runs_no_program_of_another_users_line(confine, public):
