@@ -71,10 +71,10 @@ make_root() {
     mv "$root.partial" "$root"
 }
 
-# share ROOT DIRECTORY [PATH IN ROOT]: shows a directory of the host there.
+# share ROOT DIRECTORY: shows a directory of the host there.
 share() {
-    mkdir -p "$1${3:-$2}"
-    mount --rbind "$2" "$1${3:-$2}"
+    mkdir -p "$1$2"
+    mount --rbind "$2" "$1$2"
 }
 
 # enter_root ROOT COMMAND...: for root, in a private mount namespace. The checkout keeps its path.

@@ -87,8 +87,11 @@ std::vector<std::string> places_of(const std::string& name) {
     if (!name.empty()) {
         add_from_path(name);
     }
-    if (name == "qemu-kvm" || name == "kvm" || name == native_qemu_name()) {
+    const bool is_alias = name == "qemu-kvm" || name == "kvm";
+    if (is_alias || name == native_qemu_name()) {
         places.emplace_back(red_hat_qemu);
+    }
+    if (is_alias) {
         add_from_path(native_qemu_name());
     }
     return places;
