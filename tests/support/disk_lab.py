@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness import PROJECT, eventually
 from lab_machines import Machine
-from numalab import Lab
+from labs import CheckedLab
 from packages import run
 
 MAKE_DISK = """
@@ -37,7 +37,7 @@ class DiskMachine(Machine):
         return [*super().modules(), "vhost_vsock", "fuse"]
 
 
-class DiskLab(Lab):
+class DiskLab(CheckedLab):
     def __init__(self, disk):
         self.disk = disk
         super().__init__(
@@ -62,6 +62,3 @@ class DiskLab(Lab):
         status, text = self.run(command, 900)
         assert status == 0, f"{script}\n{text}"
         return text
-
-    def write(self, path, text):
-        self.sh(f"printf %s {shlex.quote(text)} >{path}")

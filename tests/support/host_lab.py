@@ -1,6 +1,5 @@
 """A lab that is laid out as the package would, with systemd as PID 1 and Debian's own units."""
 import re
-import shlex
 from pathlib import Path
 
 from harness import LAUNCHER, PROJECT
@@ -74,6 +73,3 @@ class HostLab(GuestLab):
         super().prepare()
         self.sh(f"ln -s /usr/bin/qemu-prealloc {WRAPPER}; ln -s /run /var/run; {LINK_HOOK}")
         self.await_systemd()
-
-    def write(self, path, text):
-        self.sh(f"printf %s {shlex.quote(text)} >{path}")

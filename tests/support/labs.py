@@ -1,6 +1,7 @@
 """Runs the launcher and a nested QEMU in the lab, and reads the lab's kernel."""
 import contextlib
 import re
+import shlex
 from collections import Counter, namedtuple
 
 from harness import LAUNCHER, OWN_PROGRAMS, eventually
@@ -51,7 +52,19 @@ def in_cgroup(name, *settings):
     )
 
 
-class GuestLab(Lab):
+class CheckedLab(Lab):
+    """A script that fails here fails the test."""
+
+    def sh(self, script, timeout=120):
+        status, text = self.run(script, timeout)
+        assert status == 0, text
+        return text
+
+    def write(self, path, text):
+        self.sh(f"printf %s {shlex.quote(text)} >{path}")
+
+
+class GuestLab(CheckedLab):
     nested = NESTED
     halt = b"\xf4" * 65536
     tools = ("numactl", "flock")
@@ -76,11 +89,6 @@ class GuestLab(Lab):
                 r"\d+", self.sh("cd /sys/devices/system/node; ls -d node*/hugepages")
             )
         ]
-
-    def sh(self, script, timeout=120):
-        status, text = self.run(script, timeout)
-        assert status == 0, text
-        return text
 
     def await_systemd(self):
         states = ("running", "degraded")

@@ -1,6 +1,5 @@
 """A lab with systemd and libvirt under Debian's SELinux policy, enforcing. Node 1 has CPUs 4-7."""
 import re
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -138,9 +137,6 @@ class SelinuxLab(GuestLab):
         """With no context, the script stays in the kernel's domain, which may take any label."""
         become = f"printf {context} >/proc/self/attr/current\n" if context else ""
         return super().run(f"{become}PATH=$PATH:/usr/sbin:/sbin\n{script}", timeout)
-
-    def write(self, path, text):
-        self.sh(f"printf %s {shlex.quote(text)} >{path}")
 
     def configure(self, text=""):
         self.write(CONFIG, f'pin = "one-to-one"\n{text}\n[service]\nguest-group = "libvirt-qemu"\n')
