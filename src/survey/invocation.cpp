@@ -49,7 +49,7 @@ std::string real_qemu(const config::Configuration& configuration, const std::str
         }
     }
     try {
-        return find_program(target);
+        return find_program(target, true);
     } catch (const output::Refusal& refusal) {
         const std::string remedy = configuration.mistakes.empty()
                                        ? "name it with qemu = \"PATH\" in " + configuration.path

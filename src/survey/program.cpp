@@ -24,6 +24,7 @@ namespace {
 constexpr const char* own_link = "/proc/self/exe";
 constexpr const char* trail_variable = "QEMU_PREALLOC_TRAIL";
 constexpr const char* launcher_variable = "QEMU_PREALLOC_LAUNCHER";
+constexpr const char* default_path = "/usr/local/bin:/usr/bin:/bin";
 constexpr const char* red_hat_qemu = "/usr/libexec/qemu-kvm";
 
 std::string resolved_path(const std::string& path) {
@@ -63,9 +64,7 @@ int obstacle(const std::string& path) {
                : EACCES;
 }
 
-std::vector<std::string> search_path() {
-    const char* variable = std::getenv("PATH");
-    const std::string path = variable != nullptr ? variable : "/usr/local/bin:/usr/bin:/bin";
+std::vector<std::string> directories_of(const std::string& path) {
     std::vector<std::string> directories;
     for (std::size_t start = 0; start <= path.size();) {
         const auto end = std::min(path.find(':', start), path.size());
@@ -77,10 +76,10 @@ std::vector<std::string> search_path() {
 
 /// Each distribution has its own names for the QEMU that emulates the host, and Red Hat's is off
 /// PATH. A program that searches PATH takes whichever of our links it tries first.
-std::vector<std::string> places_of(const std::string& name) {
+std::vector<std::string> places_of(const std::string& name, const std::string& path) {
     std::vector<std::string> places;
     const auto add_from_path = [&](const std::string& file) {
-        for (const auto& directory : search_path()) {
+        for (const auto& directory : directories_of(path)) {
             places.push_back(fmt::format("{}/{}", directory, file));
         }
     };
@@ -147,7 +146,7 @@ bool has_come_back(const std::string& program) {
     return prealloc::contains(trail(), "\n" + resolved_path(program) + "\n");
 }
 
-std::string find_program(const std::string& name) {
+std::string find_program(const std::string& name, bool is_for_link) {
     if (prealloc::contains(name, "/") && !is_launcher(name)) {
         if (const int code = obstacle(name)) {
             refuse_program(name, code);
@@ -155,8 +154,13 @@ std::string find_program(const std::string& name) {
         return name;
     }
     const std::string base(prealloc::base_name(name));
+    const char* variable = std::getenv("PATH");
+    auto places = places_of(base, variable != nullptr ? variable : default_path);
+    if (is_for_link) {
+        std::ranges::move(places_of(base, default_path), std::back_inserter(places));
+    }
     int code = ENOENT;
-    for (const auto& candidate : places_of(base)) {
+    for (const auto& candidate : places) {
         const int failure = obstacle(candidate);
         if (failure == 0 && !is_launcher(candidate) && !has_come_back(candidate)) {
             return candidate;

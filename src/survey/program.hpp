@@ -8,7 +8,8 @@ namespace survey {
 /// The file to execute for `name`, found as a shell would, but never this launcher: a link to it
 /// stands for the next program of that name on `PATH`. Failing that, a name of this host's own QEMU
 /// stands for it under any other name. Throws a `Refusal` with status 126 or 127.
-[[nodiscard]] std::string find_program(const std::string& name);
+/// A link may be run by its full path, so for one the system's directories are searched last.
+[[nodiscard]] std::string find_program(const std::string& name, bool is_for_link = false);
 
 /// True for the launcher and for any copy of it.
 [[nodiscard]] bool is_launcher(const std::string& path);

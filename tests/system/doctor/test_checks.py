@@ -1,6 +1,5 @@
 """That doctor makes all its checks, of the host and of the configuration."""
 import json
-import os
 
 import pytest
 from harness import launcher
@@ -9,8 +8,10 @@ from harness import launcher
 pytestmark = pytest.mark.main_job
 
 
-def test_doctor_covers_every_check_and_gives_remedies():
-    findings = json.loads(launcher("doctor", "--json", env={"PATH": os.devnull}).stdout)["findings"]
+def test_doctor_covers_every_check_and_gives_remedies(tmp_path):
+    (tmp_path / "config").write_text('qemu = "/absent"')
+    said = launcher("doctor", "--json", "--config", tmp_path / "config").stdout
+    findings = json.loads(said)["findings"]
     assert {
         "configuration",
         "kernel",

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from harness import LAUNCHER, fake_qemu, memory
-from initramfs import QEMU
+from initramfs import QEMU, output
 
 
 pytestmark = pytest.mark.main_job
@@ -21,16 +21,16 @@ def folders(tmp_path):
     return tmp_path
 
 
-def wrap(folders, config, *args, path=("link", "real"), front=()):
+def wrap(folders, config, *args, path=("link", "real"), front=(), name=QEMU):
     (folders / "config").write_text(config)
     return subprocess.run(
-        [*front, folders / "link" / QEMU, *args],
+        [*front, folders / "link" / name, *args],
         capture_output=True,
         text=True,
         timeout=20,
         check=False,
         env={
-            "PATH": ":".join([*(str(folders / name) for name in path)]),
+            "PATH": ":".join(str(folders / each) for each in path),
             "QEMU_PREALLOC_CONFIG": str(folders / "config"),
         },
     )
@@ -65,17 +65,24 @@ def test_the_configuration_names_the_real_qemu_even_beside_a_slip(folders):
     assert wrap(folders, f'[qemu]\nkvm = "/absent"\n{QEMU} = "{other}"\n').stdout == "other\n"
     assert wrap(folders, f'qemu = "{other}"\npin = numa\n').stdout == "other\n"
     assert wrap(folders, f'pin = numa\r\nqemu = "{other}"\r\n').stdout == "other\n"
-    lost = wrap(folders, "pin = numa\n", path=["link"])
+    (folders / "link/qemu-system-absent").symlink_to(LAUNCHER)
+    lost = wrap(folders, "pin = numa\n", name="qemu-system-absent")
     assert lost.returncode == 127 and "config:1:" in lost.stderr
 
 
+@pytest.mark.parametrize("path", [[], ["link"]])
+def test_the_systems_qemu_is_found_whatever_the_path(folders, path):
+    assert wrap(folders, "", "-version", path=path).stdout == output(QEMU, "-version") != ""
+
+
 def test_nothing_makes_the_wrapper_call_itself(folders):
+    version = output(QEMU, "-version")
     shutil.copy(LAUNCHER, folders / "copy" / QEMU)
     loop = fake_qemu(folders, f'exec {folders}/link/{QEMU} "$@"', "loop", is_script=True)
     for target in (folders / "link" / QEMU, folders / "copy" / QEMU, LAUNCHER, loop):
         config = f'qemu = "{target}"\n'
         assert wrap(folders, config, "-S", path=("copy", "link", "real")).stdout == "real -S\n"
-        assert wrap(folders, config, "-S", path=("copy", "link")).returncode == 127
+        assert wrap(folders, config, "-version", path=("copy", "link")).stdout == version
 
 
 def on_red_hat(folders, *command, path=("link",)):
@@ -106,8 +113,8 @@ def test_the_hosts_own_qemu_is_found_in_libexec_unless_path_has_one(folders, nam
 
 
 def test_the_qemu_in_libexec_stands_for_no_other_target_and_no_path(folders):
-    (folders / "link/qemu-system-s390x").symlink_to(LAUNCHER)
-    assert on_red_hat(folders, folders / "link/qemu-system-s390x", "-S").returncode == 127
+    (folders / "link/qemu-system-absent").symlink_to(LAUNCHER)
+    assert on_red_hat(folders, folders / "link/qemu-system-absent", "-S").returncode == 127
     assert on_red_hat(folders, LAUNCHER, "/absent/qemu-kvm", "-S").returncode == 127
 
 
