@@ -33,8 +33,12 @@ Words options_for(const plan::Settings& settings) {
 }
 
 /// This process, and so every case, takes on the CPUs and nodes of `limits`.
-void enter(const plan::DomainLimits& limits, plan::Settings configured, StartSettings& settings) {
+void enter(const plan::DomainLimits& limits, const survey::Invocation& invocation,
+           StartSettings& settings) {
+    plan::Settings configured = invocation.request.settings;
     settings.must_fill = configured.always_preallocates;
+    settings.fills_in_background = configured.background_fill;
+    settings.is_turned_off = !invocation.choices.enabled;
     if (!limits.emulator_cpus.empty()) {
         prealloc::set_affinity(0, limits.emulator_cpus);
         // The stand-in's vCPUs have no <vcpupin> to take them off the emulator's CPUs.
@@ -77,18 +81,17 @@ Words enter_domain(const std::vector<ctl::DomainSource>& sources,
     if (const auto* running = std::get_if<ctl::RunningQemu>(&named)) {
         settings.is_wrapped =
             status::examine_with_records({running->process}).front().is_wrapped == true;
-        enter(limits_of_process(running->process.pid), running->invocation.request.settings,
-              settings);
+        enter(limits_of_process(running->process.pid), running->invocation, settings);
         return line_with_real_qemu(running->invocation);
     }
     const auto& domain = std::get<ctl::NamedDomain>(named);
-    const plan::Settings& configured = domain.invocation.request.settings;
-    const plan::DomainLimits limits = configured.domain.value_or(plan::DomainLimits{});
+    const plan::DomainLimits limits =
+        domain.invocation.request.settings.domain.value_or(plan::DomainLimits{});
     settings.domain = domain.start.name;
     settings.is_wrapped = libvirt::is_wrapped(domain.start.argv.front());
     settings.is_confined =
         !limits.emulator_cpus.empty() && !limits.emulator_cpus.includes(prealloc::get_affinity());
-    enter(limits, configured, settings);
+    enter(limits, domain.invocation, settings);
     return line_with_real_qemu(domain.invocation);
 }
 

@@ -35,6 +35,7 @@ std::string page_sizes_of(const StandIn& guest) {
 Json case_json(const StartCase& each, std::uint64_t bytes, double tuned) {
     const Samples& times = each.milliseconds;
     Json json{{"name", each.name},
+              {"setting", each.setting.empty() ? Json() : Json(each.setting)},
               {"median_ms", median(times)},
               {"spread_ms", quantile(times, 0.75) - quantile(times, 0.25)},
               {"samples_ms", times},
@@ -87,9 +88,10 @@ std::string conclusion(const StandIn& guest, const std::vector<StartCase>& cases
             : "";
     text += fmt::format("Best start: {}, {}{:.2f} s", best.name,
                         is_projected ? "by projection " : "", best.projected_ms / 1000);
-    if (const auto now = std::ranges::find(cases, "as-written", &StartCase::name);
+    if (const auto now = std::ranges::find_if(cases, &StartCase::is_unchanged);
         now != cases.end() && &*now != &best) {
-        text += fmt::format(" against {:.2f} s as written", now->projected_ms / 1000);
+        text += fmt::format(" against {:.2f} s {}", now->projected_ms / 1000,
+                            now->name == "as-written" ? "as written" : "for " + now->name);
         text += differ(now->milliseconds, best.milliseconds) ? "" : ", which is too close to tell";
     }
     return text + ". Setting: " + output::printable(best.setting) + ".\n";

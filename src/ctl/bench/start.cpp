@@ -1,5 +1,6 @@
 #include "ctl/bench/start.hpp"
 
+#include "ctl/bench/advice.hpp"
 #include "ctl/bench/backed_memory.hpp"
 #include "ctl/bench/child.hpp"
 #include "ctl/bench/interrupts.hpp"
@@ -31,76 +32,38 @@ struct Recipe {
     std::string name;
     Prealloc prealloc;
     std::optional<qemu::Argv> options; ///< the launcher's; nothing for plain QEMU
-    std::string setting = {};
-    bool is_unchanged = false;
 };
 
 double milliseconds_since(Clock::time_point start) {
     return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
 }
 
-std::string how_to_wrap(const StartSettings& settings) {
-    if (settings.is_wrapped) {
-        return "the wrapper that it has";
-    }
-    if (settings.domain.empty()) {
-        return "qemu-prealloc in front of its line";
-    }
-    return std::string("'qemu-prealloc enable ") + (settings.domain.starts_with('-') ? "-- " : "") +
-           prealloc::shell_word(settings.domain) + "'";
-}
-
 /// `floor` comes first.
 std::vector<Recipe> recipes_for(const StandIn& guest, const StartSettings& settings,
                                 const std::string& socket) {
-    const bool is_domain = !settings.domain.empty();
-    std::string wrap = how_to_wrap(settings);
-    const auto with = [&](const std::string& key, const std::string& flag) {
-        return wrap + ", with " + (is_domain ? key : flag);
-    };
-    const bool is_lazy =
-        !guest.is_made_up() && !guest.original().has_resident_ram() && guest.huge_bytes() == 0;
-    const bool is_filled_now = settings.is_wrapped && (!is_lazy || settings.must_fill);
-    if (is_lazy && !is_filled_now) {
-        wrap = with("prealloc = \"always\"", "--prealloc always");
-    }
     // A guest that locks its RAM is filled whatever its line says.
     const Prealloc ours = guest.is_locked() ? Prealloc::as_written : Prealloc::by_default;
     std::vector<Recipe> recipes{{"floor", Prealloc::none, {}}};
     if (!guest.is_made_up()) {
-        const bool would_do = !settings.must_fill || guest.original().has_resident_ram();
-        const char* setting = is_filled_now ? "plain QEMU, without the wrapper" : "no change";
-        recipes.push_back(
-            {"as-written", Prealloc::as_written, {}, would_do ? setting : "", !is_filled_now});
+        recipes.push_back({"as-written", Prealloc::as_written, {}});
     }
     recipes.push_back({"qemu-default", Prealloc::by_default, {}});
     recipes.push_back({"qemu-tuned", Prealloc::tuned, {}});
-    recipes.push_back({"cold", ours, qemu::Argv{}, wrap, is_filled_now});
+    recipes.push_back({"cold", ours, qemu::Argv{}});
     if (settings.is_confined) {
-        recipes.push_back({"cold-service",
-                           ours,
-                           {{"--fill-cpus", "all"}},
-                           wrap + ", with the service running and its guest-group set"});
+        recipes.push_back({"cold-service", ours, {{"--fill-cpus", "all"}}});
     }
     if (plan::why_no_background(guest.original()).empty()) {
-        recipes.push_back({"background",
-                           ours,
-                           {{"--background-fill"}},
-                           with("background-fill = true", "--background-fill")});
+        recipes.push_back({"background", ours, {{"--background-fill"}}});
     }
     if (guest.warm_bytes() > 0) {
-        recipes.push_back({"warm",
-                           Prealloc::for_warmth,
-                           {{"--socket", socket}},
-                           wrap + ", with the service running and keep-warm = true" +
-                               (guest.is_made_up() ? ", on a shared file" : "")});
+        recipes.push_back({"warm", Prealloc::for_warmth, {{"--socket", socket}}});
     }
     if (settings.with_pass_through) {
         recipes.push_back({"pass-through", Prealloc::none, qemu::Argv{}});
     }
     if (!settings.with_options.empty()) {
-        recipes.push_back({"cold-with", ours, settings.with_options,
-                           wrap + ", with " + prealloc::join(settings.with_options, " ")});
+        recipes.push_back({"cold-with", ours, settings.with_options});
     }
     return recipes;
 }
@@ -254,8 +217,6 @@ std::vector<StartCase> time_starts(const StandIn& guest, const StartSettings& se
         StartCase& each = cases[index];
         const Prealloc prealloc = recipes[index].prealloc;
         each.name = recipes[index].name;
-        each.setting = recipes[index].setting;
-        each.is_unchanged = recipes[index].is_unchanged;
         each.fills = prealloc == Prealloc::as_written ? guest.original().has_resident_ram()
                                                       : prealloc != Prealloc::none;
         each.projected_ms = project(each, median(cases.front().milliseconds), factor);
@@ -266,6 +227,7 @@ std::vector<StartCase> time_starts(const StandIn& guest, const StartSettings& se
         return (each.name == "floor" && guest.is_locked()) ||
                (each.name == "background" && each.until_full.empty());
     });
+    add_advice(guest, settings, cases);
     return cases;
 }
 

@@ -12,9 +12,11 @@ struct StartSettings {
     unsigned runs = 7;
     std::string domain; ///< its name, if the guest is one
     bool is_wrapped = false;
-    bool is_confined = false;       ///< by <emulatorpin>, which the service would lift
-    bool must_fill = false;         ///< its settings say so, whatever its line does
-    bool with_pass_through = false; ///< also time `floor` behind a launcher with nothing to do
+    bool is_confined = false;         ///< by <emulatorpin>, which the service would lift
+    bool must_fill = false;           ///< its settings say so, whatever its line does
+    bool fills_in_background = false; ///< its settings say so
+    bool is_turned_off = false;       ///< by the configuration
+    bool with_pass_through = false;   ///< also time `floor` behind a launcher with nothing to do
     std::vector<std::string> with_options; ///< also time `cold` with these options
 };
 

@@ -57,11 +57,41 @@ def test_bench_times_its_layout(start, options):
     assert (report["size"], report["page_size"]) == (32 * MIB, PAGE)
     assert {"as-written", "cold", "warm"} <= {case["name"] for case in report["cases"]}
     assert guest.qmp("query-status")["status"] == "prelaunch"
-    advice = report["best"]["setting"]
-    if options is None:
-        assert advice.startswith(("qemu-prealloc in front", "no change"))
-    else:
-        assert advice.startswith(("the wrapper that it has", "plain QEMU, without"))
+
+
+ALWAYS = 'prealloc = "always"\n'
+HAS = "the wrapper that it has"
+
+
+@pytest.mark.parametrize(
+    "config, cold, background",
+    [
+        (ALWAYS, HAS, f"{HAS}, with background-fill = true"),
+        (ALWAYS + "background-fill = true", f"{HAS}, with background-fill = false", HAS),
+    ],
+    ids=["cold", "background"],
+)
+def test_bench_advises_only_keys_that_a_wrapped_guest_lacks(
+    start, tmp_path, config, cold, background
+):
+    (tmp_path / "config").write_text(config)
+    guest = start(["-S", "-m", 64], ["--config", tmp_path / "config"])
+    words = ["bench", "start", guest.pid, "--runs", 1, "--json"]
+    result = launcher(*words, env={**os.environ, "QEMU_PREALLOC_CONFIG": tmp_path / "config"})
+    cases = json.loads(result.stdout)["cases"]
+    advice = {case["name"]: case["setting"] for case in cases if case["setting"]}
+    assert advice == {"cold": cold, "background": background}
+
+
+def test_bench_advises_options_for_a_plain_guest_and_sees_that_we_are_off(start, tmp_path):
+    (tmp_path / "config").write_text("enabled = false")
+    words = ["bench", "start", start(["-S", "-m", 64], None).pid, "--runs", 1, "--json"]
+    result = launcher(*words, env={**os.environ, "QEMU_PREALLOC_CONFIG": tmp_path / "config"})
+    advice = {case["name"]: case["setting"] for case in json.loads(result.stdout)["cases"]}
+    assert advice["as-written"] == "no change"
+    assert advice["background"].endswith(
+        "its line, with enabled = true and --prealloc always and --background-fill"
+    )
 
 
 def test_root_touches_no_path_and_runs_no_program_of_another_users_line(confine, public):
