@@ -75,3 +75,5 @@ def add(nothing_left_behind, configure, tmp_path):
         virsh("destroy", uuid)
     if left := uuids():
         virsh("; ".join(f"undefine {uuid} --managed-save --snapshots-metadata" for uuid in left))
+    for note in Path("/var/lib/qemu-prealloc-emulators").glob("*"):
+        note.unlink()

@@ -12,7 +12,7 @@ from harness import eventually, warnings_in
 from host_lab import copies, libvirt_files
 from labs import TRACE, GuestLab
 from manual import recipe
-from surroundings import filter_files
+from surroundings import POD_PROFILES, filter_files
 
 MIB = 128
 ON_THE_NODE = {4, 5, 6}
@@ -26,11 +26,6 @@ namespaces = [ ]
 cgroup_controllers = [ ]
 hugetlbfs_mount = "/dev/hugepages"
 """
-DENIED = ["move_pages", "migrate_pages", "process_madvise", "kcmp"]
-PROFILES = {
-    "kubevirt": DENIED,
-    "containerd": [*DENIED, "mbind", "set_mempolicy", "get_mempolicy", "pidfd_getfd"],
-}
 IMAGE = f"""set -e
 mkdir -p /var /mnt /run/prealloc /run/libvirt /usr/libexec; ln -s /run /var/run
 mkdir -p {PRIVATE}/libvirt; cp /qemu.conf {PRIVATE}/libvirt; chown -R 107:107 /run/* /dev/hugepages
@@ -70,7 +65,7 @@ def lab():
     files = {
         **libvirt_files(),
         **copies(*Path("/lib").glob("*/libpthread.so.0"), *Path("/lib").glob("*/libdl.so.2")),
-        **filter_files(**PROFILES),
+        **filter_files(**POD_PROFILES),
         f"/tmp/{bundle.name}": bundle.read_bytes(),
         "/hook": hook.encode(),
         "/qemu.conf": QEMU_CONF.encode(),
@@ -87,7 +82,7 @@ def lab():
     booted.close()
 
 
-@pytest.fixture(scope="module", params=PROFILES)
+@pytest.fixture(scope="module", params=POD_PROFILES)
 def pod(lab, request):
     """Its first process is a shell, which reaps orphans as virt-launcher-monitor does."""
     daemons = "/.busybox/sh -c 'virtlogd & libvirtd & wait'"
@@ -127,7 +122,7 @@ def test_our_workers_fill_it_from_all_the_pods_cpus_on_the_node(pod, kind):
 
         if kind == "hugepages":
             assert pod.pages() == [{1: MIB // 2}]
-            allocations = [event[:2] for event in pod.zeroings() if event[0] in ON_THE_NODE]
+            allocations = [(event.cpu, event.node) for event in pod.zeroings_of_ram(MIB)]
         assert len(allocations) >= MIB // 2
         assert {node for _, node in allocations} == {1}
         assert {cpu for cpu, _ in allocations} <= ON_THE_NODE

@@ -78,6 +78,14 @@ def without_sys_admin():
     return Place(["setpriv", "--bounding-set=-sys_admin", "--inh-caps=-sys_admin"])
 
 
+# What the seccomp profiles of pods deny, of the calls that the launcher has a use for.
+POD_PROFILES = {"kubevirt": ["move_pages", "migrate_pages", "process_madvise", "kcmp"]}
+POD_PROFILES["containerd"] = [
+    *POD_PROFILES["kubevirt"],
+    *("mbind", "set_mempolicy", "get_mempolicy", "pidfd_getfd"),
+]
+
+
 def filter_denying(action, *calls):
     """A seccomp filter. "fork" stands for every way to make a process, but not a thread."""
     rules = seccomp.SyscallFilter(seccomp.ALLOW)

@@ -16,28 +16,27 @@ from harness import (
     shared_huge_bytes,
 )
 from initramfs import QEMU, output
-from surroundings import Place, after_mounting, denying, pid_namespace, unprivileged
+from surroundings import POD_PROFILES, Place, after_mounting, denying, pid_namespace, unprivileged
 
 pytestmark = pytest.mark.main_job
 
 AMBIENT = ["--inh-caps=+net_bind_service", "--ambient-caps=+net_bind_service"]
-NO_PLACING = ["move_pages", "mbind", "set_mempolicy", "get_mempolicy", "process_madvise"]
 
 
-def in_a_pod(public, denied=NO_PLACING, capabilities="cap_net_bind_service+ep"):
+def in_a_pod(public, profile="containerd", capabilities="cap_net_bind_service+ep"):
     """Another user, with one ambient capability, and a QEMU that has file capabilities."""
     copy = shutil.copy(shutil.which(QEMU), public)
     mounted = after_mounting(f"setcap {capabilities} {copy}; mount --bind {copy} $(which {QEMU})")
     user = unprivileged(public)
     prefix = [*mounted.prefix, *user.prefix, *AMBIENT]
-    return Place(prefix, denying("EPERM", *denied).enter, user.launcher)
+    return Place(prefix, denying("EPERM", *POD_PROFILES[profile]).enter, user.launcher)
 
 
 @pytest.mark.parametrize("kind", ["shared", "memfd", "small-memfd", "ram"])
-@pytest.mark.parametrize("denied", [NO_PLACING[:1], NO_PLACING], ids=["kubevirt", "containerd"])
-def test_we_fill_it_and_the_kernel_says_where(confine, public, kind, denied):
+@pytest.mark.parametrize("profile", POD_PROFILES)
+def test_we_fill_it_and_the_kernel_says_where(confine, public, kind, profile):
     report = public / "report"
-    guest = confine(in_a_pod(public, denied), ["-S", *memory(kind)], ["--report", report])
+    guest = confine(in_a_pod(public, profile), ["-S", *memory(kind)], ["--report", report])
     assert guest.has_started() and guest.warnings() == []
     assert "filled 64 MiB" in guest.stderr() and resident_bytes(guest.pid, 64 * MIB) == 64 * MIB
     assert re.search(r"CapEff:\t0+400\n", proc(guest.pid, "status"))
