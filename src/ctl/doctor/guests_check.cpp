@@ -136,12 +136,12 @@ std::size_t examine_other_guests(const CheckContext& context, survey::ServiceSes
         }
     }
     if (!unwrapped.empty()) {
-        findings.emplace_back(
-            "guests", Level::warning,
-            "these would start sooner through the launcher, and run without it: " +
-                prealloc::join(unwrapped, ", ") +
-                "; have their manager run the link of QEMU's name in " + survey::own_directory() +
-                ", or put qemu-prealloc in front of QEMU");
+        findings.emplace_back("guests", Level::warning,
+                              "these would be filled by the launcher, and run without it: " +
+                                  prealloc::join(unwrapped, ", ") +
+                                  "; have their manager run the link of QEMU's name in " +
+                                  survey::own_directory() +
+                                  ", or put qemu-prealloc in front of QEMU");
     }
     return planned;
 }
