@@ -94,13 +94,13 @@ void visit_mapped_ranges(const std::string& directory, const Sysroot& root,
             range.transparent_huge_bytes += labelled_number(line, first) * KiB;
         } else if (first == "VmFlags:") { // an entry's last line
             range.is_hugetlb = contains(line, " ht");
-
+            range.is_ram_block = contains(line, " wr") && contains(line, " dc");
             if (!visit(range)) {
                 return;
             }
         } else if (!first.ends_with(':')) {
             const auto [start, end] = range_in(first);
-            range = {start, end - start, line.compare(first.size(), 4, " rw-") == 0};
+            range = {start, end - start};
         }
     }
 }

@@ -48,7 +48,8 @@ private:
 struct MappedRange {
     std::uint64_t start = 0;
     std::uint64_t size = 0;
-    bool is_data = false; ///< writable, and not executable
+    /// Writable and kept from children. QEMU marks a guest's RAM so, and not its own heap.
+    bool is_ram_block = false;
     bool is_hugetlb = false;
 
     std::uint64_t transparent_huge_bytes = 0;

@@ -22,7 +22,7 @@ TEST_CASE("a mapped file's name is never taken for a field of its mapping") {
     tree.file("/proc/7/numa_maps",
               "1000 default file=/a\\040huge\\040N3\\0759 N1=2 kernelpagesize_kB=4\n");
     const auto range = prealloc::read_mapped_ranges("/proc/7", tree.root()).at(0x1000);
-    CHECK((range.size == 0x2000 && range.is_data && !range.is_hugetlb));
+    CHECK((range.size == 0x2000 && range.is_ram_block && !range.is_hugetlb));
     CHECK(range.transparent_huge_bytes == 8192);
     const auto pages = prealloc::read_present_pages("/proc/7", tree.root()).at(0x1000);
     CHECK((pages.by_node == PageCounts{{1, 2}} && pages.page_size == 4096 && !pages.is_hugetlb));

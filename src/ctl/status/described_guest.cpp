@@ -31,7 +31,7 @@ std::multimap<std::uint64_t, BackendMapping> mappings_of(const prealloc::Host& h
         const prealloc::PresentPages& pages = present[start];
         // The kernel names the page size only of a mapping that has a page.
         const auto page_size = pages.page_size != 0 ? pages.page_size : host.default_page_size;
-        if (range.is_data) {
+        if (range.is_ram_block) {
             mappings.insert({range.size,
                              {range.is_hugetlb ? page_size : 0,
                               prealloc::total_pages(pages.by_node) * page_size >= range.size}});

@@ -19,13 +19,13 @@ namespace {
 using prealloc::Sysroot;
 
 void count_pages(const Sysroot& root, RunningGuest& guest) {
-    constexpr std::uint64_t smallest_ram = 16 * prealloc::MiB;
+    constexpr std::uint64_t smallest_ram = 16 * prealloc::MiB; // less is firmware
     const std::string process = prealloc::process_directory(guest.pid);
     auto& fill = guest.background_fill;
     auto ranges = prealloc::read_mapped_ranges(process, root);
     for (const auto& [address, mapping] : prealloc::read_present_pages(process, root)) {
         const prealloc::MappedRange& range = ranges[address];
-        const bool is_like_ram = range.is_data && range.size >= smallest_ram;
+        const bool is_like_ram = range.is_ram_block && range.size >= smallest_ram;
         prealloc::PoolCounts& pages = guest.pages ? *guest.pages : guest.pages.emplace();
         if (mapping.is_hugetlb || is_like_ram) {
             prealloc::add_pages(pages, mapping.page_size, mapping.by_node);

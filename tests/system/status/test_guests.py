@@ -38,3 +38,14 @@ def test_status_finds_the_vcpus_of_a_qemu_that_we_did_not_start(start, halting_b
 def test_status_names_a_guest_that_is_not_there():
     result = launcher("status", "no-such-guest")
     assert result.returncode == 125 and "no-such-guest" in result.stderr
+
+
+@pytest.mark.parametrize("kind", ["ram", "small-memfd", "shared"])
+@pytest.mark.parametrize("options", [None, []], ids=["plain", "wrapped"])
+def test_qemus_own_memory_is_not_the_guests(start, halting_bios, kind, options):
+    large_allocation = ["-chardev", "ringbuf,id=log,size=32M"]
+    guest = start([*halting_bios, *large_allocation, *memory(kind)], options)
+    [seen] = json.loads(launcher("status", "--json", guest.pid).stdout)["guests"]
+    [ram] = seen["memory"]
+    # The kernel leaves out a page that it is just moving.
+    assert 62 << 20 <= ram["pages"] * ram["page_size"] <= 64 << 20
