@@ -1,7 +1,7 @@
 """Paused guests in a lab, whose fate can be asked: they answer on QMP, have ended, or hang."""
 import itertools
 import re
-from collections import Counter
+from typing import Collection
 
 from initramfs import QEMU
 from lab_machines import DEVICE
@@ -81,6 +81,27 @@ class Process:
         sh(self.lab, f"{ended} || kill -9 {self.pid}\n{until(ended)}rm {self.name}.pid")
 
 
+def placed_mib(lab: Lab, pid: int, sizes: Collection[int]) -> dict[int, dict[int, float]]:
+    """For those sizes in MiB that a writable mapping has, the MiB of them on each node."""
+    # A page that the kernel is just moving is in Rss, but on no node.
+    for _ in range(10):
+        text = sh(lab, f"cd /proc/{pid} && grep -E '^([0-9a-f]+-|Rss:)' smaps && cat numa_maps")
+        placed: dict[int, dict[int, float]] = {}
+        resident = 0.0
+        for start, end, kib in re.findall(r"^(\w+)-(\w+) rw.*\nRss: +(\d+)", text, re.M):
+            size, rest = divmod(int(end, 16) - int(start, 16), 1 << 20)
+            if size in sizes and rest == 0:
+                resident += int(kib) / 1024
+                by_node = placed.setdefault(size, {})
+                for line, page in re.findall(rf"^{start} (.*)kernelpagesize_kB=(\d+)", text, re.M):
+                    for node, pages in re.findall(r" N(\d+)=(\d+)", line):
+                        mib = int(pages) * int(page) / 1024
+                        by_node[int(node)] = by_node.get(int(node), 0) + mib
+        if sum(sum(by_node.values()) for by_node in placed.values()) >= resident:
+            return placed
+    raise LabError(f"process {pid} keeps having pages on no node:\n{text}")
+
+
 class Ram:
     """What the kernel says of the RAM of a QEMU in the lab."""
 
@@ -89,14 +110,8 @@ class Ram:
 
     def ram_by_node(self, mib: int | None = None) -> dict[int, float]:
         """The MiB that each node has of its RAM, or of its backends of that size."""
-        text = sh(self.lab, f"cat /proc/{self.pid}/maps /proc/{self.pid}/numa_maps")
-        kib: Counter[int] = Counter()
-        for start, end in re.findall(r"^(\w+)-(\w+) rw", text, re.M):
-            if int(end, 16) - int(start, 16) == (mib or self.mib) << 20:
-                for line, page in re.findall(rf"^{start} (.*)kernelpagesize_kB=(\d+)", text, re.M):
-                    for node, pages in re.findall(r" N(\d+)=(\d+)", line):
-                        kib[int(node)] += int(pages) * int(page)
-        return {node: amount / 1024 for node, amount in kib.items()}
+        size = mib or self.mib
+        return placed_mib(self.lab, self.pid, [size]).get(size, {})
 
     def shared_huge_mib(self, mib: int | None = None) -> int:
         """How much of its RAM, or of its backends of that size, is in ShmemPmdMapped."""

@@ -3,6 +3,7 @@ import json
 import re
 
 from host_lab import WRAPPER
+from lab_guests import placed_mib
 
 # Each guest node's size, by which its mapping is found. QEMU has no other of these sizes.
 SIZES = (36, 44, 52)
@@ -52,15 +53,8 @@ def about_qemu(lab, file, name="g"):
 
 def found_mib(lab, name="g"):
     """For each guest node, the MiB that it has on each host node."""
-    spans = re.findall(r"^(\w+)-(\w+) rw-", about_qemu(lab, "maps", name), re.M)
-    starts = {int(end, 16) - int(start, 16): start for start, end in spans}
-    lines = dict(line.split(" ", 1) for line in about_qemu(lab, "numa_maps", name).splitlines())
-    found = []
-    for line in (lines[starts[mib << 20]] for mib in SIZES if mib << 20 in starts):
-        kib = re.search(r"kernelpagesize_kB=(\d+)", line)
-        counts = re.findall(r" N(\d+)=(\d+)", line)
-        found.append({int(node): int(pages) * int(kib[1]) / 1024 for node, pages in counts})
-    return found
+    placed = placed_mib(lab, int(lab.sh(f"cat /run/libvirt/qemu/{name}.pid")), SIZES)
+    return [placed[mib] for mib in SIZES if mib in placed]
 
 
 def plan_of(lab, name="g"):
