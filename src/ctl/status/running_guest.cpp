@@ -19,7 +19,7 @@ namespace {
 using prealloc::Sysroot;
 
 void count_pages(const Sysroot& root, RunningGuest& guest) {
-    constexpr std::uint64_t smallest_ram = 16 * prealloc::MiB; // less is firmware
+    constexpr std::uint64_t smallest_ram = 16 * prealloc::MiB; // leaves out firmware
     const std::string process = prealloc::process_directory(guest.pid);
     auto& fill = guest.background_fill;
     auto ranges = prealloc::read_mapped_ranges(process, root);
