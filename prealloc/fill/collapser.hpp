@@ -19,6 +19,9 @@ public:
     void collapse(Extent pages, bool may_move) const;
     /// Takes them out of our own mapping, since a page that two processes map cannot be moved.
     void unmap(const Extent& pages) const;
+    /// Where to touch a page ahead of its collapse. A touch in any other mapping leaves a table of
+    /// small pages there, which khugepaged later drops with all that it maps.
+    [[nodiscard]] const ForeignMemory& view() const { return view_; }
 
 private:
     /// False if the kernel has no huge page to give, or will not.

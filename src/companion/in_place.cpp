@@ -6,6 +6,7 @@
 #include "companion/room_watch.hpp"
 #include "companion/sentry.hpp"
 #include "plan/cpus/steps.hpp"
+#include "prealloc/fill/collapser.hpp"
 #include "prealloc/system/error.hpp"
 #include "warm/client.hpp"
 
@@ -32,7 +33,13 @@ std::uint64_t first_interleaved_node(const BackendPlan& item, const FillJob& job
     if (item.backend.type == qemu::Backend::Type::ram && !item.backend.share) {
         return job.foreign->address / job.page_size % nodes.size();
     }
-    const auto found = job.foreign->populate({.count = 1}, job.page_size, 1);
+    const auto touch = [&](const prealloc::ForeignMemory& memory) {
+        return memory.populate({.count = 1}, job.page_size, 1);
+    };
+    const auto found =
+        job.foreign->collapse
+            ? touch(prealloc::Collapser(*job.foreign, job.page_size, job.size).view())
+            : touch(*job.foreign);
     return found ? std::ranges::find(nodes, found->begin()->first) - nodes.begin() : 0;
 }
 
@@ -75,15 +82,15 @@ std::map<std::pair<bool, bool>, Wave> waves_of(const Targets& targets, const Qem
             if (job.extents.empty()) {
                 continue;
             }
-            if (item->page_size == 0 &&
-                item->mapping_policy().mode == prealloc::Policy::interleave &&
-                job.extents.front().stride <= job.extents.size()) {
-                align_with_interleaving(*item, host, job);
-            }
             if (item->is_collapsed && address % job.page_size == 0 &&
                 strays != Strays::seek_and_move) {
                 job.foreign->collapse = {file && is_charged_like(qemu, host) ? file->get() : -1,
                                          item->has_fixed_places() ? 1 : job.extents.front().stride};
+            }
+            if (item->page_size == 0 &&
+                item->mapping_policy().mode == prealloc::Policy::interleave &&
+                job.extents.front().stride <= job.extents.size()) {
+                align_with_interleaving(*item, host, job);
             }
             Wave& wave = waves[{!item->must_fit() && !item->in_background, may_land_elsewhere}];
             wave.items.push_back(item);

@@ -62,6 +62,7 @@ def test_each_huge_page_is_on_its_node_and_made_by_that_nodes_cpus(lab, kind, bi
     with lab.huge_allocations() as taken:
         guest = lab.guest(MIB, line(kind, binding), "--pin none", front=front)
         assert_huge(lab, guest)
+    assert guest.shared_huge_mib() == MIB
     nodes = nodes or [*guest.planned_by_node()][:1]
     assert guest.ram_by_node() == guest.reported_by_node() == {n: MIB / len(nodes) for n in nodes}
     assert [(cpu, node) for cpu, node in taken if cpu // 2 != node] == []
@@ -72,6 +73,7 @@ def test_an_inherited_interleave_is_kept(lab):
     with lab.huge_allocations() as taken:
         guest = lab.guest(MIB, line("memfd"), "--pin none", front="numactl --interleave 1,3")
         assert_huge(lab, guest)
+    assert guest.shared_huge_mib() == MIB
     assert guest.ram_by_node() == {1: MIB / 2, 3: MIB / 2}
     assert {(cpu // 2, node) for cpu, node in taken} == {(1, 1), (3, 3)}
 
