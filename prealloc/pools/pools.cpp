@@ -34,6 +34,26 @@ std::optional<NodePool> read_node_pool(const Sysroot& root, const std::string& d
     return counts;
 }
 
+Pool read_pool_once(const Sysroot& root, std::uint64_t page_size) {
+    const std::string directory = host_pool_directory(page_size);
+    const auto reserved_at_first = root.number(directory + "/resv_hugepages").value_or(0);
+    Pool pool;
+    for (const int node : read_node_ids(root)) {
+        if (const auto counts = read_node_pool(root, pool_directory(root, {page_size, node}))) {
+            pool.nodes[node] = *counts;
+        }
+    }
+    // Read after the free pages: while someone else's fill lowers both, this order shows too many
+    // as unreserved, by `just_taken` at most.
+    pool.reserved = root.number(directory + "/resv_hugepages").value_or(0);
+    // No host has so many: the counter has run below zero.
+    pool.is_miscounted = pool.reserved > (std::uint64_t{1} << 56) / page_size;
+    pool.just_taken = left_after(reserved_at_first, pool.reserved);
+    pool.reserved = pool.is_miscounted ? 0 : pool.reserved;
+    pool.overcommit = root.number(directory + "/nr_overcommit_hugepages").value_or(0);
+    return pool;
+}
+
 } // namespace
 
 std::uint64_t total_pages(const PageCounts& counts) {
@@ -108,22 +128,12 @@ IdSet read_node_ids(const Sysroot& root) {
 }
 
 Pool read_pool(const Sysroot& root, std::uint64_t page_size) {
-    const std::string directory = host_pool_directory(page_size);
-    const auto reserved_at_first = root.number(directory + "/resv_hugepages").value_or(0);
-    Pool pool;
-    for (const int node : read_node_ids(root)) {
-        if (const auto counts = read_node_pool(root, pool_directory(root, {page_size, node}))) {
-            pool.nodes[node] = *counts;
-        }
+    // A reading that falls between two pages of a fill is exact. A fast fill leaves no such gap.
+    constexpr int attempts = 10;
+    Pool pool = read_pool_once(root, page_size);
+    for (int attempt = 1; attempt < attempts && pool.just_taken > 0; ++attempt) {
+        pool = read_pool_once(root, page_size);
     }
-    // Read after the free pages: while someone else's fill lowers both, this order errs towards
-    // trying, and the kernel has the last word.
-    pool.reserved = root.number(directory + "/resv_hugepages").value_or(0);
-    // No host has so many: the counter has run below zero.
-    pool.is_miscounted = pool.reserved > (std::uint64_t{1} << 56) / page_size;
-    pool.just_taken = left_after(reserved_at_first, pool.reserved);
-    pool.reserved = pool.is_miscounted ? 0 : pool.reserved;
-    pool.overcommit = root.number(directory + "/nr_overcommit_hugepages").value_or(0);
     return pool;
 }
 

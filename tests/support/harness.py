@@ -22,6 +22,7 @@ OWN_PROGRAMS = [f"{Path(LAUNCHER).resolve()}-{name}" for name in ("service", "ct
 HUGE = os.environ.get("HUGETLBFS", "")
 MIB = 1 << 20
 PAGE = 2 * MIB
+MAP_HUGETLB = 0x40000
 POOL = Path("/sys/kernel/mm/hugepages/hugepages-2048kB")
 NODE_POOL = Path("/sys/devices/system/node/node0/hugepages/hugepages-2048kB")
 BARE = ["-nodefaults", "-display", "none", "-accel", "tcg,thread=multi,tb-size=16"]
@@ -65,10 +66,10 @@ def unreserved_pages():
 @contextlib.contextmanager
 def reserve_the_rest(but=0):
     """A neighbour that takes every page that the kernel will promise it, and gives `but` back."""
-    map_hugetlb, pages = 0x40000, []
+    pages = []
     with contextlib.suppress(OSError):
         while True:
-            pages.append(mmap.mmap(-1, PAGE, mmap.MAP_PRIVATE | map_hugetlb))
+            pages.append(mmap.mmap(-1, PAGE, mmap.MAP_PRIVATE | MAP_HUGETLB))
     for page in pages[:but]:
         page.close()
     try:

@@ -79,6 +79,29 @@ TEST_CASE("a page that a fill takes while the pool is being read is not counted 
     CHECK(ask(host, {{pool0, 1}}, Growth::forbidden, {{pool0, 10}}).first_short());
 }
 
+TEST_CASE("growth and stock make up for pages that a neighbour may just have taken") {
+    Scenario host;
+    host.node(0, 1, 10);
+    host.pool().reserved = 4;
+    host.pool().just_taken = 3;
+    CHECK(ask(host, {{pool0, 3}}, Growth::allowed).growth.empty());
+    CHECK(ask(host, {{pool0, 5}}, Growth::allowed).growth == PoolCounts{{pool0, 2}});
+    CHECK(ask(host, {{pool0, 20}}, Growth::allowed).growth == PoolCounts{{pool0, 17}});
+    host.stock.pages = {{pool0, 30}};
+    CHECK(ask(host, {{pool0, 20}}, Growth::forbidden).from_stock == PoolCounts{{pool0, 17}});
+}
+
+TEST_CASE("pages in doubt refuse no guest, and grow the pool by no more than the guest has") {
+    Scenario host;
+    host.node(0, 1, 10);
+    host.pool().reserved = 4;
+    host.pool().just_taken = 100;
+    CHECK(ask(host, {{pool0, 20}}, Growth::allowed).growth == PoolCounts{{pool0, 20}});
+    CHECK_FALSE(ask(host, {{pool0, 6}}, Growth::forbidden).first_short());
+    host.facts.host.nodes[0].spare_bytes = 0;
+    CHECK_FALSE(ask(host, {{pool0, 6}}, Growth::allowed).first_short());
+}
+
 TEST_CASE("no allocation gives out a page that is not there, or refuses pages that are") {
     CHECK(rc::check([] {
         const auto some = [] { return *rc::gen::inRange<std::uint64_t>(0, 30); };

@@ -42,7 +42,7 @@ PageCounts stock_to_give_up(const PoolPages& pool, const Budget& before, const B
     const auto taken = left_after(before.unreserved + total_pages(after.grown), after.unreserved);
     const auto at_hand = total_pages(pool.by_node(&NodePages::free)) + total_pages(after.grown) +
                          total_pages(lacking);
-    auto rest = taken > 0 ? left_after(taken + pool.reserved, at_hand) : 0;
+    auto rest = taken > 0 ? left_after(taken + pool.reserved + pool.in_doubt, at_hand) : 0;
     for (const bool with_kept : {false, true}) {
         for (const auto& [node, pages] : pool.nodes) {
             const auto more = std::min(

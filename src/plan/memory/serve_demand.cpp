@@ -107,7 +107,8 @@ private:
                                                  budget_.spent[demand_.mount]));
         }
         const auto free = budget_.unreserved;
-        budget_.grow(left_after(pages, free), prealloc::nodes_of(grant_.shares), {});
+        const auto surely_free = left_after(free, ledger_.pools.at(demand_.page_size).in_doubt);
+        budget_.grow(left_after(pages, surely_free), prealloc::nodes_of(grant_.shares), {});
         const auto excess = left_after(pages, budget_.unreserved);
         if (excess > budget_.overcommit) {
             return Shortage{Cause::reservations, granted_nodes(),

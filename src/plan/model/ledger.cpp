@@ -52,6 +52,8 @@ Ledger::Ledger(const prealloc::Host& host, const StockSummary& stock, const prea
                                  owed_here,      in(stock.pages),
                                  in(stock.kept), count_on(growable, node)};
         }
+        const auto free = prealloc::total_pages(entry.by_node(&NodePages::free));
+        entry.in_doubt = left_after(std::min(believable, free), entry.reserved);
     }
     // A limit on use meets owed pages only as they are touched. The cgroup's own are those that it
     // has reserved.

@@ -23,6 +23,9 @@ struct PoolPages {
     std::map<int, NodePages> nodes;
     std::uint64_t reserved = 0;   ///< of the free pages, on no node in particular
     std::uint64_t overcommit = 0; ///< pages that the kernel may still add on demand
+    /// Of the other free pages, those that a neighbour may have taken while they were counted.
+    /// Growth and stock make up for them, but no guest is refused for them.
+    std::uint64_t in_doubt = 0;
 
     [[nodiscard]] NodePages on(int node) const;
     [[nodiscard]] PageCounts by_node(std::uint64_t NodePages::*figure) const;

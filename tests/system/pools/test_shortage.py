@@ -9,6 +9,7 @@ import pytest
 from harness import (
     HUGE,
     LAUNCHER,
+    MAP_HUGETLB,
     NODE_POOL,
     PAGE,
     SAY_FILLED_KIB,
@@ -46,7 +47,7 @@ def test_a_short_node_and_the_remedy_it_gives(tmp_path):
 
 
 def test_pages_reserved_by_another_process(tmp_path):
-    with mmap.mmap(-1, (pool("free") - 10) * PAGE, mmap.MAP_SHARED | 0x40000):  # MAP_HUGETLB
+    with mmap.mmap(-1, (pool("free") - 10) * PAGE, mmap.MAP_SHARED | MAP_HUGETLB):
         line = refusal(tmp_path, *memory())
     assert "needs 32 pages of 2 MiB on node 0, but 10 are free, as other processes have res" in line
 

@@ -8,11 +8,20 @@ import subprocess
 import threading
 
 import pytest
-from harness import LAUNCHER, NODE_POOL, PAGE, eventually, mapped_pages, memory, open_files, pool
+from harness import (
+    LAUNCHER,
+    MAP_HUGETLB,
+    NODE_POOL,
+    PAGE,
+    eventually,
+    mapped_pages,
+    memory,
+    open_files,
+    pool,
+)
 from served import GROUP, as_user, ask, file_of, huge_inodes, send
 
 GUESTS = f"[service]\nguest-group = {GROUP}\n"
-MAP_HUGETLB = 0x40000
 
 
 @contextlib.contextmanager
