@@ -51,7 +51,8 @@ bool have_come_free(const PoolCounts& pages) {
         return std::ranges::all_of(pages, [&](const auto& wanted) {
             Pool& pool = pools[wanted.first.page_size];
             pool.reserved += wanted.second;
-            return pool.on(wanted.first.node).free >= wanted.second && pool.free() >= pool.reserved;
+            return pool.on(wanted.first.node).free >= wanted.second &&
+                   pool.free() >= pool.reserved + pool.just_taken;
         });
     };
     for (ProgressDeadline freeing(time_to_die); !are_free();) {

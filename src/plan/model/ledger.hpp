@@ -24,7 +24,7 @@ struct PoolPages {
     std::uint64_t reserved = 0;   ///< of the free pages, on no node in particular
     std::uint64_t overcommit = 0; ///< pages that the kernel may still add on demand
     /// Of the other free pages, those that a neighbour may have taken while they were counted.
-    /// Growth and stock make up for them, but no guest is refused for them.
+    /// Growth and stock make up for them where they can, but they never count as a shortage.
     std::uint64_t in_doubt = 0;
 
     [[nodiscard]] NodePages on(int node) const;
