@@ -6,6 +6,7 @@ With --lab it needs no hugepages. There guests compete for two nodes' hugepages 
 on them, and then for ordinary RAM under a memory.max.
 """
 import argparse
+import fcntl
 import json
 import os
 import random
@@ -15,7 +16,9 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from initramfs import QEMU
@@ -57,6 +60,7 @@ def own_processes() -> list[str]:
 class Soak:
     def __init__(self, launcher: str, folder: str) -> None:
         self.launcher = launcher
+        self.turns = Path(folder) / "turns"
         self.witnessed: list[str] = []
         self.pool_mib = 2 * int((POOL / "free_hugepages").read_text())
         self.socket = f"{folder}/socket"
@@ -69,6 +73,13 @@ class Soak:
 
     def command(self, name: str, *args: str) -> list[str]:
         return ["env", MARK, self.launcher, name, *self.common, *args]
+
+    @contextmanager
+    def turn(self, mode: int) -> Iterator[None]:
+        """Keeps staging apart from the launches that do not ask the service, and cannot halt it."""
+        with self.turns.open("a") as file:
+            fcntl.flock(file, mode)
+            yield
 
     def state(self) -> dict[str, object]:
         subprocess.run(self.command("drain"), capture_output=True, check=True)
@@ -113,7 +124,9 @@ class Soak:
             guest += ["-object", f"memory-backend-file,{backend}", "-machine", "memory-backend=m"]
         options = ["--hugepages", "2M", *([] if kind == "short" else ["--grow-pool"])]
         if kind == "warm":
-            subprocess.run(self.command("warm", *options, *guest), capture_output=True, check=False)
+            with self.turn(fcntl.LOCK_EX):
+                stage = self.command("warm", *options, *guest)
+                subprocess.run(stage, capture_output=True, check=False)
         options += {
             "cold": ["--socket", "none"],
             "background": ["--socket", "none", "--background-fill"],
@@ -122,7 +135,8 @@ class Soak:
             "pinned": ["--pin", "one-to-one"],
             "killed": ["--pin", "one-to-one"],
         }.get(kind, [])
-        with subprocess.Popen(
+        turn = self.turn(fcntl.LOCK_SH) if "none" in options else nullcontext()
+        with turn, subprocess.Popen(
             self.command("run", *options, *guest),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
