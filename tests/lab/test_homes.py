@@ -27,7 +27,9 @@ times = pytest.mark.parametrize("options", ["", "--background-fill"], ids=["cold
 @pytest.fixture(scope="module")
 def booted():
     distances = {(a, b): 12 if b - a == 2 else 21 for b in range(4) for a in range(b)}
-    shape = numalab.Shape(1, [(True, mib) for mib in (768, 384, 768, 768)], distances)
+    # The lab's kernel and its files, 130 MiB in all, fall on other nodes at each boot.
+    # Home is small, to be quick to fill, but holds them beside the largest guest and its margin.
+    shape = numalab.Shape(1, [(True, mib) for mib in (768, 512, 768, 768)], distances)
     files = {**copies(*closure(JOURNALD)), "/etc/machine-id": FILES["/etc/machine-id"]}
     with mock.patch.dict(numalab.SHAPES, paired=shape):
         lab = RamLab("paired", ["journalctl"], files)
