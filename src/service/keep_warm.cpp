@@ -196,6 +196,9 @@ Task<> KeepWarm::follow_definitions() {
                 continue;
             }
             const std::string domain = file.substr(0, file.size() - suffix.size());
+            for (Question& question : questions_) {
+                question.is_outdated = question.is_outdated || question.domain == domain;
+            }
             const auto is_its = [&](const StagedGuest& each) { return each.is_for(domain); };
             if (layouts_.contains(domain) || stock_.index().has(is_its)) {
                 co_await ask_libvirt(domain, true);
@@ -208,10 +211,23 @@ Task<> KeepWarm::follow_definitions() {
     }
 }
 
+Task<std::optional<libvirt::Start>> KeepWarm::current_start_of(std::string domain) {
+    while (true) {
+        const auto question = questions_.insert(questions_.end(), Question{domain});
+        auto asking = start_of_domain(domain);
+        co_await asking.ended();
+        const bool is_outdated = question->is_outdated;
+        questions_.erase(question);
+        if (!is_outdated) {
+            co_return asking.get();
+        }
+    }
+}
+
 Task<> KeepWarm::ask_libvirt(std::string guest, bool has_changed) {
     std::optional<libvirt::Start> start;
     try {
-        auto asking = start_of_domain(guest);
+        auto asking = current_start_of(guest);
         start = co_await asking;
     } catch (const prealloc::Error& error) {
         if (has_changed || !layouts_.contains(guest)) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "config/service_options.hpp"
+#include "libvirt/domain.hpp"
 #include "service/peer.hpp"
 #include "service/stock.hpp"
 
@@ -41,6 +42,11 @@ private:
         pid_t launcher = 0;
     };
 
+    struct Question {
+        std::string domain;
+        bool is_outdated = false;
+    };
+
     Task<> watch(Watch guest);
     /// Watches every running QEMU, as the end of any may free pages, wrapped or not.
     Task<> watch_running_guests();
@@ -49,6 +55,9 @@ private:
     /// If its definition `has_changed` so that no stock can serve it, stock from `warm` is freed
     /// too.
     Task<> ask_libvirt(std::string guest, bool has_changed);
+    /// Asks again if `follow_definitions` acts on a new definition before libvirt has answered: an
+    /// answer about the old one would undo that.
+    Task<std::optional<libvirt::Start>> current_start_of(std::string domain);
     Task<> stage(std::string guest);
     [[nodiscard]] bool is_due(const std::string& guest) const;
 
@@ -62,6 +71,7 @@ private:
     unsigned version_ = 0;
     unsigned saved_version_ = 0;
     std::list<Watch> watches_;
+    std::list<Question> questions_;           ///< that libvirt has yet to answer
     std::map<std::string, Staging> to_stage_; ///< until the guest is staged or drained
     std::set<std::string> unplanned_;         ///< whose layout is to come from libvirt
     std::set<std::string> postponed_;         ///< over the cap when last tried

@@ -11,6 +11,7 @@ import pytest
 from harness import eventually, mapped_pages, pool, proc
 from remedies import launchers
 from served import CONFINED, huge_inodes
+from slow_libvirt import holding_back
 from virt import FILE, MEMFD, PLAIN, SHARED, WRAPPER, stock, virsh
 
 ONE_CPU = "<cputune><emulatorpin cpuset='0'/></cputune>"
@@ -26,10 +27,11 @@ def companions():
 def serve(define, configure):
     services = []
 
-    def make(config):
+    def make(config, **variables):
         configure(config + GROUP)
+        command = [*CONFINED, "qemu-prealloc", "serve"]
         services.append(
-            subprocess.Popen([*CONFINED, "qemu-prealloc", "serve"], stderr=subprocess.PIPE)
+            subprocess.Popen(command, stderr=subprocess.PIPE, env=os.environ | variables)
         )
         assert b"listening" in services[-1].stderr.readline()
         return services[-1]
@@ -121,6 +123,17 @@ def test_stock_follows_the_domains_definition(add, serve, tmp_path, change):
     commands = {"unwrapped": f"define {tmp_path}/plain.xml", "renamed": "domrename db new"}
     virsh(commands.get(change, "undefine db"))
     eventually(stock, [("new", "ready")] if change == "renamed" else [])
+
+
+def test_a_domain_that_is_enabled_while_the_service_reads_it_is_kept_warm(add, serve):
+    add("db", extra=SHARED)
+    with holding_back(b"guest=db", Path("/run/slow-libvirt")) as (uri, held, freed):
+        serve("keep-warm = true\n", LIBVIRT_DEFAULT_URI=uri)
+        eventually(held.is_set)
+        subprocess.run(["qemu-prealloc", "enable", "db"], check=True)
+        assert stock() == []  # by its reply, the service has seen the new definition
+        freed.set()
+        eventually(stock, [("db", "ready")])
 
 
 def test_systemd_accepts_the_units():
