@@ -8,10 +8,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from gate import Gate
 from harness import eventually, mapped_pages, pool, proc
 from remedies import launchers
 from served import CONFINED, huge_inodes
-from slow_libvirt import holding_back
 from virt import FILE, MEMFD, PLAIN, SHARED, WRAPPER, stock, virsh
 
 ONE_CPU = "<cputune><emulatorpin cpuset='0'/></cputune>"
@@ -125,14 +125,15 @@ def test_stock_follows_the_domains_definition(add, serve, tmp_path, change):
     eventually(stock, [("new", "ready")] if change == "renamed" else [])
 
 
-def test_a_domain_that_is_enabled_while_the_service_reads_it_is_kept_warm(add, serve):
+def test_a_domain_that_is_enabled_while_the_service_reads_it_is_kept_warm(add, serve, tmp_path):
     add("db", extra=SHARED)
-    with holding_back(b"guest=db", Path("/run/slow-libvirt")) as (uri, held, freed):
-        serve("keep-warm = true\n", LIBVIRT_DEFAULT_URI=uri)
-        eventually(held.is_set)
+    with contextlib.closing(Gate(tmp_path / "gate", "/run/libvirt/libvirt-sock", "open")) as gate:
+        gate.held_text = b"guest=db"
+        serve("keep-warm = true\n", LIBVIRT_DEFAULT_URI=gate.uri)
+        eventually(lambda: gate.has_held)
         subprocess.run(["qemu-prealloc", "enable", "db"], check=True)
         assert stock() == []  # by its reply, the service has seen the new definition
-        freed.set()
+        gate.held_text = None
         eventually(stock, [("db", "ready")])
 
 

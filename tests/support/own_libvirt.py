@@ -1,10 +1,6 @@
-"""A real libvirtd that sees none of the host's domains, behind a gate that a test can shut."""
-import contextlib
-import select
-import socket
+"""A real libvirtd that sees none of the host's domains."""
 import subprocess
 import tempfile
-import threading
 from pathlib import Path
 
 from harness import HUGE, eventually
@@ -55,39 +51,3 @@ class OwnLibvirt:
         self.daemon.terminate()
         self.daemon.wait()
         self.folder.cleanup()
-
-
-class Gate:
-    """Passes connections on to libvirt while it is "open". Those that come while it is "shut" wait,
-    as at a daemon that is stuck; while it is "down" they are dropped."""
-
-    def __init__(self, path, libvirt):
-        self.uri, self.libvirt = uri_of(path), libvirt
-        self.state, self.arrivals = "down", 0
-        self.listener = socket.create_server(str(path), family=socket.AF_UNIX)
-        threading.Thread(target=self.listen, daemon=True).start()
-
-    def listen(self):
-        with contextlib.suppress(OSError):
-            while True:
-                client, _ = self.listener.accept()
-                threading.Thread(target=self.relay, args=[client], daemon=True).start()
-
-    def relay(self, client):
-        with contextlib.suppress(OSError), client, socket.socket(socket.AF_UNIX) as daemon:
-            state = self.state
-            self.arrivals += state != "down"
-            while state == "shut":
-                select.select([], [], [], 0.01)
-                state = self.state
-            if state == "down":
-                return
-            daemon.connect(self.libvirt.socket)
-            other = {client: daemon, daemon: client}
-            while block := (ready := select.select(list(other), [], [])[0][0]).recv(1 << 16):
-                other[ready].sendall(block)
-
-    def close(self):
-        self.state = "down"
-        self.listener.shutdown(socket.SHUT_RDWR)
-        self.listener.close()

@@ -7,9 +7,10 @@ import subprocess
 import time
 
 import pytest
+from gate import Gate
 from harness import HUGE, LAUNCHER, eventually, fake_qemu, mapped_pages, memory, pool, proc
 from initramfs import QEMU
-from own_libvirt import Gate, OwnLibvirt
+from own_libvirt import OwnLibvirt
 from remedies import launchers
 from served import GROUP, as_user, ask, file_of, send, slowed
 
@@ -33,11 +34,11 @@ def libvirt():
 @pytest.fixture
 def serve(serve, libvirt, tmp_path):
     """libvirt is down for the service until `define`."""
-    gate = Gate(tmp_path / "gate", libvirt)
+    gate = Gate(tmp_path / "gate", libvirt.socket)
 
     def make(config=""):
         service = serve(config, LIBVIRT_DEFAULT_URI=gate.uri)
-        service.gate = gate
+        service.gate, service.libvirt = gate, libvirt
         return service
 
     yield make
@@ -45,7 +46,7 @@ def serve(serve, libvirt, tmp_path):
 
 
 def define(service, gate="open", **domains):
-    service.gate.libvirt.define(**domains)
+    service.libvirt.define(**domains)
     service.gate.state = gate
 
 
