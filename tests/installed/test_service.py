@@ -1,6 +1,7 @@
 """The service behind libvirt, whose guests are confined to one CPU and are not root."""
 import contextlib
 import glob
+import json
 import os
 import re
 import shutil
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from gate import Gate
-from harness import eventually, mapped_pages, pool, proc
+from harness import eventually, mapped_pages, memory, pool, proc
 from remedies import launchers
 from served import CONFINED, huge_inodes
 from virt import FILE, MEMFD, PLAIN, SHARED, WRAPPER, stock, virsh
@@ -135,6 +136,18 @@ def test_a_domain_that_is_enabled_while_the_service_reads_it_is_kept_warm(add, s
         assert stock() == []  # by its reply, the service has seen the new definition
         gate.held_text = None
         eventually(stock, [("db", "ready")])
+
+
+def test_a_domain_that_has_stock_when_it_is_enabled_is_remembered(add, serve):
+    add("db", extra=SHARED)
+    service = serve("keep-warm = true\n")
+    assert b"'db' is not kept warm" in service.stderr.readline()
+    line = [PLAIN, "-name", "db", *memory(mib=32)]
+    subprocess.run(["qemu-prealloc", "warm", *line], check=True)
+    subprocess.run(["qemu-prealloc", "enable", "db"], check=True)
+    layouts = Path("/var/lib/qemu-prealloc/layouts.json")
+    eventually(lambda: layouts.exists() and list(json.loads(layouts.read_text())["guests"]), ["db"])
+    assert stock() == [("db", "ready")]
 
 
 def test_systemd_accepts_the_units():
