@@ -32,11 +32,14 @@ def configure():
     CONFIG.write_text(original)
 
 
-def leftovers():
+def guests_and_helpers():
     """The sandbox has a process table of its own, so all that is in it is ours."""
-    processes = [proc(pid, "comm") for pid in os.listdir("/proc") if pid.isdigit()]
+    processes = {(pid, proc(pid, "comm")) for pid in os.listdir("/proc") if pid.isdigit()}
+    return {(pid, name) for pid, name in processes if name.startswith(("qemu", "prealloc"))}
+
+
+def files_and_pool():
     return (
-        [name for name in processes if name.startswith(("qemu", "prealloc"))],
         [path for path in Path("/dev/hugepages").rglob("*") if path.is_file()],
         [pool(counter) for counter in ("nr", "free", "resv")],
     )
@@ -44,9 +47,10 @@ def leftovers():
 
 @pytest.fixture
 def nothing_left_behind(daemons):
-    before = leftovers()
+    """A process that was there before may end, as libvirt's probe of a QEMU does."""
+    running, before = guests_and_helpers(), files_and_pool()
     yield
-    eventually(leftovers, before)
+    eventually(lambda: (guests_and_helpers() - running, files_and_pool()), (set(), before))
 
 
 @pytest.fixture
