@@ -51,10 +51,10 @@ SHAPES = {
         [(True, 1024), (True, 1024), (True, 0), (False, 1024)],
         {(0, 1): 21, (0, 2): 31, (0, 3): 41, (1, 2): 12, (1, 3): 17, (2, 3): 28},
     ),
-    # Each node has room for a page of 1 GiB, even once it is fragmented.
+    # Each node has a whole GiB above the DMA zone, for its hugetlb_cma.
     # Large Arm processors have no SMT.
-    "arm": Shape(2, [(True, 4096)] * 2, threads=1, arm_kernel="4k"),
-    "arm-16k": Shape(2, [(True, 4096)] * 2, threads=1, arm_kernel="16k"),
+    "arm": Shape(2, [(True, 5120)] * 2, threads=1, arm_kernel="4k"),
+    "arm-16k": Shape(2, [(True, 5120)] * 2, threads=1, arm_kernel="16k"),
 }
 
 DEVICE = "0000:81:00.0"
@@ -153,7 +153,8 @@ class ArmMachine(Machine):
         return ["-device", f"pci-serial,chardev={chardev}"]  # the board has only the console's
 
     def kernel_arguments(self) -> str:
-        return f"console={initramfs.ARM_CONSOLE} {initramfs.QUICK_BOOT}"
+        # The kernel's own allocations would soon leave a node no page of 1 GiB.
+        return f"console={initramfs.ARM_CONSOLE} {initramfs.QUICK_BOOT} hugetlb_cma=0:1G,1:1G"
 
 
 def machine_for(shape: Shape, kvm: bool, iommu: int | None) -> Machine:
