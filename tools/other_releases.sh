@@ -49,6 +49,11 @@ unpack_sysroot() {
     mv "$files" "$1"
 }
 
+# How the host reaches its mirror, which may be a snapshot whose lists have expired.
+mirror_settings() {
+    apt-config dump Acquire::http Acquire::https Acquire::Check-Valid-Until
+}
+
 # make_root DIRECTORY SUITES BACKPORTED PACKAGE...: a whole system, if it is not there yet.
 # The first of SUITES is its release, and the others fill gaps.
 # BACKPORTED names the source packages that it takes from the release's backports, now and later.
@@ -59,7 +64,8 @@ make_root() {
     update_lists
     sources=$(for name in $2 ${backported:+$release-backports}; do source_line "$name"; done | uniq)
     rm -rf --one-file-system "$root.partial"
-    mkdir -p "$root.partial/etc/apt/preferences.d"
+    mkdir -p "$root.partial"/etc/apt/{apt.conf.d,preferences.d}
+    mirror_settings >"$root.partial/etc/apt/apt.conf.d/host"
     for name in $backported; do
         printf 'Package: src:%s\nPin: release n=%s-backports\nPin-Priority: 900\n\n' "$name" "$release"
     done >"$root.partial/etc/apt/preferences.d/backports"
@@ -95,7 +101,7 @@ enter_root() {
     fi
     [ ! -d "${HOST_CAPTURES:-}" ] || share "$root" "$HOST_CAPTURES"
     cp /etc/resolv.conf /etc/hosts "$root/etc/"
-    apt-config dump Acquire::http Acquire::https >"$root/etc/apt/apt.conf.d/host"
+    mirror_settings >"$root/etc/apt/apt.conf.d/host"
 
     # Unlike chroot, this leaves the tests free to make namespaces of their own.
     cd "$root" || exit
