@@ -199,16 +199,15 @@ Task<> KeepWarm::follow_definitions() {
             for (Question& question : questions_) {
                 question.is_outdated = question.is_outdated || question.domain == domain;
             }
-            const auto is_its = [&](const StagedGuest& each) { return each.is_for(domain); };
-            const bool is_known = layouts_.contains(domain);
-            if (is_known || stock_.index().has(is_its)) {
-                co_await ask_libvirt(domain, true);
-            }
-            // The stock of one that is not known may be on its way out.
-            if (!is_known && settings_.keeps_any && settings_.kept(domain) &&
+            // Also if it has stock, which may be on its way out.
+            if (!layouts_.contains(domain) && settings_.keeps_any && settings_.kept(domain) &&
                 !drained_.contains(domain)) {
                 unplanned_.insert(domain);
                 detach(keep_all_warm({domain}, Staging::unless_stocked));
+            }
+            const auto is_its = [&](const StagedGuest& each) { return each.is_for(domain); };
+            if (layouts_.contains(domain) || stock_.index().has(is_its)) {
+                co_await ask_libvirt(domain, true);
             }
         }
     }

@@ -126,28 +126,40 @@ def test_stock_follows_the_domains_definition(add, serve, tmp_path, change):
     eventually(stock, [("new", "ready")] if change == "renamed" else [])
 
 
-def test_a_domain_that_is_enabled_while_the_service_reads_it_is_kept_warm(add, serve, tmp_path):
-    add("db", extra=SHARED)
-    with contextlib.closing(Gate(tmp_path / "gate", "/run/libvirt/libvirt-sock", "open")) as gate:
-        gate.held_text = b"guest=db"
-        serve("keep-warm = true\n", LIBVIRT_DEFAULT_URI=gate.uri)
-        eventually(lambda: gate.has_held)
-        subprocess.run(["qemu-prealloc", "enable", "db"], check=True)
-        assert stock() == []  # by its reply, the service has seen the new definition
-        gate.held_text = None
-        eventually(stock, [("db", "ready")])
+@pytest.fixture
+def gate(daemons, tmp_path):
+    with contextlib.closing(Gate(tmp_path / "gate", "/run/libvirt/libvirt-sock", "open")) as made:
+        yield made
 
 
-def test_a_domain_that_has_stock_when_it_is_enabled_is_remembered(add, serve):
+def test_a_domain_that_is_enabled_while_the_service_reads_it_is_kept_warm(add, serve, gate):
     add("db", extra=SHARED)
-    service = serve("keep-warm = true\n")
-    assert b"'db' is not kept warm" in service.stderr.readline()
-    line = [PLAIN, "-name", "db", *memory(mib=32)]
-    subprocess.run(["qemu-prealloc", "warm", *line], check=True)
+    gate.held_text = b"guest=db"
+    serve("keep-warm = true\n", LIBVIRT_DEFAULT_URI=gate.uri)
+    eventually(lambda: gate.has_held)
     subprocess.run(["qemu-prealloc", "enable", "db"], check=True)
+    assert stock() == []  # by its reply, the service has seen the new definition
+    gate.held_text = None
+    eventually(stock, [("db", "ready")])
+
+
+@pytest.mark.parametrize("is_drained", [False, True])
+def test_a_domain_that_has_stock_when_it_is_enabled_is_remembered(add, serve, gate, is_drained):
+    add("db", extra=SHARED)
+    service = serve("keep-warm = true\n", LIBVIRT_DEFAULT_URI=gate.uri)
+    assert b"'db' is not kept warm" in service.stderr.readline()
+    subprocess.run(["qemu-prealloc", "warm", PLAIN, "-name", "db", *memory(mib=32)], check=True)
+    gate.held_text = b"guest=db"
+    subprocess.run(["qemu-prealloc", "enable", "db"], check=True)
+    eventually(lambda: gate.has_held)
+    if is_drained:
+        subprocess.run(["qemu-prealloc", "drain"], check=True)
+    gate.held_text = None
+    add("z", extra=SHARED, emulator=WRAPPER)  # libvirt is asked about one guest at a time
+    eventually(lambda: ("z", "ready") in stock())
+    assert sorted(stock()) == [("db", "ready"), ("z", "ready")][is_drained:]
     layouts = Path("/var/lib/qemu-prealloc/layouts.json")
-    eventually(lambda: layouts.exists() and list(json.loads(layouts.read_text())["guests"]), ["db"])
-    assert stock() == [("db", "ready")]
+    eventually(lambda: layouts.exists() and "db" in json.loads(layouts.read_text())["guests"])
 
 
 def test_systemd_accepts_the_units():
