@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import socket
+import socketserver
 import subprocess
 import sys
 import threading
@@ -177,27 +178,24 @@ def test_a_service_that_talks_but_gets_nowhere_is_given_up(serve, start):
     service.stop()
     blank = {"protocol": 1, "message": "", "bytes": 0, "progress": [], "found": [], "stock": []}
 
-    def answer(client):
-        if json.loads(client.makefile().readline())["request"] == "stock":
-            with open("/sys/devices/system/cpu/online", "rb") as claims:
-                line = json.dumps({**blank, "reply": "done"}) + "\n"
-                socket.send_fds(client, [line.encode()], [claims.fileno()])
-            return
-        while True:
-            client.sendall(json.dumps({**blank, "reply": "progress"}).encode() + b"\n")
-            time.sleep(0.1)
-
-    def pretend():
+    def answer(client, *_):
         with contextlib.suppress(ConnectionError):
-            while True:
-                with listener.accept()[0] as client:
-                    answer(client)
+            # A lease stays open, and the launcher's order comes over it.
+            for request in client.makefile():
+                while json.loads(request)["request"] != "stock":
+                    client.sendall(json.dumps({**blank, "reply": "progress"}).encode() + b"\n")
+                    time.sleep(0.1)
+                with open("/sys/devices/system/cpu/online", "rb") as claims:
+                    line = json.dumps({**blank, "reply": "done"}) + "\n"
+                    socket.send_fds(client, [line.encode()], [claims.fileno()])
 
-    with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(service.socket)
-        listener.listen()
-        threading.Thread(target=pretend, daemon=True).start()
-        guest = start(["-S", *memory()], service.options)
+    with socketserver.ThreadingUnixStreamServer(service.socket, answer) as pretender:
+        pretender.daemon_threads = True
+        threading.Thread(target=pretender.serve_forever, daemon=True).start()
+        try:
+            guest = start(["-S", *memory()], service.options)
+        finally:
+            pretender.shutdown()
     assert "no progress for 5 s" in guest.stderr() and mapped_pages(guest.pid) == 32
 
 
