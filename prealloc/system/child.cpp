@@ -68,8 +68,7 @@ int wait_for_child(pid_t child) {
     return status;
 }
 
-void close_all_but(std::vector<int> kept) {
-    std::sort(kept.begin(), kept.end());
+void close_all_but(const std::set<int>& kept) {
     unsigned next = STDERR_FILENO + 1;
     for (const int fd : kept) {
         if (fd >= static_cast<int>(next)) {
@@ -95,19 +94,22 @@ void silence_standard_streams() {
 }
 
 pid_t spawn(const std::vector<std::string>& argv, const SpawnOptions& options) {
+    // Allocated before the fork, since another thread may hold the allocator's lock across it.
     const auto arguments = exec_array(argv);
+    std::set<int> numbers;
+    for (const auto& [number, fd] : options.descriptors) {
+        numbers.insert(number);
+    }
     const pid_t child = ::fork();
     if (child != 0) {
         return child;
     }
     silence_standard_streams();
-    std::vector<int> numbers;
     for (const auto& [number, fd] : options.descriptors) {
         ::dup2(fd, number);
         ::fcntl(number, F_SETFD, 0);
-        numbers.push_back(number);
     }
-    close_all_but(std::move(numbers));
+    close_all_but(numbers);
     options.before_exec();
     ::execvp(options.file != nullptr ? options.file : arguments[0], arguments.data());
     ::_exit(1);
@@ -166,6 +168,7 @@ std::optional<std::string> output_of(const std::vector<std::string>& argv,
     }
     const Descriptor ended = watch_process(child);
     if (got != 0 || (ended && !wait_readable(ended.get(), time_left()))) {
+        ::kill(child, SIGKILL); // it may not have made its group yet
         ::kill(-child, SIGKILL);
     }
     return wait_for_child(child) == 0 ? std::optional(output) : std::nullopt;

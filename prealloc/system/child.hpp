@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -37,7 +38,7 @@ int wait_for_child(pid_t child);
 void silence_standard_streams();
 
 /// Spares the standard streams too.
-void close_all_but(std::vector<int> kept);
+void close_all_but(const std::set<int>& kept);
 
 /// The null-terminated array that `exec` takes. It points into `argv`.
 [[nodiscard]] std::vector<char*> exec_array(const std::vector<std::string>& argv);

@@ -26,7 +26,8 @@ void rename_process(const char* name) {
     }
 }
 
-void run_detached(const char* name, std::vector<int> kept, const std::function<void()>& work) {
+void run_detached(const char* name, const std::vector<int>& kept,
+                  const std::function<void()>& work) {
     const pid_t go_between = ::fork();
     if (go_between < 0) {
         throw_errno("start", name);
@@ -42,7 +43,7 @@ void run_detached(const char* name, std::vector<int> kept, const std::function<v
         [[maybe_unused]] const int stayed = ::chdir("/");
         silence_standard_streams();
         // An inherited descriptor could keep a guest's pages, or a pipe that someone waits on.
-        close_all_but(std::move(kept));
+        close_all_but(std::set<int>(kept.begin(), kept.end()));
         rename_process(name);
         give_up_real_time();
         // A second fork, or the process would end as a zombie under QEMU.
