@@ -1,8 +1,9 @@
 """When QEMU discards pages, the pool and the guest must fare as they do under plain QEMU."""
 import itertools
+import re
 
 import pytest
-from harness import MIB, PAGE, eventually, memory, pool, reserve_the_rest, resident_bytes
+from harness import MIB, PAGE, eventually, memory, pool, proc, reserve_the_rest, resident_bytes
 from qtest import SLOT, Qtest
 
 SIZE = 128
@@ -32,6 +33,12 @@ def boot(start, tmp_path, halting_bios):
 
 def counts(guest):
     return pool("free"), pool("resv"), resident_bytes(guest.pid, SIZE * MIB)
+
+
+def counted_bytes(pid):
+    """Not from smaps: while that is read, Linux skips a discard of private hugepages."""
+    kibs = re.findall(r"(?:RssAnon|RssShmem|HugetlbPages):\s+(\d+)", proc(pid, "status"))
+    return sum(map(int, kibs)) << 10
 
 
 def survives_a_neighbour(guest):
@@ -82,11 +89,12 @@ def test_an_incoming_postcopy(boot, tmp_path, kind):
     for guest in (source, target):
         postcopy = {"capability": "postcopy-ram", "state": True}
         guest.qmp("migrate-set-capabilities", capabilities=[postcopy])
-    # The target discards all its RAM at the start. At this rate it stays nearly empty.
-    source.qmp("migrate-set-parameters", **{"max-bandwidth": 50000})
+    # The target discards all its RAM at the start. At this rate it is half empty for a minute.
+    source.qmp("migrate-set-parameters", **{"max-bandwidth": 2000})
+    full = counted_bytes(target.pid)
     target.qmp("migrate-incoming", uri=f"unix:{tmp_path}/migration")
     source.qmp("migrate", uri=f"unix:{tmp_path}/migration")
-    eventually(lambda: resident_bytes(target.pid, SIZE * MIB) < SIZE * MIB // 2)
+    eventually(lambda: counted_bytes(target.pid) < full - SIZE * MIB // 2)
     source.qmp("migrate-start-postcopy")
     source.qmp("migrate-set-parameters", **{"max-bandwidth": 1 << 34})
     eventually(lambda: target.qmp("query-migrate")["status"], "completed")
