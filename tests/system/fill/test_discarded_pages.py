@@ -89,7 +89,7 @@ def test_an_incoming_postcopy(boot, tmp_path, kind):
     for guest in (source, target):
         postcopy = {"capability": "postcopy-ram", "state": True}
         guest.qmp("migrate-set-capabilities", capabilities=[postcopy])
-    # The target discards all its RAM at the start. At this rate it is half empty for a minute.
+    # The target discards all its RAM at the start. At this rate over half stays empty a minute.
     source.qmp("migrate-set-parameters", **{"max-bandwidth": 2000})
     full = counted_bytes(target.pid)
     target.qmp("migrate-incoming", uri=f"unix:{tmp_path}/migration")
