@@ -3,7 +3,7 @@ import re
 
 import pytest
 from harness import eventually
-from kvm_lab import SPIN
+from kvm_lab import KVM, SPIN
 from labs import cell, shared_cell
 from numalab import DEVICE
 from ram_check import sound
@@ -38,6 +38,21 @@ def test_status_finds_the_threads_that_kvm_runs(lab, named):
     assert [vcpu["cpus"] for vcpu in guest["vcpus"]] == [[7], [2], [6], [3]]
     huge = {part["node"]: part["pages"] for part in guest["memory"] if part["page_size"] == 2 << 20}
     assert huge == {1: 16, 3: 16}
+
+
+def test_status_reads_private_hugepages_once_a_migrated_guest_has_run(lab):
+    args = f"{SPIN} -m 32" + cell("a", 32, "bind 1", kind="file,mem-path=/dev/hugepages")
+    lab.sh(f"""printf 'migrate "exec:cat >state"\\nquit\\n' | {KVM} {args} -monitor stdio""")
+    sender = "touch waiting; while [ -e waiting ]; do sleep 1; done; cat state; rm state"
+    lab.launch(f"{args} -incoming 'exec:{sender}'")
+    lab.sh("until [ -e waiting ]; do sleep 1; done")
+
+    def memory():
+        return lab.status()["guests"][0]["memory"]
+
+    assert memory() is None
+    lab.sh("rm waiting")
+    eventually(lambda: [(part["node"], part["pages"]) for part in memory() or []], [(1, 16)], 120)
 
 
 def test_status_shows_the_steal_of_the_contended_vcpu_only(lab):

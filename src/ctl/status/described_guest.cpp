@@ -1,5 +1,6 @@
 #include "ctl/status/described_guest.hpp"
 
+#include "ctl/status/arriving.hpp"
 #include "prealloc/system/process.hpp"
 #include "prealloc/system/sizes.hpp"
 #include "prealloc/system/text.hpp"
@@ -22,11 +23,14 @@ struct BackendMapping {
     bool is_full = false;
 };
 
-/// By the size of the backend, for those that this user can see. Equal sizes go in order.
-std::multimap<std::uint64_t, BackendMapping> mappings_of(const prealloc::Host& host, int pid) {
+/// By the size of the backend. Equal sizes go in order.
+using BackendMappings = std::multimap<std::uint64_t, BackendMapping>;
+
+/// Those that this user can see.
+BackendMappings mappings_of(const prealloc::Host& host, int pid) {
     const std::string process = prealloc::process_directory(pid);
     auto present = prealloc::read_present_pages(process);
-    std::multimap<std::uint64_t, BackendMapping> mappings;
+    BackendMappings mappings;
     for (const auto& [start, range] : prealloc::read_mapped_ranges(process)) {
         const prealloc::PresentPages& pages = present[start];
         // The kernel names the page size only of a mapping that has a page.
@@ -113,7 +117,8 @@ std::optional<qemu::Guest> guest_to_plan(const prealloc::Host& host, const qemu:
     if (!guest) {
         return std::nullopt;
     }
-    auto mappings = mappings_of(host, process.pid);
+    auto mappings =
+        may_be_arriving({}, process, guest) ? BackendMappings{} : mappings_of(host, process.pid);
     const bool fills_behind = report::read_fill_record({}, process.pid).has_value();
     for (Backend& backend : guest->backends) {
         std::optional<BackendMapping> mapping;

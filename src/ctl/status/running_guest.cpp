@@ -1,5 +1,6 @@
 #include "ctl/status/running_guest.hpp"
 
+#include "ctl/status/arriving.hpp"
 #include "ctl/status/vcpu_threads.hpp"
 #include "prealloc/system/error.hpp"
 #include "prealloc/system/process.hpp"
@@ -95,8 +96,9 @@ RunningGuest examine_guest(const Sysroot& root, const qemu::Process& process) {
     guest.pid = process.pid;
     guest.name = process.name;
     guest.uuid = process.uuid();
+    std::optional<qemu::Guest> described;
     try {
-        const auto described = qemu::described_guest(root, process);
+        described = qemu::described_guest(root, process);
         guest.is_libvirts = described && described->run_by_libvirt;
         guest.devices = survey::sites_of(root, described ? described->devices : qemu::Devices{},
                                          prealloc::process_directory(process.pid));
@@ -104,7 +106,10 @@ RunningGuest examine_guest(const Sysroot& root, const qemu::Process& process) {
     } catch (const prealloc::Error&) { // it has just ended, or is hidden from this user
     }
     guest.background_fill = report::read_fill_record(root, process.pid);
-    count_pages(root, guest);
+    guest.may_be_arriving = may_be_arriving(root, process, described);
+    if (!guest.may_be_arriving) {
+        count_pages(root, guest);
+    }
     return guest;
 }
 

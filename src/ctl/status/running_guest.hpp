@@ -22,8 +22,9 @@ struct RunningGuest {
     std::optional<std::string> uuid;
     std::vector<RunningVcpu> vcpus;
     bool vcpus_inferred = false; ///< its threads have no names, so vcpu_threads.cpp had to guess
-    /// Mapped pages of guest RAM; nothing if this user may not look.
+    /// Mapped pages of guest RAM; nothing if this user may not look, or if it may be arriving.
     std::optional<prealloc::PoolCounts> pages;
+    bool may_be_arriving = false; ///< see arriving.hpp
     /// How much of its ordinary memory on each node is in transparent huge pages.
     std::map<prealloc::PoolId, std::uint64_t> transparent_huge_bytes;
     std::vector<plan::DeviceSite> devices;

@@ -68,6 +68,9 @@ std::string node_box(const StatusView& view, int node) {
 }
 
 std::string memory_line(const RunningGuest& guest) {
+    if (guest.may_be_arriving) {
+        return "its memory is not read, since that could harm a migration into it";
+    }
     if (!guest.pages) {
         return "only root and its own user may see its memory";
     }
