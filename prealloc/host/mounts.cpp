@@ -31,15 +31,16 @@ std::optional<std::string> Mount::option(std::string_view name) const {
     return std::nullopt;
 }
 
-std::vector<Mount> read_mounts(const Sysroot& root) {
+std::vector<Mount> read_mounts(const Sysroot& root, const std::string& process) {
     std::vector<Mount> mounts;
-    const std::string detailed = root.text_or_empty("/proc/self/mountinfo");
+    const std::string detailed = root.text_or_empty(process + "/mountinfo");
     for (const auto line : split(detailed, "\n")) {
         const auto fields = split(line, " ");
         const auto dash = std::find(fields.begin(), fields.end(), "-");
         if (dash - fields.begin() >= 6 && fields.end() - dash >= 3) {
             mounts.push_back({std::string(dash[1]), unescape_octal(fields[4]),
-                              unescape_octal(fields[3]), std::string(fields.back())});
+                              unescape_octal(fields[3]), std::string(fields.back()),
+                              parse_device(fields[2], 10)});
         }
     }
     // Captures of other machines often hold only the short form.

@@ -84,6 +84,19 @@ std::vector<std::string> read_arguments(const std::string& directory, const Sysr
     return argv;
 }
 
+std::vector<ListedMapping> read_listed_mappings(const std::string& directory, const Sysroot& root) {
+    std::vector<ListedMapping> mappings;
+    const std::string text = root.text_or_empty(directory + "/maps");
+    for (const auto line : split(text, "\n")) {
+        if (const auto fields = split(line, " "); fields.size() >= 4) {
+            const auto [start, end] = range_in(fields[0]);
+            mappings.push_back({start, end - start, contains(fields[1], "w"),
+                                fields[1].ends_with('s'), parse_device(fields[3], 16)});
+        }
+    }
+    return mappings;
+}
+
 void visit_mapped_ranges(const std::string& directory, const Sysroot& root,
                          const std::function<bool(const MappedRange&)>& visit) {
     std::ifstream file(root.path(directory + "/smaps"));
@@ -140,14 +153,13 @@ std::map<std::uint64_t, PresentPages> read_present_pages(const std::string& dire
 std::pair<std::uint64_t, std::uint64_t> widest_gap(const std::string& directory) {
     std::pair<std::uint64_t, std::uint64_t> widest;
     std::uint64_t last_end = 0;
-    const std::string maps = Sysroot().text_or_empty(directory + "/maps");
-    for (const auto line : split(maps, "\n")) {
-        const auto [start, end] = range_in(line.substr(0, line.find(' ')));
+    for (const ListedMapping& mapping : read_listed_mappings(directory)) {
+        const auto start = mapping.start;
         const bool is_the_kernels = start >> 63 != 0; // as x86's [vsyscall] is
         if (!is_the_kernels && left_after(start, last_end) > widest.second - widest.first) {
             widest = {last_end, start};
         }
-        last_end = end;
+        last_end = start + mapping.size;
     }
     return widest;
 }

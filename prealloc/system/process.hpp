@@ -44,6 +44,19 @@ private:
 [[nodiscard]] std::vector<std::string> read_arguments(const std::string& directory,
                                                       const Sysroot& root = {});
 
+/// An entry of `maps`, for which the kernel walks no pages.
+struct ListedMapping {
+    std::uint64_t start = 0;
+    std::uint64_t size = 0;
+    bool is_writable = false;
+    bool is_shared = false;
+    dev_t device = 0;
+};
+
+/// By address. None if this user may not look.
+[[nodiscard]] std::vector<ListedMapping> read_listed_mappings(const std::string& directory,
+                                                              const Sysroot& root = {});
+
 /// An entry of `smaps`.
 struct MappedRange {
     std::uint64_t start = 0;

@@ -5,6 +5,8 @@
 #include <charconv>
 #include <sstream>
 
+#include <sys/sysmacros.h>
+
 namespace prealloc {
 
 std::string_view trim(std::string_view text) {
@@ -57,6 +59,12 @@ std::optional<double> parse_real(std::string_view text) {
     stream.imbue(std::locale::classic());
     double value = 0;
     return stream >> std::noskipws >> value && stream.eof() ? std::optional(value) : std::nullopt;
+}
+
+dev_t parse_device(std::string_view text, int base) {
+    const auto colon = text.find(':');
+    return makedev(parse_number(text.substr(0, colon), base).value_or(0),
+                   parse_number(text.substr(colon + 1), base).value_or(0));
 }
 
 std::string_view labelled_value(std::string_view text, std::string_view label) {

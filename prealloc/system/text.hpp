@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include <sys/types.h>
+
 namespace prealloc {
 
 /// Strips white space, and the NUL that ends some sysfs files.
@@ -23,6 +25,9 @@ namespace prealloc {
 [[nodiscard]] std::optional<std::uint64_t> parse_number(std::string_view text, int base = 10);
 /// The same for one that may have a sign, a fraction and an exponent.
 [[nodiscard]] std::optional<double> parse_real(std::string_view text);
+
+/// A device's number, as in "8:1".
+[[nodiscard]] dev_t parse_device(std::string_view text, int base);
 
 /// The rest of the line that begins with `label`, as in /proc/meminfo; empty if none does.
 [[nodiscard]] std::string_view labelled_value(std::string_view text, std::string_view label);

@@ -128,7 +128,8 @@ std::size_t examine_other_guests(const CheckContext& context, survey::ServiceSes
             const bool would_gain = std::ranges::any_of(
                 plan.backends, [](const auto& item) { return item.action != plan::Action::leave; });
             // Without a journal, only a user who sees its pages would see our traces too.
-            if (would_gain && !seen.is_wrapped.value_or(!seen.pages) &&
+            const bool is_hidden = !seen.pages && !seen.may_be_arriving;
+            if (would_gain && !seen.is_wrapped.value_or(is_hidden) &&
                 context.configuration.choices_for(seen.name).enabled) {
                 unwrapped.push_back(seen.label());
             }

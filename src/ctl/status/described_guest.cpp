@@ -23,15 +23,19 @@ struct BackendMapping {
     bool is_full = false;
 };
 
-/// By the size of the backend. Equal sizes go in order.
-using BackendMappings = std::multimap<std::uint64_t, BackendMapping>;
-
-/// Those that this user can see.
-BackendMappings mappings_of(const prealloc::Host& host, int pid) {
-    const std::string process = prealloc::process_directory(pid);
-    auto present = prealloc::read_present_pages(process);
-    BackendMappings mappings;
-    for (const auto& [start, range] : prealloc::read_mapped_ranges(process)) {
+/// By the size of the backend, for those that this user can see. Equal sizes go in order.
+std::multimap<std::uint64_t, BackendMapping> mappings_of(const prealloc::Host& host,
+                                                         const qemu::Process& process) {
+    std::multimap<std::uint64_t, BackendMapping> mappings;
+    if (const auto listed = mappings_if_arriving({}, process)) {
+        for (const auto& [size, huge_page_size] : *listed) {
+            mappings.insert({size, {huge_page_size, true}}); // no fill goes on under -incoming
+        }
+        return mappings;
+    }
+    const std::string directory = prealloc::process_directory(process.pid);
+    auto present = prealloc::read_present_pages(directory);
+    for (const auto& [start, range] : prealloc::read_mapped_ranges(directory)) {
         const prealloc::PresentPages& pages = present[start];
         // The kernel names the page size only of a mapping that has a page.
         const auto page_size = pages.page_size != 0 ? pages.page_size : host.default_page_size;
@@ -117,8 +121,7 @@ std::optional<qemu::Guest> guest_to_plan(const prealloc::Host& host, const qemu:
     if (!guest) {
         return std::nullopt;
     }
-    auto mappings =
-        may_be_arriving({}, process, guest) ? BackendMappings{} : mappings_of(host, process.pid);
+    auto mappings = mappings_of(host, process);
     const bool fills_behind = report::read_fill_record({}, process.pid).has_value();
     for (Backend& backend : guest->backends) {
         std::optional<BackendMapping> mapping;

@@ -96,9 +96,8 @@ RunningGuest examine_guest(const Sysroot& root, const qemu::Process& process) {
     guest.pid = process.pid;
     guest.name = process.name;
     guest.uuid = process.uuid();
-    std::optional<qemu::Guest> described;
     try {
-        described = qemu::described_guest(root, process);
+        const auto described = qemu::described_guest(root, process);
         guest.is_libvirts = described && described->run_by_libvirt;
         guest.devices = survey::sites_of(root, described ? described->devices : qemu::Devices{},
                                          prealloc::process_directory(process.pid));
@@ -106,7 +105,7 @@ RunningGuest examine_guest(const Sysroot& root, const qemu::Process& process) {
     } catch (const prealloc::Error&) { // it has just ended, or is hidden from this user
     }
     guest.background_fill = report::read_fill_record(root, process.pid);
-    guest.may_be_arriving = may_be_arriving(root, process, described);
+    guest.may_be_arriving = mappings_if_arriving(root, process).has_value();
     if (!guest.may_be_arriving) {
         count_pages(root, guest);
     }

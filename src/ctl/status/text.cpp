@@ -69,7 +69,7 @@ std::string node_box(const StatusView& view, int node) {
 
 std::string memory_line(const RunningGuest& guest) {
     if (guest.may_be_arriving) {
-        return "its memory is not read, since that could harm a migration into it";
+        return "its memory is read only once it has run under KVM, or a migration could be harmed";
     }
     if (!guest.pages) {
         return "only root and its own user may see its memory";

@@ -41,6 +41,11 @@ def test_only_a_running_guest_that_would_gain_is_said_to_lack_the_launcher(start
     assert about(f"PID {wrapped.pid}", findings) == about(f"PID {lazy.pid}", findings) == {}
 
 
+def test_an_arriving_guest_is_said_to_lack_the_launcher_too(start):
+    target = start([*memory("file"), "-incoming", "defer"], None)
+    assert "run without it" in about(f"PID {target.pid}", doctor())["guests"]["message"]
+
+
 def test_a_large_running_guest_on_small_pages(start, without_huge_pages):
     backend = "memory-backend-ram,id=m,size=8G,reserve=off"
     guest = start(["-S", "-m", "8G", "-object", backend, "-machine", "memory-backend=m"], None)
